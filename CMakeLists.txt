@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.22)
+project(ringloader LANGUAGES CXX)
+
+option(RINGLOADER_PYTHON "Build the Python extension" OFF)
+option(RINGLOADER_TESTS "Build the C++ tests" OFF)
+option(RINGLOADER_BENCHMARKS "Build the C++ benchmarks" OFF)
+option(RINGLOADER_WERROR "Treat warnings as errors" OFF)
+set(RINGLOADER_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "ringloader needs Linux.")
+endif()
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/Dependencies.cmake)
+
+if(RINGLOADER_SANITIZE)
+  add_compile_options(-fsanitize=${RINGLOADER_SANITIZE} -fno-sanitize-recover=all -g1
+                      -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${RINGLOADER_SANITIZE})
+endif()
+
+add_library(ringloader_flags INTERFACE)
+target_include_directories(ringloader_flags INTERFACE src)
+# A contracted multiply-add rounds once where Pillow and torch round twice.
+target_compile_options(ringloader_flags INTERFACE -ffp-contract=off -Wall -Wextra
+                       $<$<BOOL:${RINGLOADER_WERROR}>:-Werror>)
+
+# The ring stands alone, so that it can be built under ThreadSanitizer without TBB.
+file(GLOB ring_sources CONFIGURE_DEPENDS src/ring/*.cpp)
+add_library(ringloader_ring STATIC ${ring_sources})
+target_link_libraries(ringloader_ring PUBLIC ringloader_flags Threads::Threads)
+target_include_directories(ringloader_ring SYSTEM PUBLIC ${RINGLOADER_BOOST_INCLUDE})
+
+file(GLOB core_sources CONFIGURE_DEPENDS src/io/*.cpp src/image/*.cpp src/augment/*.cpp
+     src/pipeline/*.cpp)
+add_library(ringloader_core STATIC ${core_sources})
+target_link_libraries(ringloader_core PUBLIC ringloader_ring
+                      PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
+                              deps::webpdemux)
+
+if(RINGLOADER_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(RINGLOADER_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+if(RINGLOADER_BENCHMARKS)
+  add_subdirectory(bench/cpp)
+endif()

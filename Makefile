@@ -1,0 +1,69 @@
+# Every target sets up what it needs. CONTRIBUTING.md describes them.
+
+VENV := $(CURDIR)/.venv
+PYTHON := $(VENV)/bin/python
+export PATH := $(VENV)/bin:$(PATH)
+export CMAKE_PREFIX_PATH := $(VENV)
+export PIP_ROOT_USER_ACTION := ignore
+export CCACHE_BASEDIR := $(CURDIR)
+
+CMAKE_OPTIONS := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	-DRINGLOADER_TESTS=ON -DRINGLOADER_WERROR=$(if $(CI),ON,OFF)
+CPP_FILES = $(shell find src python tests bench -name '*.cpp' -o -name '*.h')
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(CPP_FILES) \
+	$(shell find python tests bench -name CMakeLists.txt) $(shell find python -name '*.py')
+
+.PHONY: setup test demo bench lint format sanitize test-install clean
+
+setup: $(VENV)/.installed
+
+$(VENV)/.environment: environment.yml requirements-dev.txt scripts/setup.sh
+	scripts/setup.sh
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.environment $(BUILD_INPUTS)
+	CMAKE_ARGS="$(CMAKE_OPTIONS) -DRINGLOADER_BENCHMARKS=ON" $(PYTHON) -m pip install --quiet \
+		--no-build-isolation --no-deps --config-settings build-dir=build/dev \
+		--config-settings install.strip=false --editable .
+	touch $@
+
+test: setup
+	ctest --test-dir build/dev --output-on-failure --no-tests=error
+	$(PYTHON) -m pytest
+
+demo: setup
+	$(PYTHON) examples/demo.py $(if $(DATA),--data "$(DATA)")
+
+bench: setup
+	build/dev/bench/cpp/micro_benchmarks --benchmark_out=build/micro.json
+	$(PYTHON) bench/run.py $(if $(DATA),--data "$(DATA)") --json build/bench.json $(ROWS)
+
+lint: setup
+	clang-format --dry-run --Werror $(CPP_FILES)
+	ruff check .
+	ruff format --check .
+	mypy
+	scripts/tidy.sh build/dev $(filter %.cpp,$(CPP_FILES))
+
+format: $(VENV)/.environment
+	clang-format -i $(CPP_FILES)
+	ruff format .
+	ruff check --fix-only .
+
+# ThreadSanitizer reports false races in a prebuilt libtbb, so it gets the ring alone. It cannot
+# place its shadow memory under the address randomisation of recent kernels.
+sanitize: $(VENV)/.environment
+	cmake -S . -B build/asan -G Ninja $(CMAKE_OPTIONS) -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
+		-DRINGLOADER_SANITIZE=address,undefined
+	cmake --build build/asan
+	ctest --test-dir build/asan --output-on-failure --no-tests=error
+	cmake -S . -B build/tsan -G Ninja $(CMAKE_OPTIONS) -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
+		-DRINGLOADER_SANITIZE=thread
+	cmake --build build/tsan --target ring_tests
+	setarch --addr-no-randomize build/tsan/tests/cpp/ring_tests
+
+test-install:
+	scripts/test-install.sh
+
+clean:
+	rm -rf build $(VENV)/.installed

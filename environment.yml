@@ -1,0 +1,26 @@
+# The development environment that `make setup` builds in .venv/ when conda-forge is at hand.
+name: ringloader
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pip
+  - pytorch-cpu
+  - torchvision=*=cpu*
+  - pillow
+  - numpy
+  # The C++ core
+  - cxx-compiler
+  - cmake
+  - ninja
+  - ccache
+  - pkg-config
+  - tbb-devel
+  - libboost-headers
+  - libhwy
+  - libjpeg-turbo
+  - libpng
+  - zlib
+  - libwebp-base
+  - gtest
+  - benchmark

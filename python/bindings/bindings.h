@@ -1,0 +1,52 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "augment/transforms.h"
+#include "ring/ring.h"
+
+namespace ringloader::python {
+
+namespace nb = nanobind;
+
+// A shared_ptr that nanobind made would take the GIL when the graph's threads drop it.
+struct SharedRing {
+  std::shared_ptr<Ring> ring = std::make_shared<Ring>();
+};
+struct SharedChain {
+  std::shared_ptr<const Chain> chain;
+};
+
+void bind_augment(nb::module_& module);
+void bind_pipeline(nb::module_& module);
+void bind_ring(nb::module_& module);
+
+inline std::span<const std::uint8_t> as_span(const nb::bytes& bytes) {
+  return {static_cast<const std::uint8_t*>(bytes.data()), bytes.size()};
+}
+
+/// Releases the GIL. Unlike nanobind's guard it is safe on a daemon thread while Python exits:
+/// Python then ends the thread by unwinding it, which would abort the process from here.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      while (true) pause();
+    }
+  }
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
+
+}  // namespace ringloader::python

@@ -1,0 +1,16 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "image/targets.h"
+#include "pipeline/cpu_share.h"
+
+NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-param)
+  nanobind::set_leak_warnings(false);  // Daemon threads and forked children keep objects for good.
+  ringloader::python::bind_ring(module);
+  ringloader::python::bind_augment(module);
+  ringloader::python::bind_pipeline(module);
+  module.def("default_thread_count", ringloader::default_thread_count);
+  module.def("vector_targets", ringloader::vector_targets);
+  module.def("force_vector_target", ringloader::force_vector_target);
+}

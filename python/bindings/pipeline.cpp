@@ -1,0 +1,136 @@
+#include "pipeline/pipeline.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/chrono.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "dlpack.h"
+
+namespace ringloader::python {
+namespace {
+
+using namespace nb::literals;
+
+/// Takes what `open` takes. A name that cannot be encoded becomes one that cannot be opened, so
+/// that the fallback decoder reports it.
+std::string encode_path(nb::handle path, const std::string& directory) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0) {
+    PyErr_Clear();
+    return {};
+  }
+  const auto bytes = nb::steal<nb::bytes>(encoded);
+  const std::string name(bytes.c_str(), bytes.size());
+  return name.empty() || name.front() == '/' ? name : directory + name;
+}
+
+void submit(Pipeline& pipeline, const nb::list& paths, const nb::list& chains, std::size_t stream,
+            const nb::bytes& directory) {
+  if (chains.size() != paths.size()) throw nb::value_error("each path needs a chain");
+  const std::string prefix(directory.c_str(), directory.size());
+  std::vector<SampleRequest> requests;
+  requests.reserve(paths.size());
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    requests.push_back(
+        {encode_path(paths[i], prefix), nb::cast<const SharedChain&>(chains[i]).chain});
+  }
+  pipeline.submit(std::move(requests), stream);
+}
+
+void answer_pixels(Pipeline& pipeline, const Question& question, const nb::bytes& rgb, int height,
+                   int width) {
+  const Size size{height, width};
+  if (height < 1 || width < 1 || std::cmp_not_equal(rgb.size(), size.area() * 3)) {
+    throw nb::value_error("the image has no pixels, or not as many as its size says");
+  }
+  const std::uint8_t* data = as_span(rgb).data();
+  const WithoutGil unlocked;
+  auto image = std::make_unique<OwnedImage>();
+  image->view = make_image(image->storage, size);
+  unpack(data, 3, image->view);
+  pipeline.answer_decode(question, std::move(image));
+}
+
+/// For the self-check and tests: the whole image as RGBX rows, or None if the decoders decline.
+std::optional<nb::bytes> decode_whole(const nb::bytes& file) {
+  Buffer storage;
+  const auto info = probe(as_span(file));
+  const auto image =
+      info ? decode(as_span(file), *info, Rect::whole(info->size), storage) : std::nullopt;
+  if (!image) return std::nullopt;
+  std::vector<Pixel> dense;
+  for (int y = 0; y < image->size.height; ++y) {
+    dense.insert(dense.end(), image->row(y), image->row(y) + image->size.width);
+  }
+  return nb::bytes(dense.data(), dense.size() * sizeof(Pixel));
+}
+
+void bind_values(nb::module_& module) {
+  nb::enum_<Format>(module, "Format")
+      .value("jpeg", Format::jpeg)
+      .value("png", Format::png)
+      .value("webp", Format::webp);
+  nb::enum_<Failure::Kind>(module, "FailureKind")
+      .value("undecodable", Failure::Kind::undecodable)
+      .value("unsuitable", Failure::Kind::unsuitable)
+      .value("degenerate", Failure::Kind::degenerate)
+      .value("ragged", Failure::Kind::ragged)
+      .value("system", Failure::Kind::system);
+  nb::class_<Failure>(module, "Failure")
+      .def_ro("kind", &Failure::kind)
+      .def_ro("sample", &Failure::sample)
+      .def_ro("message", &Failure::message);
+  nb::class_<Question>(module, "Question")
+      .def_prop_ro("is_exp", [](const Question& self) { return self.kind == Question::Kind::exp; })
+      .def_ro("batch", &Question::batch)
+      .def_ro("sample", &Question::sample)
+      .def_ro("argument", &Question::argument);
+  nb::class_<Batch>(module, "Batch")
+      .def_ro("count", &Batch::count)
+      .def_ro("error", &Batch::error, nb::rv_policy::copy)
+      .def_ro("skipped", &Batch::skipped, nb::rv_policy::copy)
+      .def_ro("fallbacks", &Batch::fallbacks)
+      .def_ro("stream_before", &Batch::stream_before)
+      .def_ro("stream_after", &Batch::stream_after)
+      .def("release_images", [](Batch& self, int channels, ElementType type) {
+        if (!self.images) throw nb::value_error("the batch has no images");
+        const std::array<std::int64_t, 4> shape{static_cast<std::int64_t>(self.count), channels,
+                                                self.size.height, self.size.width};
+        return to_dlpack(std::exchange(self.images, {}), shape, type);
+      });
+}
+
+}  // namespace
+
+void bind_pipeline(nb::module_& module) {
+  bind_values(module);
+  module.def("decode", decode_whole);
+  nb::class_<Pipeline>(module, "Pipeline")
+      .def(
+          "__init__",
+          [](Pipeline* self, const SharedRing& ring, std::vector<Stream> streams, int threads,
+             std::size_t depth, bool skip_errors, std::int64_t most_pixels,
+             std::vector<Format> formats) {
+            new (self) Pipeline({threads, depth, skip_errors}, {most_pixels, std::move(formats)},
+                                std::move(streams), ring.ring);
+          },
+          "ring"_a, "streams"_a, "threads"_a, "depth"_a, "skip_errors"_a, "most_pixels"_a,
+          "formats"_a)
+      .def("submit", submit)
+      .def("wait", &Pipeline::wait, nb::call_guard<WithoutGil>())
+      .def("take", &Pipeline::take)
+      .def("set_stream", &Pipeline::set_stream)
+      .def("unclaimed_questions", &Pipeline::unclaimed_questions)
+      .def("next_question", &Pipeline::next_question, nb::call_guard<WithoutGil>())
+      .def("answer_pixels", answer_pixels)
+      .def("answer_undecodable",
+           [](Pipeline& self, const Question& question) { self.answer_decode(question, nullptr); })
+      .def("answer_exp", &Pipeline::answer_exp)
+      .def("close", &Pipeline::close, nb::call_guard<WithoutGil>());
+}
+
+}  // namespace ringloader::python

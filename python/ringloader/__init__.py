@@ -1,0 +1,9 @@
+"""A drop-in PyTorch DataLoader: the same batches bit for bit, several times faster."""
+
+from . import _libraries
+
+_libraries.load_core()
+
+from ._loader import DataLoader  # noqa: E402
+
+__all__ = ["DataLoader"]

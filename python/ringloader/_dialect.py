@@ -1,0 +1,135 @@
+"""Details in which releases and builds of torch and Pillow differ, measured once."""
+
+import functools
+import io
+import struct
+
+import numpy as np
+import torch
+
+from . import _core
+from ._facts import NotNative
+
+
+def state_of(generator: torch.Generator) -> bytes:
+    return generator.get_state().numpy().tobytes()
+
+
+def stream_of(generator: torch.Generator) -> _core.Stream:
+    return _core.Stream.from_torch_state(state_of(generator))
+
+
+def store_stream(stream: _core.Stream, generator: torch.Generator) -> None:
+    state = stream.merged_into(state_of(generator))
+    generator.set_state(torch.frombuffer(state, dtype=torch.uint8))
+
+
+def generator_about_to_round_up() -> torch.Generator:
+    """Its next output is 0xFFFFFF, the largest 24-bit fraction."""
+    generator = torch.Generator().manual_seed(1)
+    torch.rand(1, generator=generator)
+    state = bytearray(state_of(generator))
+    second_word, before_tempering = 32, 0xF62D7A6F
+    struct.pack_into("Q", state, second_word, before_tempering)
+    return generator.set_state(torch.frombuffer(state, dtype=torch.uint8))
+
+
+@functools.cache
+def _uniform_rule() -> _core.UniformRule | None:
+    bounds = [(0.9, 1.0), *[(0.08, 1.0), (-0.3, 0.4)] * 24]
+    generator = generator_about_to_round_up()
+    start = state_of(generator)
+    drawn = [torch.empty(1).uniform_(*pair, generator=generator).item() for pair in bounds]
+    for fused in (True, False):
+        for half_open in (True, False):
+            rule = _core.UniformRule(fused, half_open)
+            stream = _core.Stream.from_torch_state(start)
+            if [stream.uniform(*pair, rule) for pair in bounds] == drawn:
+                return rule
+    return None
+
+
+def uniform_rule() -> _core.UniformRule:
+    if (rule := _uniform_rule()) is None:
+        raise NotNative(f"torch {torch.__version__} draws uniform numbers in an unknown way")
+    return rule
+
+
+@functools.cache
+def _generator_is_known() -> bool:
+    seed = 2**40 + 7
+    generator = torch.Generator().manual_seed(seed)
+    stream = _core.Stream(seed)
+    torch.rand(3, generator=generator)
+    for _ in range(3):
+        stream.uniform(0, 1, _core.UniformRule(True, True))
+    try:
+        fresh = state_of(torch.Generator().manual_seed(seed))
+        return stream.merged_into(fresh) == state_of(generator)
+    except ValueError:
+        return False
+
+
+def require_known_generator() -> None:
+    if not _generator_is_known():
+        raise NotNative(f"the random generator of torch {torch.__version__} is an unknown one")
+
+
+def noise(height: int, width: int) -> "np.ndarray[tuple[int, ...], np.dtype[np.uint8]]":
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8)
+
+
+@functools.cache
+def _pass_order() -> _core.PassOrder | None:
+    from PIL import Image
+
+    # Either side of each known rule's boundary, as (height, width) before and after.
+    cases = [
+        ((30, 30), (20, 25)),
+        ((30, 30), (19, 25)),
+        ((30, 9), (29, 12)),
+        ((9, 30), (12, 40)),
+        ((300, 3), (200, 2)),
+        ((301, 3), (200, 2)),
+    ]
+    for order in _core.PassOrder:
+        resampling = _core.Resampling(_core.Filter.bilinear, order)
+        for before, after in cases:
+            chain = _core.Chain([_core.resize_to(after, resampling)], bytes(range(256)) * 3, 3)
+            pixels = noise(*before)
+            theirs = Image.fromarray(pixels).resize(after[::-1], Image.Resampling.BILINEAR)
+            ours = chain.apply(pixels.tobytes(), before, _core.Stream(0))[0]
+            if ours != np.asarray(theirs).transpose(2, 0, 1).tobytes():
+                break
+        else:
+            return order
+    return None
+
+
+def pass_order() -> _core.PassOrder:
+    if (order := _pass_order()) is None:
+        raise NotNative("the installed Pillow resizes in an unknown way")
+    return order
+
+
+@functools.cache
+def native_formats() -> tuple[_core.Format, ...]:
+    """The formats that our libraries decode as Pillow's do. Pillow decodes the others."""
+    from PIL import Image
+
+    def agrees(name: str, **options: object) -> bool:
+        file = io.BytesIO()
+        try:
+            Image.fromarray(noise(19, 21)).save(file, name, **options)
+            theirs = Image.open(file).convert("RGB").tobytes()
+        except (OSError, KeyError, Image.DecompressionBombError, Warning):
+            return False
+        ours = np.frombuffer(_core.decode(file.getvalue()) or b"", np.uint8)
+        return ours.reshape(-1, 4)[:, :3].tobytes() == theirs
+
+    verdicts = {
+        _core.Format.jpeg: all(agrees("JPEG", subsampling=form) for form in (0, 1, 2)),
+        _core.Format.png: agrees("PNG"),
+        _core.Format.webp: agrees("WEBP", method=0),
+    }
+    return tuple(format for format, verdict in verdicts.items() if verdict)

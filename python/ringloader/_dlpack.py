@@ -1,0 +1,20 @@
+"""Makes tensors of the core's memory, without the core linking libtorch."""
+
+import torch
+
+_INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6
+
+ELEMENT_TYPES = {
+    dtype: (code, 8 * dtype.itemsize)
+    for code, dtypes in {
+        _INT: (torch.int8, torch.int16, torch.int32, torch.int64),
+        _UINT: (torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+        _FLOAT: (torch.float16, torch.float32, torch.float64),
+        _BFLOAT: (torch.bfloat16,),
+        _COMPLEX: (torch.complex64, torch.complex128),
+        _BOOL: (torch.bool,),
+    }.items()
+    for dtype in dtypes
+}
+
+from_capsule = torch._C._from_dlpack

@@ -1,0 +1,38 @@
+"""Errors and warnings about single samples."""
+
+import os
+import warnings
+from typing import Any
+
+
+def describe(path: Any, index: object) -> str:
+    name = "" if path is None else os.fsdecode(path).encode(errors="backslashreplace").decode()
+    return f"{name} (sample {index})" if name else f"sample {index}"
+
+
+def with_source(error: Exception, source: str, advice: str = "") -> Exception:
+    """An error of the same type whose message says which sample it is about."""
+    has_errno = isinstance(error, OSError) and error.errno is not None
+    cause = str(getattr(error, "strerror", "") if has_errno else error).rstrip(".")
+    message = f"{source}: {cause or type(error).__name__}. {advice}".rstrip()
+    try:
+        renewed = (
+            type(error)(getattr(error, "errno", 0), message) if has_errno else type(error)(message)
+        )
+    except TypeError:  # It takes other arguments, as UnicodeEncodeError does.
+        error.__cause__ = RuntimeError(message)
+        return error
+    renewed.__cause__ = error
+    return renewed
+
+
+def describe_skip(error: Exception, source: str) -> str:
+    return f"ringloader skipped {source}: {type(error).__name__}: {error}"
+
+
+def warn_of_skips(descriptions: list[str]) -> None:
+    for description in descriptions:
+        warnings.warn(description, RuntimeWarning, stacklevel=2)
+
+
+NO_GOOD_SAMPLE = "No sample of this batch could be loaded, so there is nothing to return."

@@ -1,0 +1,116 @@
+"""What a plan relies on.
+
+The planner reads every object through a `Facts`, which remembers what it saw. A plan is valid for
+as long as all of that is still so, which is far cheaper to check than planning again.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from operator import is_
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+MISSING: Any = object()
+
+
+class NotNative(Exception):
+    """The planner has no proof. The message completes "python, because ..."."""
+
+
+def name_of(thing: Any) -> str:
+    """Of a function or class, and otherwise of the thing's class."""
+    named = issubclass(type(thing), type | FunctionType | MethodType | BuiltinFunctionType)
+    return str((thing if named else type(thing)).__name__)
+
+
+def same_objects(left: Any, right: Any) -> bool:
+    return len(left) == len(right) and all(map(is_, left, right))
+
+
+class _Lookups:
+    """Results of `lookup(owner, key, MISSING)`, in columns so that `map` can repeat them."""
+
+    def __init__(self, lookup: Callable[[Any, Any, Any], Any]) -> None:
+        self._lookup = lookup
+        self._seen: set[tuple[int, Any]] = set()
+        self._owners: list[Any] = []
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+
+    def read(self, owner: Any, key: Any) -> Any:
+        value = self._lookup(owner, key, MISSING)
+        if (id(owner), key) not in self._seen:
+            self._seen.add((id(owner), key))
+            self._owners.append(owner)
+            self._keys.append(key)
+            self._values.append(value)
+        return value
+
+    def hold(self) -> bool:
+        now = map(self._lookup, self._owners, self._keys, repeat(MISSING))
+        return all(map(is_, now, self._values))
+
+
+class Facts:
+    def __init__(self) -> None:
+        self._attributes = _Lookups(getattr)
+        self._entries = _Lookups(dict.get)
+        self._contents: list[tuple[Any, tuple[Any, ...]]] = []
+        self._results: list[tuple[Callable[[], Any], Any]] = []
+        self.proved: set[Any] = set()
+        """Whatever a proof wants to remember, so as not to be made twice."""
+
+    def attribute(self, owner: object, name: str) -> Any:
+        """Of a module or class. MISSING if there is none."""
+        return self._attributes.read(owner, name)
+
+    def entry(self, mapping: dict[Any, Any], key: object) -> Any:
+        return self._entries.read(mapping, key)
+
+    def type_of(self, instance: object) -> type:
+        cls = type(instance)
+        if self.attribute(cls, "__getattribute__") is not object.__getattribute__:
+            return cls
+        if self._attributes.read(instance, "__class__") is not cls:
+            raise NotNative(f"{name_of(instance)} misreports its class")
+        return cls
+
+    def own(self, instance: object, name: str) -> Any:
+        """What the instance's `__dict__` holds under `name`, or MISSING."""
+        cls = self.type_of(instance)
+        if self.attribute(cls, "__getattribute__") is not object.__getattribute__:
+            raise NotNative(f"{name_of(instance)} defines __getattribute__")
+        if not cls.__dictoffset__:
+            return MISSING
+        return self.entry(self._attributes.read(instance, "__dict__"), name)
+
+    def field(self, instance: object, name: str) -> Any:
+        """`instance.name`, where reading that runs no code."""
+        value = self.own(instance, name)
+        inherited = self.attribute(type(instance), name)
+        if hasattr(type(inherited), "__get__") or (value is MISSING and inherited is MISSING):
+            raise NotNative(f"{name_of(instance)}.{name} is not a plain attribute")
+        return inherited if value is MISSING else value
+
+    def contents(self, container: Iterable[T]) -> tuple[T, ...]:
+        """Of a list, a tuple, or a view of a dict."""
+        contents = tuple(container)
+        if type(container) is not tuple:
+            self._contents.append((container, contents))
+        return contents
+
+    def result(self, function: Callable[[], T]) -> T:
+        """Of a function without side effects, compared by equality."""
+        value = function()
+        self._results.append((function, value))
+        return value
+
+    def hold(self) -> bool:
+        return (
+            self._attributes.hold()
+            and self._entries.hold()
+            and all(same_objects(now, then) for now, then in self._contents)
+            and all(function() == value for function, value in self._results)
+        )

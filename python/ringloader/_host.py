@@ -1,0 +1,56 @@
+"""Python threads that do for the pipeline what it cannot: decode with Pillow, and ask torch."""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from . import _core
+
+
+@dataclass
+class Files:
+    """The files of one batch, and why Pillow refused those that it refused."""
+
+    paths: list[Any]
+    errors: dict[int, Exception] = field(default_factory=dict)
+
+
+class Host:
+    """Threads start when they are first needed, and end when the pipeline is closed."""
+
+    def __init__(
+        self, pipeline: _core.Pipeline, decode: Callable[[Any], Any], directory: str, threads: int
+    ) -> None:
+        self._pipeline = pipeline
+        self._decode = decode
+        self._directory = directory
+        self._spare_threads = threading.Semaphore(threads)
+        self.batches: dict[int, Files] = {}
+
+    def attend(self) -> None:
+        if self._pipeline.unclaimed_questions() and self._spare_threads.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="ringloader-host", daemon=True).start()
+
+    def _serve(self) -> None:
+        while (question := self._pipeline.next_question()) is not None:
+            if question.is_exp:
+                argument = torch.tensor([question.argument], dtype=torch.float32)
+                self._pipeline.answer_exp(question, torch.exp(argument).item())
+            elif (files := self.batches.get(question.batch)) is not None:
+                self._answer_decode(question, files)
+
+    def _answer_decode(self, question: _core.Question, files: Files) -> None:
+        try:
+            self.attend()
+            path = files.paths[question.sample]
+            if self._directory and path:
+                path = os.path.join(self._directory, os.fsdecode(path))
+            image = self._decode(path)
+            self._pipeline.answer_pixels(question, image.tobytes(), image.height, image.width)
+        except Exception as error:
+            files.errors[question.sample] = error
+            self._pipeline.answer_undecodable(question)

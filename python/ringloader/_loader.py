@@ -1,0 +1,115 @@
+"""The public DataLoader."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar
+
+import torch.utils.data
+from torch.utils.data import Dataset, IterableDataset, Sampler
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from ._engine import Engine
+from ._reports import Explanation, Stats
+
+T_co = TypeVar("T_co", covariant=True)
+
+_MOST_THREADS = 1024
+
+
+class DataLoader(torch.utils.data.DataLoader[T_co]):
+    """`torch.utils.data.DataLoader`, with the same arguments and the same batches.
+
+    Where every step of loading is understood, threads of this process do it natively, and
+    `num_workers` only says how many random streams there are. `explain()` tells whether it is.
+
+    Args:
+        num_threads: How many threads load on the native path. By default, this process's share
+            of the cores. It never changes a result.
+        on_error: "raise" raises a bad sample's error at its batch. "skip" leaves the sample out,
+            warns, and counts it in `stats()`; a batch with no good sample still raises.
+    """
+
+    num_threads: int | None
+    on_error: Literal["raise", "skip"]
+
+    def __init__(
+        self,
+        dataset: Dataset[T_co],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        num_threads: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+    ) -> None:
+        self._engine = Engine()
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            sampler,
+            batch_sampler,
+            num_workers,
+            collate_fn,
+            pin_memory,
+            drop_last,
+            timeout,
+            worker_init_fn,
+            multiprocessing_context,
+            generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+        self.num_threads = num_threads
+        self.on_error = on_error
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "num_threads" and value is not None:
+            if isinstance(value, bool) or not hasattr(value, "__index__"):
+                raise TypeError(f"num_threads should be an integer or None, but got {value!r}")
+            if not 1 <= (value := int(value)) <= _MOST_THREADS:
+                raise ValueError(f"num_threads should be 1 to {_MOST_THREADS}, but got {value}")
+        elif name == "on_error":
+            if value not in ("raise", "skip"):
+                raise ValueError(f'on_error should be "raise" or "skip", but got {value!r}')
+            if value == "skip" and isinstance(self.dataset, IterableDataset):
+                raise ValueError(
+                    'on_error="skip" needs a map-style dataset: '
+                    "an IterableDataset cannot go on after it has raised"
+                )
+        super().__setattr__(name, value)
+
+    def explain(self) -> Explanation:
+        """Which path the next `iter()` takes, and why. It draws no random numbers.
+
+        The result has `.path` and `.reasons`, and prints as a few lines.
+        """
+        return self._engine.explain(self)
+
+    def stats(self) -> Stats:
+        """Counts since the loader was made: `.native_batches`, `.fallback_files`, `.skipped`."""
+        return dataclasses.replace(self._engine.stats)
+
+    def _get_iterator(self) -> _BaseDataLoaderIter:
+        return self._engine.iterate(self)
+
+    def check_worker_number_rationality(self) -> None:
+        """Stock's warning about too many workers is put off until workers really start."""
+
+    def _warn_of_too_many_workers(self) -> None:
+        super().check_worker_number_rationality()

@@ -1,0 +1,118 @@
+"""Proves that library code has not been patched, before or after ringloader was imported."""
+
+import dis
+import functools
+import sys
+from collections.abc import Mapping
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from ._facts import MISSING, Facts, NotNative, name_of
+
+_LIBRARIES = {"torch", "torchvision", "PIL", "numpy"}
+# Functions of these modules are followed into whatever they call.
+_FOLLOWED = ("torch.utils.data", "torchvision.transforms", "torchvision.datasets")
+
+
+@functools.cache
+def _global_paths(code: CodeType) -> frozenset[tuple[str, ...]]:
+    """The dotted names, such as ("F", "resize"), that the code reads from its globals."""
+    paths: set[tuple[str, ...]] = set()
+    path: tuple[str, ...] = ()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_GLOBAL":
+            path = (instruction.argval,)
+        elif path and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            path = (*path, instruction.argval)
+        elif instruction.opname != "EXTENDED_ARG":
+            path = ()
+        paths.add(path)
+    nested = (_global_paths(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+    return frozenset(paths - {()}).union(*nested)
+
+
+def _is_library_code(value: object) -> bool:
+    if isinstance(value, FunctionType):  # Not __module__, which functools.wraps copies.
+        module = value.__globals__.get("__name__", "")
+    elif isinstance(value, type):
+        module = value.__module__
+    elif isinstance(value, BuiltinFunctionType):
+        return True
+    else:
+        return type(value).__module__.partition(".")[0] in {*_LIBRARIES, "builtins", "typing"} and (
+            type(value).__name__ != "method"
+        )
+    package = module.partition(".")[0]
+    return package in _LIBRARIES or (package in sys.stdlib_module_names and package != "unittest")
+
+
+def _is_a_neighbour(value: object, name: str, namespace: Mapping[str, Any]) -> bool:
+    """As after `F.hflip = F.vflip`."""
+    own = value.__name__ if isinstance(value, FunctionType | BuiltinFunctionType) else name
+    return own != name and namespace.get(own) is value and not name.startswith("_")
+
+
+def require_function(
+    facts: Facts, value: Any, label: str, namespace: Mapping[str, Any] | None = None
+) -> None:
+    """`value` is the libraries' own code, and so is everything that it goes on to call."""
+    name = label.rpartition(".")[2]
+    if not _is_library_code(value) or _is_a_neighbour(value, name, namespace or {}):
+        raise NotNative(f"{label} has been replaced by {name_of(value)}")
+    if not isinstance(value, FunctionType) or value in facts.proved:
+        return
+    facts.proved.add(value)
+    if not value.__globals__["__name__"].startswith(_FOLLOWED):
+        return
+    for path in _global_paths(value.__code__):
+        _require_global(facts, value.__globals__, path)
+    for kernel in _kernels_of(facts, value):
+        require_function(facts, kernel, f"a kernel of {label}")
+    if hasattr(value, "__wrapped__"):
+        require_function(facts, value.__wrapped__, label)
+
+
+def _require_global(facts: Facts, namespace: dict[str, Any], path: tuple[str, ...]) -> None:
+    value: Any = MISSING
+    for name in path:
+        if not isinstance(value, ModuleType) and value is not MISSING:
+            return
+        namespace = namespace if value is MISSING else vars(value)
+        if name not in namespace:
+            return
+        value = facts.entry(namespace, name)
+    if callable(value):
+        require_function(facts, value, f"{namespace['__name__']}.{path[-1]}", namespace)
+
+
+def _kernels_of(facts: Facts, function: FunctionType) -> list[Any]:
+    """A v2 functional looks its implementation up by the type of its input."""
+    utils = sys.modules.get("torchvision.transforms.v2.functional._utils")
+    kernels = getattr(utils, "_KERNEL_REGISTRY", {}).get(function, {})
+    return [facts.entry(kernels, cls) for cls in kernels if cls.__name__ in ("Image", "Tensor")]
+
+
+def require_attributes(facts: Facts, owner: type | ModuleType, *names: str) -> None:
+    """Those of the named functions that `owner` has are the library's own."""
+    for name in names:
+        if (value := facts.attribute(owner, name)) is not MISSING:
+            require_function(facts, value, f"{owner.__name__}.{name}", vars(owner))
+
+
+def require_methods(facts: Facts, instance: object, *names: str) -> None:
+    require_attributes(facts, facts.type_of(instance), *names)
+    for name in names:
+        if facts.own(instance, name) is not MISSING:
+            raise NotNative(f"this {name_of(instance)} has its own {name}")
+
+
+def require_no_hooks(facts: Facts, module: torch.nn.Module) -> None:
+    """Calling the module only calls its `forward`."""
+    shared = vars(torch.nn.modules.module)
+    for name in ("_forward_hooks", "_forward_pre_hooks"):
+        if facts.contents(facts.field(module, name)) or facts.contents(shared[f"_global{name}"]):
+            raise NotNative(f"a forward hook is registered for {name_of(module)}")
+    if facts.own(module, "_compiled_call_impl") not in (None, MISSING):
+        raise NotNative(f"{name_of(module)} is compiled")

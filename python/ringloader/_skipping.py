@@ -1,0 +1,87 @@
+"""`on_error="skip"` for batches that the user's own code makes."""
+
+import bisect
+import contextlib
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, Subset, get_worker_info
+
+from ._errors import NO_GOOD_SAMPLE, describe, describe_skip, with_source
+
+# These say nothing about the sample.
+NEVER_SKIPPED = (IndexError, MemoryError)
+
+
+@contextlib.contextmanager
+def _undo_draws_on_error() -> Iterator[None]:
+    states = torch.get_rng_state(), random.getstate(), np.random.get_state()
+    try:
+        yield
+    except Exception:
+        torch.set_rng_state(states[0])
+        random.setstate(states[1])
+        np.random.set_state(states[2])
+        raise
+
+
+def _path_of(dataset: Any, index: Any) -> Any:
+    """For datasets that list their files as torchvision's do. None for others."""
+    try:
+        if isinstance(dataset, Subset):
+            return _path_of(dataset.dataset, dataset.indices[index])
+        if isinstance(dataset, ConcatDataset):
+            starts = [0, *dataset.cumulative_sizes]
+            owner = bisect.bisect_right(starts, index % len(dataset)) - 1
+            return _path_of(dataset.datasets[owner], index % len(dataset) - starts[owner])
+        path = dataset.samples[index][0]
+    except (AttributeError, LookupError, TypeError):
+        return None
+    return path if isinstance(path, str | bytes) or hasattr(path, "__fspath__") else None
+
+
+class Skipping:
+    """Stands in for a dataset, its collate function and its init function under stock's fetcher.
+
+    A batch comes out as a pair: the real batch, and a description of each skipped sample.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        collate_fn: Callable[[Any], Any],
+        worker_init_fn: Callable[[int], None] | None = None,
+    ) -> None:
+        self._dataset = dataset
+        self._collate_fn = collate_fn
+        self._worker_init_fn = worker_init_fn
+
+    def initialise_worker(self, worker_id: int) -> None:
+        object.__setattr__(get_worker_info(), "dataset", self._dataset)
+        if self._worker_init_fn is not None:
+            self._worker_init_fn(worker_id)
+
+    def __getitems__(self, indices: Any) -> tuple[Any, list[str]]:
+        fetch_many = getattr(self._dataset, "__getitems__", None)
+        if fetch_many and type(self._dataset) is not Subset:
+            with contextlib.suppress(Exception), _undo_draws_on_error():
+                return fetch_many(indices), []
+
+        samples, failures = [], []
+        for index in indices:
+            try:
+                with _undo_draws_on_error():
+                    samples += fetch_many([index]) if fetch_many else [self._dataset[index]]
+            except NEVER_SKIPPED:
+                raise
+            except Exception as error:
+                failures.append((error, describe(_path_of(self._dataset, index), index)))
+        if failures and not samples:
+            raise with_source(*failures[0], NO_GOOD_SAMPLE)
+        return samples, [describe_skip(*failure) for failure in failures]
+
+    def collate(self, fetched: tuple[Any, list[str]]) -> tuple[Any, list[str]]:
+        return self._collate_fn(fetched[0]), fetched[1]

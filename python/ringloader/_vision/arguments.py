@@ -1,0 +1,137 @@
+"""Reads a transform's attributes. Any value that torchvision might treat specially is refused."""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.transforms import InterpolationMode
+
+from .. import _core, _dialect
+from .._facts import Facts, NotNative, name_of
+
+_FILTERS: dict[object, _core.Filter] = {
+    spelling: native
+    for native, spellings in {
+        _core.Filter.nearest: (
+            InterpolationMode.NEAREST,
+            InterpolationMode.NEAREST_EXACT,
+            Image.Resampling.NEAREST,
+        ),
+        _core.Filter.bilinear: (InterpolationMode.BILINEAR, Image.Resampling.BILINEAR),
+        _core.Filter.bicubic: (InterpolationMode.BICUBIC, Image.Resampling.BICUBIC),
+    }.items()
+    for spelling in spellings
+}
+
+
+class Arguments:
+    def __init__(self, facts: Facts, transform: object) -> None:
+        self._facts = facts
+        self._transform = transform
+        self.v2 = type(transform).__module__.startswith("torchvision.transforms.v2")
+
+    def refuse(self, name: str) -> NoReturn:
+        value = self._facts.field(self._transform, name)
+        raise NotNative(f"{name_of(self._transform)} has no native form for {name}={value!r}")
+
+    def read(self, name: str) -> Any:
+        """The attribute, with lists and arrays turned into tuples."""
+        return self._plain(self._facts.field(self._transform, name), name)
+
+    def _plain(self, value: Any, name: str) -> Any:
+        kind = type(value)
+        if kind in (list, tuple, torch.Size):
+            return tuple(self._plain(item, name) for item in self._facts.contents(value))
+        if kind is dict:
+            keys = self._facts.contents(value)
+            return {key: self._plain(self._facts.entry(value, key), name) for key in keys}
+        if kind is np.ndarray or (
+            kind is torch.Tensor and value.is_cpu and not value.requires_grad
+        ):
+            return _Array(self._facts.result(value.tolist))
+        if kind in _SCALARS or (isinstance(value, np.number) and kind.__module__ == "numpy"):
+            return value
+        self.refuse(name)
+
+    def flag(self, name: str) -> bool:
+        value = self.read(name)
+        return bool(value) if type(value) in (bool, int, type(None)) else self.refuse(name)
+
+    def number(self, name: str) -> float:
+        value = self.read(name)
+        return float(value) if _is_number(value) else self.refuse(name)
+
+    def interval(self, name: str) -> tuple[float, float]:
+        value = self.read(name)
+        value = tuple(value.items) if type(value) is _Array and name == "_log_ratio" else value
+        if type(value) is tuple and len(value) == 2 and all(map(_is_number, value)):
+            low, high = value
+            if low <= high:
+                return float(low), float(high)
+        self.refuse(name)
+
+    def integers(self, name: str, counts: tuple[int, ...], least: int) -> tuple[int, ...]:
+        """One integer counts as a sequence of one, and None as a sequence of none."""
+        value = self.read(name)
+        items = () if value is None else value if type(value) is tuple else (value,)
+        in_range = all(type(n) is int and least <= n <= _core.LONGEST_SIDE for n in items)
+        if not in_range or len(items) not in counts or value == ():
+            self.refuse(name)
+        return items
+
+    def size(self) -> tuple[int, int]:
+        if type(self.read("size")) is not tuple:
+            self.refuse("size")
+        height, width = self.integers("size", counts=(2,), least=1)
+        return height, width
+
+    def resampling(self) -> _core.Resampling:
+        self.read("antialias")  # Pillow always antialiases.
+        mode = self.read("interpolation")
+        if type(mode) is str and self.v2 and _takes_strings():
+            mode = next((known for known in InterpolationMode if known.value == mode), None)
+        if type(mode) not in (InterpolationMode, Image.Resampling, int) or mode not in _FILTERS:
+            self.refuse("interpolation")
+        return _core.Resampling(_FILTERS[mode], _dialect.pass_order())
+
+    def fill(self) -> tuple[int, int, int]:
+        value = self.read("_fill" if self.v2 else "fill")
+        if self.v2:
+            value = value["others"] if type(value) is dict and list(value) == ["others"] else ()
+        items = (0,) if value is None else value if type(value) is tuple else (value,)
+        if len(items) not in (1, 3) or not all(_is_number(n) and 0 <= n < 256 for n in items):
+            self.refuse("fill")
+        red, green, blue = map(int, items * (3 // len(items)))
+        return red, green, blue
+
+    def per_channel(self, name: str) -> None:
+        """The attribute broadcasts over rows and columns, so that it acts on each pixel alike."""
+        self.read(name)
+        try:
+            shape = torch.as_tensor(self._facts.field(self._transform, name)).shape
+        except (TypeError, ValueError, RuntimeError):
+            self.refuse(name)
+        if len(shape) > 1 and shape[1:] != (1, 1):
+            self.refuse(name)
+
+
+class _Array:
+    """Kept apart from a tuple, since torchvision takes arrays only in some places."""
+
+    def __init__(self, items: Any) -> None:
+        self.items = items
+
+
+_SCALARS = (type(None), bool, int, float, str, torch.dtype, InterpolationMode, Image.Resampling)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float, np.float64) and abs(value) < 1e30 and math.isfinite(value)
+
+
+def _takes_strings() -> bool:
+    from torchvision.transforms.v2.functional import _geometry
+
+    return hasattr(_geometry, "_INTERPOLATION_STRING_TO_MODE")

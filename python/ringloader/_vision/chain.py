@@ -1,0 +1,155 @@
+"""Turns a transform, usually a Compose, into a native chain.
+
+Geometry runs natively. Conversions and normalisations act on each value alone, so the user's own
+transforms are run on the 256 values that a byte can have, and the result is kept as a table.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from .. import _core, _dialect
+from .._columns import ImageChain
+from .._dlpack import ELEMENT_TYPES
+from .._facts import Facts, NotNative, name_of
+from .._original import require_attributes, require_methods, require_no_hooks
+from .arguments import Arguments
+from .geometry import MOVES, Move
+from .selfcheck import require_agreement
+
+_CONVERSIONS = (
+    "ToTensor",
+    "PILToTensor",
+    "ToImage",
+    "ToPureTensor",
+    "ConvertImageDtype",
+    "ToDtype",
+    "Normalize",
+)
+_KNOWN = {
+    getattr(api, name) for api in (v1, v2) for name in (*MOVES, *_CONVERSIONS) if hasattr(api, name)
+}
+_METHODS = (
+    "__call__",
+    "forward",
+    "get_params",
+    "check_inputs",
+    "make_params",
+    "transform",
+    "_call_kernel",
+    "_needs_transform_list",
+)
+
+
+def _steps(facts: Facts, transform: Any) -> Iterator[Any]:
+    """The proved transforms inside any nesting of containers."""
+    cls = facts.type_of(transform)
+    container = cls in (v1.Compose, v2.Compose, torch.nn.Sequential)
+    if not container and (cls not in _KNOWN or not cls.__module__.startswith("torchvision.")):
+        raise NotNative(f"the transform {name_of(transform)} has no native form")
+    require_methods(facts, transform, *_METHODS)
+    if isinstance(transform, torch.nn.Module):
+        require_no_hooks(facts, transform)
+    if not container:
+        yield transform
+        return
+    if cls is torch.nn.Sequential:
+        children = facts.field(transform, "_modules").values()
+    elif type(children := facts.field(transform, "transforms")) not in (list, tuple):
+        raise NotNative(f"Compose holds its transforms in a {name_of(children)}")
+    if not facts.contents(children) and cls is v2.Compose:
+        raise NotNative("a Compose is empty")
+    for child in children:
+        yield from _steps(facts, child)
+
+
+class _Values:
+    """What has become of each byte value so far: a Pillow image at first, and then a tensor."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self.ramp: Any = Image.fromarray(np.arange(256, dtype=np.uint8)[None]).convert("RGB")
+        self._type_is_random = False
+
+    def convert(self, transform: Any) -> None:
+        arguments = Arguments(self._facts, transform)
+        name = name_of(transform)
+        if name == "Normalize":
+            arguments.per_channel("mean")
+            arguments.per_channel("std")
+            arguments.flag("inplace")
+        elif name in ("ToDtype", "ConvertImageDtype"):
+            dtype = arguments.read("dtype")
+            if name == "ToDtype":
+                arguments.flag("scale")
+            if type(dtype) is dict and self._type_is_random:
+                arguments.refuse("dtype")
+
+        before = self.ramp
+        # A float that an integer cannot hold converts differently in vector and scalar code.
+        unbounded = torch.is_tensor(before) and before.is_floating_point()
+        unbounded = unbounded and not bool(((before >= 0) & (before <= 1)).all())
+        try:
+            self.ramp = transform(before)
+        except Exception as error:
+            raise NotNative(f"{name} fails on these images: {error}") from None
+        if unbounded and not self.ramp.is_floating_point():
+            raise NotNative(f"{name} turns floats outside 0 to 1 into integers")
+
+    def move(self, transform: object, move: Move, is_v2: bool) -> None:
+        """On a tensor, a move is native only if it gives the same as before the conversion."""
+        if not torch.is_tensor(self.ramp):
+            return
+        if move.resamples:
+            raise NotNative(f"{name_of(transform)} gets a tensor, and is native on Pillow images")
+        zero_stays = not self.table().view(torch.uint8).view(len(self.ramp), 256, -1)[:, 0].any()
+        if move.pads_with is not None and not (move.pads_with == (0, 0, 0) and zero_stays):
+            raise NotNative(f"{name_of(transform)} pads a tensor with something other than black")
+        self._type_is_random |= not is_v2
+
+    def table(self) -> torch.Tensor:
+        ramp = self.ramp
+        if not torch.is_tensor(ramp):
+            raise NotNative("the transforms end in a Pillow image, which cannot be collated")
+        if ramp.dtype not in ELEMENT_TYPES or ramp.element_size() > 8:
+            raise NotNative(f"the transforms end in {ramp.dtype}")
+        if ramp.shape not in ((1, 1, 256), (3, 1, 256)):
+            raise NotNative("the transforms change the number of channels")
+        return ramp.as_subclass(torch.Tensor).reshape(-1, 256).contiguous()
+
+
+def plan_chain(facts: Facts, transform: object) -> ImageChain:
+    if transform is None:
+        raise NotNative("the dataset has no transform, and Pillow images cannot be collated")
+    if facts.result(tv_tensors._torch_function_helpers._must_return_subclass):
+        raise NotNative("tv_tensors.set_return_type('TVTensor') is in force")
+    require_attributes(facts, Image.Image, "convert", "crop", "resize", "transpose", "tobytes")
+    require_attributes(facts, ImageOps, "expand")
+    _dialect.require_known_generator()
+
+    steps = list(_steps(facts, transform))
+    values = _Values(facts)
+    moves = []
+    for step in steps:
+        if name_of(step) in MOVES:
+            arguments = Arguments(facts, step)
+            moves.append(MOVES[name_of(step)][0](arguments))
+            values.move(step, moves[-1], arguments.v2)
+            require_agreement(type(step))
+        else:
+            values.convert(step)
+    table = values.table()
+    entries = table.view(torch.uint8).numpy().tobytes()
+    return ImageChain(
+        native=_core.Chain([move.native for move in moves], entries, len(table)),
+        channels=len(table),
+        dtype=table.dtype,
+        random=any(move.random for move in moves),
+        description=" > ".join(map(name_of, steps)),
+    )

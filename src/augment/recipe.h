@@ -1,0 +1,125 @@
+// What is to be done to one image, with every random choice made.
+//
+// Knowing all steps beforehand lets each compute only the pixels that the next one reads, and
+// tells the decoder which part of the file is needed.
+#pragma once
+
+#include <array>
+#include <boost/container/small_vector.hpp>
+#include <variant>
+#include <vector>
+
+#include "image/view.h"
+#include "image/weights.h"
+
+namespace ringloader {
+
+/// One thread's working memory, reused from sample to sample.
+class Scratch {
+ public:
+  /// A new image. The one before it stays intact, and the one before that does not.
+  View next_image(Size size) { return make_image(images_[turn_ ^= 1], size); }
+
+  Buffer source;
+  Buffer strips;
+  Weights weights;
+  std::vector<int> rows;
+  std::vector<int> columns;
+
+ private:
+  std::array<Buffer, 2> images_;
+  std::size_t turn_ = 0;
+};
+
+/// The part that a step has to make, and the part of its input that it gets.
+struct Window {
+  Size input_size;
+  Rect wanted;
+  Rect given;
+};
+
+// Each step has `needs`, the part of its input that a part of its output is made from, and `apply`,
+// which gets the pixels of `window.given` and returns those of `window.wanted`.
+
+struct CropStep {
+  Rect rect;
+  [[nodiscard]] Size output(Size /*input*/) const { return rect.size(); }
+  [[nodiscard]] Rect needs(Size input, Rect wanted) const;
+  static View apply(View in, const Window& window, Scratch& scratch);
+};
+
+enum class Axis : std::uint8_t { horizontal, vertical };
+
+struct FlipStep {
+  Axis axis;
+  [[nodiscard]] static Size output(Size input) { return input; }
+  [[nodiscard]] Rect needs(Size input, Rect wanted) const;
+  View apply(View in, const Window& window, Scratch& scratch) const;
+};
+
+/// When Pillow resizes vertically first. Its releases differ.
+enum class PassOrder : std::uint8_t {
+  never,
+  when_tall,     ///< The image is over 100 times as high as wide, and loses rows.
+  when_cheaper,  ///< It loses rows, and over twice as many as columns.
+};
+
+struct Resampling {
+  Filter filter = Filter::bilinear;
+  PassOrder vertical_first = PassOrder::never;
+};
+
+struct ResizeStep {
+  Size size;
+  Resampling resampling;
+  [[nodiscard]] Size output(Size /*input*/) const { return size; }
+  [[nodiscard]] Rect needs(Size input, Rect wanted) const;
+  View apply(View in, const Window& window, Scratch& scratch) const;
+};
+
+enum class PadMode : std::uint8_t { constant, edge, reflect, symmetric };
+
+struct Padding {
+  int left = 0;
+  int top = 0;
+  int right = 0;
+  int bottom = 0;
+  bool operator==(const Padding&) const = default;
+};
+
+struct PadStep {
+  Padding padding;
+  PadMode mode = PadMode::constant;
+  Pixel fill = 0;
+  [[nodiscard]] Size output(Size input) const;
+  [[nodiscard]] Rect needs(Size input, Rect wanted) const;
+  View apply(View in, const Window& window, Scratch& scratch) const;
+};
+
+using Step = std::variant<CropStep, FlipStep, ResizeStep, PadStep>;
+
+class Recipe {
+ public:
+  explicit Recipe(Size source = {}) : size_(source) {}
+
+  /// The image's size after the steps so far.
+  [[nodiscard]] Size size() const { return size_; }
+
+  void add(const Step& step);
+
+  /// Call once all steps are added. Returns the part of the source that `render` reads.
+  Rect trace();
+
+  /// `source` holds the part that `trace` returned. The result lives in it or in `scratch`.
+  View render(View source, Scratch& scratch) const;
+
+ private:
+  struct Stage {
+    Step step;
+    Window window;
+  };
+  boost::container::small_vector<Stage, 4> stages_;
+  Size size_;
+};
+
+}  // namespace ringloader

@@ -1,0 +1,29 @@
+// What each codec provides to decode.cpp, and the helpers that they share.
+#pragma once
+
+#include <algorithm>
+#include <string_view>
+
+#include "image/decode.h"
+
+namespace ringloader {
+
+std::optional<Size> probe_jpeg(Bytes file);
+std::optional<Size> probe_png(Bytes file);
+std::optional<Size> probe_webp(Bytes file);
+
+std::optional<View> decode_jpeg(Bytes file, Size size, Rect region, Buffer& storage);
+std::optional<View> decode_png(Bytes file, Size size, Rect region, Buffer& storage);
+std::optional<View> decode_webp(Bytes file, Size size, Rect region, Buffer& storage);
+
+inline std::string_view as_text(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+inline std::size_t big_endian(Bytes bytes) {
+  std::size_t value = 0;
+  for (const std::uint8_t byte : bytes) value = value << 8 | byte;
+  return value;
+}
+
+}  // namespace ringloader

@@ -1,0 +1,133 @@
+// Walks a JPEG's markers from the first to the last.
+//
+// A cropped decode stops at the crop's last row, while Pillow reads to the end and parses some
+// metadata that libjpeg skips. Whatever could make Pillow fail there has to be found here.
+#include <string_view>
+
+#include "image/codecs.h"
+
+namespace ringloader {
+namespace {
+
+using namespace std::string_view_literals;
+
+enum Marker : std::uint8_t {
+  kBaseline = 0xC0,
+  kExtended = 0xC1,
+  kProgressive = 0xC2,
+  kHuffmanTables = 0xC4,
+  kFirstRestart = 0xD0,
+  kLastRestart = 0xD7,
+  kEndOfImage = 0xD9,
+  kStartOfScan = 0xDA,
+  kQuantTables = 0xDB,
+  kRestartInterval = 0xDD,
+  kApp0 = 0xE0,
+  kApp2 = 0xE2,
+  kApp13 = 0xED,
+  kApp14 = 0xEE,
+  kApp15 = 0xEF,
+  kComment = 0xFE,
+};
+
+/// Pillow fails on a Photoshop resource that ends just before its name.
+bool photoshop_resources_are_whole(Bytes body) {
+  const auto even = [](std::size_t n) { return n + n % 2; };
+  std::size_t at = "Photoshop 3.0\0"sv.size();
+  while (at < body.size() && as_text(body.subspan(at)).starts_with("8BIM")) {
+    at += 6;
+    if (at >= body.size()) return false;
+    at = even(at + 1 + body[at]);
+    if (at + 4 > body.size()) break;
+    at = even(at + 4 + big_endian(body.subspan(at, 4)));
+  }
+  return true;
+}
+
+bool metadata_is_plain(std::uint8_t marker, Bytes body) {
+  const std::string_view text = as_text(body);
+  if (marker == kApp0 && text.starts_with("JFIF")) return body.size() >= 7;
+  if (marker == kApp14 && text.starts_with("Adobe")) return body.size() >= 7;
+  if (marker == kApp2 && text.starts_with("ICC_PROFILE\0"sv)) return body.size() >= 14;
+  if (marker == kApp2 && text.starts_with("MPF\0"sv)) return false;  // Pillow opens it as MPO.
+  if (marker == kApp13 && text.starts_with("Photoshop 3.0\0"sv)) {
+    return photoshop_resources_are_whole(body);
+  }
+  return true;
+}
+
+bool quant_tables_are_whole(Bytes body) {
+  std::size_t at = 0;
+  while (at < body.size()) at += body[at] < 16 ? 1 + 64 : 1 + 128;
+  return at == body.size();
+}
+
+/// The position of the first marker behind entropy-coded data, or the file's size.
+std::size_t skip_scan(Bytes file, std::size_t at) {
+  const std::string_view text = as_text(file);
+  while ((at = text.find('\xFF', at)) < file.size() - 1) {
+    const std::uint8_t next = file[at + 1];
+    if (next != 0 && (next < kFirstRestart || next > kLastRestart)) return at;
+    at += 2;
+  }
+  return file.size();
+}
+
+struct Frame {
+  Size size;
+  int components = 0;
+  bool progressive = false;
+};
+
+std::optional<Frame> parse_frame(std::uint8_t marker, Bytes body) {
+  if (body.size() < 6 || body[0] != 8) return std::nullopt;
+  const Frame frame{.size = {static_cast<int>(big_endian(body.subspan(1, 2))),
+                             static_cast<int>(big_endian(body.subspan(3, 2)))},
+                    .components = body[5],
+                    .progressive = marker == kProgressive};
+  if (frame.size.area() == 0 || (frame.components != 1 && frame.components != 3)) {
+    return std::nullopt;
+  }
+  return frame;
+}
+
+}  // namespace
+
+std::optional<Size> probe_jpeg(Bytes file) {
+  if (!as_text(file).starts_with("\xFF\xD8")) return std::nullopt;
+  std::optional<Frame> frame;
+  bool scanned = false;
+  bool complete = false;  // A sequential scan has covered all components: only the end may follow.
+
+  for (std::size_t at = 2; at + 2 <= file.size() && file[at] == 0xFF;) {
+    const std::uint8_t marker = file[at + 1];
+    if (marker == 0xFF) {  // Padding.
+      ++at;
+      continue;
+    }
+    if (marker == kEndOfImage && frame && scanned) return frame->size;
+    if (complete || at + 4 > file.size()) break;
+    const std::size_t length = big_endian(file.subspan(at + 2, 2));
+    if (length < 2 || at + 2 + length > file.size()) break;
+    const Bytes body = file.subspan(at + 4, length - 2);
+    at += 2 + length;
+
+    bool understood = marker == kHuffmanTables || marker == kRestartInterval || marker == kComment;
+    if (marker >= kBaseline && marker <= kProgressive && !frame) {
+      frame = parse_frame(marker, body);
+      understood = frame.has_value();
+    } else if (marker == kQuantTables) {
+      understood = quant_tables_are_whole(body);
+    } else if (marker >= kApp0 && marker <= kApp15) {
+      understood = metadata_is_plain(marker, body);
+    } else if (marker == kStartOfScan && frame && !body.empty()) {
+      understood = scanned = true;
+      complete = !frame->progressive && body[0] >= frame->components;
+      at = skip_scan(file, at);
+    }
+    if (!understood) break;
+  }
+  return std::nullopt;
+}
+
+}  // namespace ringloader

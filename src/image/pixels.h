@@ -1,0 +1,37 @@
+// Kernels that move pixels or look their values up, and never mix two of them.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "image/view.h"
+
+namespace ringloader {
+
+/// The tensor element for each value of each channel. Any chain of conversions and normalisations
+/// of a byte image is such a table.
+struct ValueTable {
+  int channels = 3;                ///< 1 reads red alone.
+  std::size_t element_size = 1;    ///< 1, 2, 4 or 8 bytes.
+  std::vector<std::byte> entries;  ///< 256 elements per channel.
+
+  [[nodiscard]] std::size_t bytes_for(Size size) const {
+    return static_cast<std::size_t>(size.area()) * channels * element_size;
+  }
+};
+
+/// Writes `in` as a dense channels-first tensor. `out` is aligned for its elements.
+void write_tensor(View in, const ValueTable& table, std::byte* out);
+
+/// Reads dense rows of 1 or 3 interleaved channels. Grey goes to all three. `out` is from
+/// make_image.
+void unpack(const std::uint8_t* in, int channels, View out);
+
+/// Flips left and right. `out` comes from make_image.
+void mirror(View in, View out);
+
+/// `out[y][x] = in[rows[y]][columns[x]]`, or `fill` where either position is negative.
+void remap(View in, std::span<const int> rows, std::span<const int> columns, Pixel fill, View out);
+
+}  // namespace ringloader

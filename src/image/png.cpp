@@ -1,0 +1,92 @@
+// PNG decoding with libpng. As in Pillow, gamma, backgrounds and transparency have no effect.
+//
+// The whole image is always decoded: damage below the region has to be noticed too.
+#include <png.h>
+
+#include <csetjmp>
+#include <cstring>
+#include <new>
+
+#include "image/codecs.h"
+
+namespace ringloader {
+namespace {
+
+struct Reader {
+  Bytes unread;
+  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, give_up, give_up);
+  png_infop info = png_create_info_struct(png);
+
+  explicit Reader(Bytes file) : unread(file) {}
+  ~Reader() { png_destroy_read_struct(&png, &info, nullptr); }
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+
+  static void give_up(png_structp png, png_const_charp /*message*/) { png_longjmp(png, 1); }
+
+  static void read(png_structp png, png_bytep out, std::size_t count) {
+    Bytes& unread = static_cast<Reader*>(png_get_io_ptr(png))->unread;
+    if (count > unread.size()) png_longjmp(png, 1);
+    std::memcpy(out, unread.data(), count);
+    unread = unread.subspan(count);
+  }
+};
+
+/// Rows hold an index in each of their first bytes. False if one lies outside the palette.
+bool look_up_palette(const Reader& reader, View image, Rect region) {
+  png_colorp palette = nullptr;
+  int entries = 0;
+  png_get_PLTE(reader.png, reader.info, &palette, &entries);
+  for (int y = region.rows.begin; y < region.rows.end; ++y) {
+    const auto* indices = reinterpret_cast<const std::uint8_t*>(image.row(y));
+    for (int x = region.columns.end - 1; x >= region.columns.begin; --x) {
+      if (indices[x] >= entries) return false;
+      const png_color colour = palette[indices[x]];
+      image.row(y)[x] = make_pixel(colour.red, colour.green, colour.blue);
+    }
+  }
+  return true;
+}
+
+/// May be left by longjmp, so nothing in here has a destructor.
+std::optional<View> decompress(Reader& reader, Size size, Rect region, Buffer& storage) {
+  png_structp png = reader.png;
+  png_set_read_fn(png, &reader, Reader::read);
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+  png_read_info(png, reader.info);
+
+  const int colour_type = png_get_color_type(png, reader.info);
+  const bool indexed = colour_type == PNG_COLOR_TYPE_PALETTE;
+  if (indexed) {
+    png_set_packing(png);
+  } else {
+    png_set_strip_16(png);
+    png_set_gray_to_rgb(png);
+    png_set_filler(png, 0, PNG_FILLER_AFTER);
+  }
+  const int passes = png_set_interlace_handling(png);
+  png_read_update_info(png, reader.info);
+  const std::size_t row_bytes = static_cast<std::size_t>(size.width) * (indexed ? 1 : 4);
+  if (png_get_rowbytes(png, reader.info) != row_bytes) return std::nullopt;
+
+  const View image = make_image(storage, size);
+  for (int pass = 0; pass < passes; ++pass) {
+    for (int y = 0; y < size.height; ++y) {
+      png_read_row(png, reinterpret_cast<png_bytep>(image.row(y)), nullptr);
+    }
+  }
+  png_read_end(png, reader.info);
+  if (indexed && !look_up_palette(reader, image, region)) return std::nullopt;
+  return image.part(region);
+}
+
+}  // namespace
+
+std::optional<View> decode_png(Bytes file, Size size, Rect region, Buffer& storage) {
+  Reader reader(file);
+  if (reader.info == nullptr) throw std::bad_alloc();
+  if (setjmp(png_jmpbuf(reader.png)) != 0) return std::nullopt;
+  return decompress(reader, size, region, storage);
+}
+
+}  // namespace ringloader

@@ -1,0 +1,16 @@
+// The instruction sets that the kernels can run on. The best one is chosen at run time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace ringloader {
+
+/// Those that were compiled in and that this CPU has, best first.
+std::vector<std::string> vector_targets();
+
+/// For tests and benchmarks: runs all kernels on one target, or on the best if `name` is empty.
+/// No kernel may be running meanwhile.
+void force_vector_target(const std::string& name);
+
+}  // namespace ringloader

@@ -1,0 +1,77 @@
+// Pixels as every kernel sees them: 32 bits each, red in the lowest byte, the highest unused.
+//
+// A view always points into a Buffer, so a kernel may read a whole vector at any of its pixels.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "io/buffer.h"
+
+namespace ringloader {
+
+static_assert(std::endian::native == std::endian::little);
+
+using Pixel = std::uint32_t;
+
+constexpr Pixel make_pixel(std::uint8_t red, std::uint8_t green, std::uint8_t blue) {
+  return Pixel{red} | Pixel{green} << 8 | Pixel{blue} << 16;
+}
+
+struct Size {
+  int height = 0;
+  int width = 0;
+  [[nodiscard]] std::int64_t area() const { return std::int64_t{height} * width; }
+  bool operator==(const Size&) const = default;
+};
+
+inline std::string to_string(Size size) {
+  return "(" + std::to_string(size.height) + ", " + std::to_string(size.width) + ")";
+}
+
+/// The positions from `begin` up to, but without, `end`.
+struct Range {
+  int begin = 0;
+  int end = 0;
+  [[nodiscard]] int length() const { return end - begin; }
+  [[nodiscard]] Range shifted(int by) const { return {begin + by, end + by}; }
+};
+
+struct Rect {
+  Range rows;
+  Range columns;
+  static Rect at(int top, int left, Size size) {
+    return {{top, top + size.height}, {left, left + size.width}};
+  }
+  static Rect whole(Size size) { return at(0, 0, size); }
+  [[nodiscard]] Size size() const { return {rows.length(), columns.length()}; }
+};
+
+struct View {
+  Pixel* data = nullptr;
+  std::ptrdiff_t stride = 0;  ///< In pixels; negative when the rows are upside down.
+  Size size;
+
+  [[nodiscard]] Pixel* row(int y) const { return data + y * stride; }
+  [[nodiscard]] View part(Rect rect) const {
+    return {row(rect.rows.begin) + rect.columns.begin, stride, rect.size()};
+  }
+  [[nodiscard]] View upside_down() const { return {row(size.height - 1), -stride, size}; }
+};
+
+/// The most pixels that a kernel handles at once.
+constexpr int kVectorPixels = Buffer::kSlack / sizeof(Pixel);
+
+constexpr std::ptrdiff_t whole_vectors(std::ptrdiff_t pixels) {
+  return (pixels + kVectorPixels - 1) / kVectorPixels * kVectorPixels;
+}
+
+/// An uninitialised image in `buffer`. Its rows are padded, so a kernel may write whole vectors.
+inline View make_image(Buffer& buffer, Size size) {
+  const std::ptrdiff_t stride = whole_vectors(size.width);
+  return {buffer.reset<Pixel>(static_cast<std::size_t>(stride * size.height)), stride, size};
+}
+
+}  // namespace ringloader

@@ -1,0 +1,44 @@
+// The weights of Pillow's separable resize, along one axis.
+//
+// They are computed in double precision, in Pillow's order of operations, and rounded to 22
+// fractional bits. A fused multiply-add here would change pixels.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "image/view.h"
+
+namespace ringloader {
+
+enum class Filter : std::uint8_t { nearest, bilinear, bicubic };
+
+constexpr int kWeightBits = 22;
+
+/// One axis of a resize: `from` pixels become `to`.
+struct Scaling {
+  int from = 0;
+  int to = 0;
+  Filter filter = Filter::bilinear;
+
+  /// The input positions that the outputs in `window` are made from.
+  [[nodiscard]] Range support(Range window) const;
+
+  /// For the nearest filter: the input position of each output in `window`.
+  void nearest_positions(Range window, std::vector<int>& positions) const;
+};
+
+struct Weights {
+  /// For each output, the inputs it sums, counted from the start of the window's support.
+  std::vector<Range> taps;
+  /// The weights of all outputs, one after the other.
+  std::vector<std::int32_t> values;
+
+  /// For the bilinear and bicubic filters.
+  void compute(Scaling scaling, Range window);
+
+ private:
+  std::vector<double> exact_;
+};
+
+}  // namespace ringloader

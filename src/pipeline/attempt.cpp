@@ -1,0 +1,116 @@
+#include "pipeline/attempt.h"
+
+#include <algorithm>
+#include <new>
+
+namespace ringloader {
+
+Attempt::Attempt(std::shared_ptr<Job> job, std::uint64_t id, bool skip_errors)
+    : job_(std::move(job)),
+      id_(id),
+      skip_errors_(skip_errors),
+      samples_(job_->requests.size()),
+      end_(samples_.size()) {}
+
+std::optional<std::size_t> Attempt::claim_read() {
+  return next_read_ < end_ ? std::optional(next_read_++) : std::nullopt;
+}
+
+std::optional<std::size_t> Attempt::claim_render() {
+  if (renderable_.empty()) return std::nullopt;
+  const std::size_t index = renderable_.front();
+  renderable_.pop_front();
+  return index;
+}
+
+std::size_t Attempt::open_samples() const { return std::min(next_read_, end_) - finished_; }
+
+std::optional<Question> Attempt::draw(const Stream& before, Ring& ring) {
+  if (!batch_begun_) batch_.stream_before = batch_.stream_after = before;
+  batch_begun_ = true;
+  std::optional<Question> question;
+  while (!waits_for_exp_ && next_draw_ < end_ &&
+         samples_[next_draw_].state != Sample::State::unread) {
+    if (!draw_sample(next_draw_, ring, question)) return question;
+    ++next_draw_;
+  }
+  if (next_draw_ == samples_.size() && ragged_ && !batch_.error) batch_.error = ragged_;
+  return std::nullopt;
+}
+
+bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>& question) {
+  Sample& sample = samples_[index];
+  if (sample.state == Sample::State::undecodable) {
+    reject({Failure::Kind::undecodable, index, {}});
+    ++finished_;
+    return true;
+  }
+  const std::uint64_t drawn = batch_.stream_after.drawn();
+  try {
+    sample.recipe =
+        job_->requests[index].chain->draw(sample.info.size, {batch_.stream_after, job_->exp});
+    place(index, ring);
+  } catch (const NeedsExp& need) {
+    rewind_to(drawn);
+    waits_for_exp_ = true;
+    question = {.kind = Question::Kind::exp,
+                .batch = job_->number,
+                .sample = index,
+                .argument = need.argument,
+                .attempt = id_};
+    return false;
+  } catch (const UnsuitableImage& error) {
+    if (skip_errors_) rewind_to(drawn);
+    reject({Failure::Kind::unsuitable, index, error.what()});
+  } catch (const DegenerateImage& error) {
+    reject({Failure::Kind::degenerate, index, error.what()});
+  } catch (const std::exception& error) {
+    reject({Failure::Kind::system, index, error.what()});
+  }
+  // A rejected sample is decoded too: had that failed, stock would not have drawn for it.
+  sample.state = Sample::State::drawn;
+  renderable_.push_back(index);
+  return true;
+}
+
+void Attempt::place(std::size_t index, Ring& ring) {
+  Sample& sample = samples_[index];
+  const Size size = sample.recipe.size();
+  const std::size_t bytes = job_->requests[index].chain->table.bytes_for(size);
+  if (!batch_.images) {
+    std::size_t total = 0;
+    if (__builtin_mul_overflow(bytes, samples_.size() - index, &total)) throw std::bad_alloc();
+    batch_.images = ring.acquire(total);
+    batch_.size = size;
+  }
+  if (size != batch_.size && !ragged_) {
+    ragged_ = {Failure::Kind::ragged, index,
+               "stack expects each tensor to be equal size, but this image comes out at " +
+                   to_string(size) + " and the batch's first at " + to_string(batch_.size)};
+  }
+  if (!ragged_) sample.output = batch_.images.bytes().data() + bytes * batch_.count++;
+}
+
+void Attempt::reject(Failure failure) {
+  const bool bad_file =
+      failure.kind == Failure::Kind::undecodable || failure.kind == Failure::Kind::unsuitable;
+  if (skip_errors_ && bad_file) {
+    batch_.skipped.push_back(std::move(failure));
+  } else {
+    end_ = failure.sample + 1;
+    fail(std::move(failure));
+  }
+}
+
+void Attempt::fail(Failure failure) {
+  if (!batch_.error || failure.sample < batch_.error->sample) batch_.error = std::move(failure);
+}
+
+void Attempt::finish_sample() { ++finished_; }
+
+void Attempt::rewind_to(std::uint64_t drawn) {
+  batch_.stream_after = batch_.stream_before;
+  while (batch_.stream_after.drawn() < drawn) batch_.stream_after.next();
+}
+
+}  // namespace ringloader

@@ -1,0 +1,95 @@
+// One try at making a batch, as a state machine. It runs nothing itself.
+//
+// Draws are speculative. Stock decodes a file before it draws for it, so a bad file draws nothing,
+// but we need the draws to know what to decode. When a file turns out bad after its draws, that
+// is noted in the job, and the attempt is replaced by one that knows it from the start.
+//
+// Not thread-safe. A sample that was claimed belongs to its lane until the lane reports back.
+#pragma once
+
+#include <deque>
+
+#include "image/decode.h"
+#include "pipeline/batch.h"
+
+namespace ringloader {
+
+/// A submitted batch, and what earlier attempts have found out about it.
+struct Job {
+  std::uint64_t number = 0;
+  std::size_t stream = 0;
+  std::vector<SampleRequest> requests;
+
+  enum class Verdict : std::uint8_t { undecodable, fallback_only };
+  std::map<std::size_t, Verdict> verdicts;
+  ExpAnswers exp;
+};
+
+struct Sample {
+  enum class State : std::uint8_t { unread, open, undecodable, drawn };
+  State state = State::unread;
+
+  Buffer file;
+  ImageInfo info;
+  std::unique_ptr<OwnedImage> fallback;  ///< Takes the place of `file`.
+
+  Recipe recipe;
+  std::byte* output = nullptr;  ///< Null if the file only has to be shown to decode.
+};
+
+class Attempt {
+ public:
+  Attempt(std::shared_ptr<Job> job, std::uint64_t id, bool skip_errors);
+
+  [[nodiscard]] Job& job() const { return *job_; }
+  [[nodiscard]] std::uint64_t id() const { return id_; }
+  Sample& sample(std::size_t index) { return samples_[index]; }
+
+  std::optional<std::size_t> claim_read();
+  std::optional<std::size_t> claim_render();
+  [[nodiscard]] bool has_tasks() const { return next_read_ < end_ || !renderable_.empty(); }
+
+  /// Samples that hold memory: claimed for reading, and not finished.
+  [[nodiscard]] std::size_t open_samples() const;
+
+  /// Draws for as many samples as are open, in order, and acquires the slot at the first.
+  /// `before` is the stream as the previous batch left it. Returns a question if it has a new one.
+  std::optional<Question> draw(const Stream& before, Ring& ring);
+  void exp_answered() { waits_for_exp_ = false; }
+
+  /// Hands a drawn sample out again, after the fallback decoder has supplied its pixels.
+  void render_again(std::size_t index) { renderable_.push_back(index); }
+  void finish_sample();
+
+  /// Keeps the first error in sample order.
+  void fail(Failure failure);
+
+  [[nodiscard]] bool fully_drawn() const { return batch_begun_ && next_draw_ >= end_; }
+  [[nodiscard]] bool finished() const { return fully_drawn() && finished_ == next_draw_; }
+
+  Batch& batch() { return batch_; }
+
+ private:
+  /// False if the sample has to wait for an answer.
+  bool draw_sample(std::size_t index, Ring& ring, std::optional<Question>& question);
+  void place(std::size_t index, Ring& ring);
+  void reject(Failure failure);
+  void rewind_to(std::uint64_t drawn);
+
+  std::shared_ptr<Job> job_;
+  std::uint64_t id_;
+  bool skip_errors_;
+  std::vector<Sample> samples_;
+  Batch batch_;
+  std::optional<Failure> ragged_;  ///< Stock notices only when collating, after all other errors.
+
+  std::size_t end_;  ///< An error ends the batch early.
+  std::size_t next_read_ = 0;
+  std::size_t next_draw_ = 0;
+  std::size_t finished_ = 0;
+  std::deque<std::size_t> renderable_;
+  bool batch_begun_ = false;
+  bool waits_for_exp_ = false;
+};
+
+}  // namespace ringloader

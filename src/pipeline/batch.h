@@ -1,0 +1,63 @@
+// What goes into an image pipeline, what comes out, and what it asks its host meanwhile.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "augment/transforms.h"
+#include "ring/ring.h"
+
+namespace ringloader {
+
+struct SampleRequest {
+  std::string path;
+  std::shared_ptr<const Chain> chain;  ///< All of a batch have the same channels and element size.
+};
+
+struct Failure {
+  enum class Kind : std::uint8_t {
+    undecodable,  ///< The fallback decoder failed too, and knows why.
+    unsuitable,   ///< See UnsuitableImage.
+    degenerate,   ///< See DegenerateImage. Never skipped.
+    ragged,       ///< Its size differs from that of the first sample. Never skipped.
+    system,       ///< No memory, or no descriptor. Never skipped.
+  };
+  Kind kind{};
+  std::size_t sample = 0;  ///< Its position in the request.
+  std::string message;
+};
+
+struct Batch {
+  Lease images;  ///< `count` dense channels-first images. Empty on an error, or if `count` is 0.
+  std::size_t count = 0;
+  Size size;
+  std::optional<Failure> error;
+  std::vector<Failure> skipped;
+  std::size_t fallbacks = 0;  ///< How many files the fallback decoder decoded.
+  Stream stream_before;
+  Stream stream_after;
+};
+
+/// Something only the host can do. It must not run on the graph's threads, as it may block.
+struct Question {
+  enum class Kind : std::uint8_t {
+    decode,  ///< The sample's pixels, from the fallback decoder.
+    exp,     ///< `torch.exp(argument)`.
+  };
+  Kind kind{};
+  std::uint64_t batch = 0;  ///< Batches are numbered from 0, as they are submitted.
+  std::size_t sample = 0;
+  float argument = 0;
+  std::uint64_t attempt = 0;  ///< Tells the pipeline whether the answer is still wanted.
+};
+
+/// An image that the fallback decoder made.
+struct OwnedImage {
+  Buffer storage;
+  View view;
+};
+
+}  // namespace ringloader

@@ -1,0 +1,79 @@
+#include "pipeline/pipeline.h"
+
+#include <unistd.h>
+
+#include <stdexcept>
+
+namespace ringloader {
+
+struct Pipeline::Parts {
+  std::shared_ptr<Schedule> schedule;
+  std::mutex lock;  // Host threads wake the executor while the consumer closes it.
+  std::unique_ptr<Executor> executor;
+};
+
+Pipeline::Pipeline(PipelineOptions options, DecoderLimits limits, std::vector<Stream> streams,
+                   std::shared_ptr<Ring> ring)
+    : owner_(getpid()), parts_(std::make_unique<Parts>()) {
+  if (options.threads < 1 || options.depth < 1) {
+    throw std::invalid_argument("a pipeline needs at least one thread and a depth of one");
+  }
+  parts_->schedule =
+      std::make_shared<Schedule>(options, std::move(limits), std::move(streams), std::move(ring));
+  parts_->executor = std::make_unique<Executor>(parts_->schedule, options.threads);
+}
+
+Pipeline::~Pipeline() {
+  close();
+  if (getpid() != owner_) [[maybe_unused]]
+    const Parts* leaked = parts_.release();
+}
+
+Schedule& Pipeline::schedule() {
+  if (getpid() != owner_) {
+    throw std::runtime_error(
+        "this iterator belongs to the parent process; after a fork, call iter() again");
+  }
+  return *parts_->schedule;
+}
+
+void Pipeline::wake() {
+  const std::scoped_lock guard(parts_->lock);
+  if (parts_->executor) parts_->executor->wake();
+}
+
+void Pipeline::submit(std::vector<SampleRequest> requests, std::size_t stream) {
+  schedule().submit(std::move(requests), stream);
+  wake();
+}
+
+Batch Pipeline::take() {
+  Batch batch = schedule().take();
+  wake();
+  return batch;
+}
+
+void Pipeline::set_stream(std::size_t stream, const Stream& state) {
+  schedule().set_stream(stream, state);
+  wake();
+}
+
+void Pipeline::answer_decode(const Question& question, std::unique_ptr<OwnedImage> image) {
+  schedule().answer_decode(question, std::move(image));
+  wake();
+}
+
+void Pipeline::answer_exp(const Question& question, float value) {
+  schedule().answer_exp(question, value);
+  wake();
+}
+
+void Pipeline::close() {
+  if (getpid() != owner_) return;
+  parts_->schedule->close();
+  std::unique_ptr<Executor> executor;
+  const std::scoped_lock guard(parts_->lock);
+  executor.swap(parts_->executor);  // It is destroyed, and waits, after the lock is released.
+}
+
+}  // namespace ringloader

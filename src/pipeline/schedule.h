@@ -1,0 +1,98 @@
+// The batches that are under way, and the order in which their samples are worked on.
+//
+// One lock guards it all. Files are read, and pixels made, outside the lock; draws are made inside
+// it, which keeps each stream serial. Thread-safe.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "pipeline/attempt.h"
+#include "pipeline/executor.h"
+
+namespace ringloader {
+
+struct PipelineOptions {
+  int threads = 1;
+  /// How many batches are worked on at once; more if they are too small to occupy the threads.
+  std::size_t depth = 2;
+  bool skip_errors = false;
+};
+
+/// Which files the native decoders may take. The rest go to the fallback decoder.
+struct DecoderLimits {
+  std::int64_t most_pixels = std::numeric_limits<std::int64_t>::max();
+  std::vector<Format> formats{Format::jpeg, Format::png, Format::webp};
+};
+
+class Schedule final : public Work {
+ public:
+  Schedule(PipelineOptions options, DecoderLimits limits, std::vector<Stream> streams,
+           std::shared_ptr<Ring> ring);
+
+  // These are documented at Pipeline.
+  void submit(std::vector<SampleRequest> requests, std::size_t stream);
+  bool wait(std::chrono::nanoseconds timeout);
+  Batch take();
+  void set_stream(std::size_t stream, const Stream& state);
+  [[nodiscard]] std::size_t unclaimed_questions();
+  std::optional<Question> next_question();
+  void answer_decode(const Question& question, std::unique_ptr<OwnedImage> image);
+  void answer_exp(const Question& question, float value);
+  void close();
+
+  Claim claim(int lane) noexcept override;
+  void read(int lane) noexcept override;
+  void draw(int lane) noexcept override;
+  void render(int lane) noexcept override;
+
+ private:
+  struct Lane {
+    std::shared_ptr<Attempt> attempt;
+    std::size_t index = 0;
+    Scratch scratch;
+    bool readable = false;
+  };
+
+  struct Entry {
+    std::shared_ptr<Job> job;
+    std::shared_ptr<Attempt> attempt;  ///< Null until the batch is started.
+  };
+
+  // All of these are called with the lock held.
+  Task find_task(Lane& lane);
+  bool begin_read(Attempt& attempt, std::size_t index);
+  void start_batches();
+  void advance(std::size_t stream);
+  void restart(std::size_t stream, std::uint64_t first_batch);
+  void ask_to_decode(Attempt& attempt, std::size_t index);
+  void ask(Question question);
+  void recycle(Buffer buffer);
+  void notify_if_ready();
+  [[nodiscard]] bool ready() const;
+  [[nodiscard]] Attempt* find(std::uint64_t batch, std::uint64_t attempt) const;
+
+  const PipelineOptions options_;
+  const DecoderLimits limits_;
+  const std::size_t most_open_;  ///< Bounds the files and fallback images in memory.
+  const std::shared_ptr<Ring> ring_;
+  std::vector<Lane> lanes_;
+
+  std::mutex lock_;
+  std::condition_variable consumer_wanted_;
+  std::condition_variable question_asked_;
+  std::vector<Stream> streams_;  ///< As the batches taken so far have left them.
+  std::deque<Entry> window_;     ///< Oldest first. The started ones are a prefix.
+  std::size_t started_ = 0;
+  std::size_t started_samples_ = 0;
+  std::uint64_t taken_ = 0;
+  std::uint64_t attempts_ = 0;
+  std::deque<Question> questions_;
+  std::vector<Buffer> spare_buffers_;
+  bool has_host_threads_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace ringloader

@@ -1,0 +1,238 @@
+#include "ring/ring.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <map>
+#include <mutex>
+#include <new>
+#include <stdexcept>
+#include <vector>
+
+#include "ring/segment.h"
+
+namespace ringloader {
+
+struct Ring::State {
+  const pid_t creator = getpid();
+
+  // Lock-free: what a dropped lease touches.
+  std::atomic<Slot*> released = nullptr;
+  std::atomic<std::size_t> leased = 0;
+  std::atomic<std::size_t> warm_count = 0;
+  std::atomic<std::size_t> warm_limit = 2;
+
+  // Guarded by the process's lock.
+  std::vector<std::unique_ptr<Segment>> segments;
+  std::vector<Slot*> warm;  // Most recently released last.
+  struct SizeClass {
+    std::vector<Slot*> cold;
+    std::size_t total = 0;
+  };
+  std::map<std::size_t, SizeClass> by_capacity;
+
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State();
+
+  void give_back(Slot& slot) noexcept;
+  void collect_released();
+  void cool_oldest();
+  Slot& pick(std::size_t bytes);
+};
+
+namespace {
+
+/// What all rings of this process share. Never destroyed: leases may outlive static destructors.
+struct Process {
+  std::mutex lock;
+  std::weak_ptr<SharedFile> file;
+  std::vector<std::weak_ptr<Ring::State>> rings;
+};
+
+Process& process();
+
+void detach_held_slots(Ring::State& ring) {
+  for (const auto& segment : ring.segments) {
+    for (Slot& slot : segment->slots()) {
+      const auto tenant = slot.tenant.lock();  // Keeps other threads from releasing the slot.
+      if (tenant && slot.word->state() == SlotWord::State::held) slot.detach();
+    }
+  }
+}
+
+void before_fork() {
+  process().lock.lock();
+  for (const auto& weak : process().rings) {
+    if (const auto ring = weak.lock()) detach_held_slots(*ring);
+  }
+}
+
+void after_fork_in_parent() { process().lock.unlock(); }
+
+void after_fork_in_child() {
+  process().file.reset();
+  process().rings.clear();
+  process().lock.unlock();
+}
+
+Process& process() {
+  static Process* const instance = [] {
+    auto* made = new Process();
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    return made;
+  }();
+  return *instance;
+}
+
+std::shared_ptr<SharedFile> shared_file() {
+  auto file = process().file.lock();
+  if (!file) process().file = file = std::make_shared<SharedFile>();
+  return file;
+}
+
+}  // namespace
+
+Ring::State::~State() {
+  if (getpid() != creator) return;
+  for (const auto& segment : segments) {
+    for (Slot& slot : segment->slots()) slot.cool();
+  }
+}
+
+void Ring::State::give_back(Slot& slot) noexcept {
+  if (getpid() != creator) {
+    // The word and the file are the parent's. Only a private copy is the child's to free.
+    if (slot.backing == Slot::Backing::detached) {
+      madvise(slot.memory.data(), slot.resident, MADV_DONTNEED);
+    }
+    return;
+  }
+  slot.word->release();
+  if (warm_count++ >= warm_limit || slot.backing != Slot::Backing::shared) {
+    --warm_count;
+    slot.cool();
+  }
+  if (slot.backing != Slot::Backing::lost) {
+    slot.next_released = released.load();
+    while (!released.compare_exchange_weak(slot.next_released, &slot)) {
+    }
+  }
+  --leased;
+}
+
+void Ring::State::collect_released() {
+  const auto known = static_cast<std::ptrdiff_t>(warm.size());
+  for (Slot* slot = released.exchange(nullptr); slot != nullptr; slot = slot->next_released) {
+    (slot->resident > 0 ? warm : by_capacity[slot->memory.size()].cold).push_back(slot);
+  }
+  std::reverse(warm.begin() + known, warm.end());
+}
+
+void Ring::State::cool_oldest() {
+  Slot* slot = warm.front();
+  warm.erase(warm.begin());
+  --warm_count;
+  slot->cool();
+  by_capacity[slot->memory.size()].cold.push_back(slot);
+}
+
+Slot& Ring::State::pick(std::size_t bytes) {
+  collect_released();
+  // A much larger slot would keep all of its memory for as long as the small batch is held.
+  const auto fit = std::find_if(warm.rbegin(), warm.rend(), [&](const Slot* slot) {
+    return slot->memory.size() >= bytes && slot->resident / 4 <= bytes;
+  });
+  if (fit != warm.rend()) {
+    Slot* slot = *fit;
+    warm.erase(std::next(fit).base());
+    --warm_count;
+    return *slot;
+  }
+  if (!warm.empty() && warm.size() >= warm_limit) cool_oldest();  // Batches have changed size.
+
+  // Segments double, so that thousands of held batches need only a few mappings.
+  const std::size_t capacity = std::bit_ceil(bytes);
+  SizeClass& size_class = by_capacity[capacity];
+  if (size_class.cold.empty()) {
+    const std::size_t count = std::max<std::size_t>(size_class.total, 1);
+    segments.push_back(std::make_unique<Segment>(shared_file(), count, capacity));
+    for (Slot& slot : segments.back()->slots()) size_class.cold.push_back(&slot);
+    size_class.total += count;
+  }
+  Slot* slot = size_class.cold.back();
+  size_class.cold.pop_back();
+  return *slot;
+}
+
+struct Lease::Tenancy {
+  std::shared_ptr<Ring::State> ring;
+  Slot* slot = nullptr;
+  std::size_t bytes = 0;
+  SlotWord::Ticket ticket = 0;
+
+  Tenancy() = default;
+  Tenancy(const Tenancy&) = delete;
+  Tenancy& operator=(const Tenancy&) = delete;
+  ~Tenancy() {
+    if (slot != nullptr) ring->give_back(*slot);
+  }
+};
+
+std::span<std::byte> Lease::bytes() const { return tenancy_->slot->memory.first(tenancy_->bytes); }
+bool Lease::publish() const { return tenancy_->slot->word->publish(tenancy_->ticket); }
+bool Lease::take() const { return tenancy_->slot->word->take(tenancy_->ticket); }
+
+Ring::Ring() : state_(std::make_shared<State>()) {
+  const std::scoped_lock guard(process().lock);
+  std::erase_if(process().rings, [](const auto& ring) { return ring.expired(); });
+  process().rings.push_back(state_);
+}
+
+Ring::~Ring() {
+  if (getpid() != state_->creator) return;
+  const std::scoped_lock guard(process().lock);
+  state_->warm_limit = 0;
+  for (Slot* slot = state_->released.exchange(nullptr); slot != nullptr;
+       slot = slot->next_released) {
+    slot->cool();
+  }
+  for (Slot* slot : state_->warm) slot->cool();
+}
+
+Lease Ring::acquire(std::size_t bytes) {
+  if (getpid() != state_->creator) {
+    throw std::logic_error("a ring serves only the process that made it, not a forked child");
+  }
+  constexpr std::size_t kLargest = std::size_t{1} << 44;
+  if (bytes > kLargest) throw std::bad_alloc();
+  const std::size_t paged = round_up_to_pages(std::max<std::size_t>(bytes, 1));
+
+  Lease lease;
+  lease.tenancy_ = std::make_shared<Lease::Tenancy>();
+  const std::scoped_lock guard(process().lock);
+  Slot& slot = state_->pick(paged);
+  slot.resident = std::max(slot.resident, paged);
+  slot.tenant = lease.tenancy_;
+  ++state_->leased;
+  lease.tenancy_->ring = state_;
+  lease.tenancy_->slot = &slot;
+  lease.tenancy_->bytes = bytes;
+  lease.tenancy_->ticket = slot.word->assign(static_cast<std::uint32_t>(state_->creator));
+  return lease;
+}
+
+void Ring::keep_warm(std::size_t slots) {
+  std::size_t limit = state_->warm_limit;
+  while (limit < slots && !state_->warm_limit.compare_exchange_weak(limit, slots)) {
+  }
+}
+
+Ring::Usage Ring::usage() const { return {.leased = state_->leased, .warm = state_->warm_count}; }
+
+}  // namespace ringloader

@@ -1,0 +1,67 @@
+// A pool of shared-memory slots that batches are written into and handed out from.
+//
+// The ring never waits and never takes a slot back: when all are leased it grows, and it returns
+// memory to the system as leases are dropped. Publishing, taking and dropping are lock-free.
+// `acquire` takes a lock that is private to the consumer process.
+//
+// At a fork every held slot becomes private memory, so parent and child each see an ordinary
+// copy-on-write buffer. A ring serves only the process that made it; a child makes its own.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+namespace ringloader {
+
+/// Exclusive use of one slot. The slot returns to the ring when the last copy of the lease is gone.
+/// Any thread may drop it, also in a forked child or after the ring is gone; dropping never blocks.
+class Lease {
+ public:
+  Lease() = default;
+
+  explicit operator bool() const { return tenancy_ != nullptr; }
+
+  /// Page-aligned, and as long as was asked for. Holds arbitrary bytes at first.
+  [[nodiscard]] std::span<std::byte> bytes() const;
+
+  /// The producer has finished writing. It may be a thread, or a child forked after `acquire`.
+  /// False if the consumer has given the slot up since.
+  [[nodiscard]] bool publish() const;
+
+  /// The consumer takes the published slot over. False while nothing has been published.
+  [[nodiscard]] bool take() const;
+
+ private:
+  friend class Ring;
+  struct Tenancy;
+  std::shared_ptr<Tenancy> tenancy_;
+};
+
+class Ring {
+ public:
+  Ring();
+  ~Ring();
+  Ring(const Ring&) = delete;
+  Ring& operator=(const Ring&) = delete;
+
+  /// Any thread of the creating process. Throws std::bad_alloc or std::system_error.
+  Lease acquire(std::size_t bytes);
+
+  /// Keeps up to this many free slots in memory, so that reusing them causes no page faults.
+  /// The number only rises.
+  void keep_warm(std::size_t slots);
+
+  struct Usage {
+    std::size_t leased = 0;
+    std::size_t warm = 0;  ///< Free slots that are in memory.
+  };
+  [[nodiscard]] Usage usage() const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace ringloader

@@ -1,0 +1,62 @@
+// One mapping of the shared file: a page or more of slot words, then equally large slots.
+#pragma once
+
+#include <sys/types.h>
+
+#include <boost/interprocess/mapped_region.hpp>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ring/shared_file.h"
+#include "ring/slot_word.h"
+
+namespace ringloader {
+
+/// The consumer's own record of a slot. Whoever has the slot (a lease, or the ring) may change it.
+struct Slot {
+  enum class Backing : std::uint8_t {
+    shared,
+    detached,  ///< Private memory since a fork; the file's range is empty.
+    lost,      ///< A remapping failed, so the range is never written or discarded again.
+  };
+
+  SlotWord* word = nullptr;
+  const SharedFile* file = nullptr;
+  std::uint64_t offset = 0;
+  std::span<std::byte> memory;
+  std::size_t resident = 0;  ///< How many leading bytes may be in memory.
+  Backing backing = Backing::shared;
+  Slot* next_released = nullptr;
+  std::weak_ptr<void> tenant;
+
+  /// Gives the memory back to the system, and leaves the slot shared and empty.
+  void cool() noexcept;
+
+  /// Turns the first `resident` bytes into private memory, which a fork copies like any other.
+  /// Other threads may read and write them meanwhile.
+  void detach() noexcept;
+};
+
+class Segment {
+ public:
+  /// `slot_bytes` is a multiple of the page size.
+  Segment(std::shared_ptr<SharedFile> file, std::size_t slots, std::size_t slot_bytes);
+  ~Segment();
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+
+  std::span<Slot> slots() { return slots_; }
+
+ private:
+  std::shared_ptr<SharedFile> file_;
+  pid_t creator_;
+  std::size_t header_bytes_;
+  std::uint64_t offset_;
+  boost::interprocess::mapped_region region_;
+  std::vector<Slot> slots_;
+};
+
+std::size_t round_up_to_pages(std::size_t bytes);
+
+}  // namespace ringloader
