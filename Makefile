@@ -2,6 +2,7 @@
 
 VENV := $(CURDIR)/.venv
 PYTHON := $(VENV)/bin/python
+SYSTEM_PATH := $(PATH)
 export PATH := $(VENV)/bin:$(PATH)
 export CMAKE_PREFIX_PATH := $(VENV)
 export PIP_ROOT_USER_ACTION := ignore
@@ -63,7 +64,7 @@ sanitize: $(VENV)/.environment
 	setarch --addr-no-randomize build/tsan/tests/cpp/ring_tests
 
 test-install:
-	scripts/test-install.sh
+	PATH="$(SYSTEM_PATH)" env -u CMAKE_PREFIX_PATH scripts/test-install.sh
 
 clean:
 	rm -rf build $(VENV)/.installed

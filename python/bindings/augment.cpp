@@ -27,8 +27,7 @@ void bind_stream(nb::module_& module) {
             stream.store_in_torch_state({static_cast<std::uint8_t*>(merged.data()), merged.size()});
             return merged;
           })
-      .def("uniform", &Stream::uniform)
-      .def_prop_ro("drawn", &Stream::drawn);
+      .def("uniform", &Stream::uniform);
 }
 
 void bind_options(nb::module_& module) {

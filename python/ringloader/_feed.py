@@ -126,7 +126,7 @@ class Feed:
         stats.fallback_files += batch.fallbacks
         chain = self.plan.chains[0]
         images = from_capsule(batch.release_images(chain.channels, ELEMENT_TYPES[chain.dtype]))
-        return [images, default_collate(order.targets)]
+        return [images, default_collate(tuple(order.targets))]
 
     def _skip(self, order: _Order, batch: _core.Batch) -> None:
         failures = [self._explain(order, failure) for failure in batch.skipped]

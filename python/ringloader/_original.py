@@ -8,6 +8,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
+from torch.utils.data import get_worker_info
 
 from ._facts import MISSING, Facts, NotNative, name_of
 
@@ -64,7 +65,8 @@ def require_function(
     if not isinstance(value, FunctionType) or value in facts.proved:
         return
     facts.proved.add(value)
-    if not value.__globals__["__name__"].startswith(_FOLLOWED):
+    # get_worker_info reads state, which only tells collation where to put its result.
+    if not value.__globals__["__name__"].startswith(_FOLLOWED) or value is get_worker_info:
         return
     for path in _global_paths(value.__code__):
         _require_global(facts, value.__globals__, path)

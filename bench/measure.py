@@ -1,0 +1,61 @@
+"""How everything is timed: side by side, in turns, against stock at its best."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+CORES = len(os.sched_getaffinity(0))
+
+
+@dataclass
+class Row:
+    name: str
+    unit: str
+    peer: float
+    ours: float
+    ratio: float
+    """How many times better we are: ours over the peer's for a speed, the reverse for a cost."""
+    peer_setting: str
+    cache: str = "None"
+
+
+def epoch_seconds(loader: Iterable[Any], at_least: float = 0.2) -> float:
+    """The mean over as many whole epochs as fill `at_least` seconds, with an idle consumer."""
+    start, epochs = time.perf_counter(), 0
+    while epochs == 0 or time.perf_counter() - start < at_least:
+        for _ in loader:
+            pass
+        epochs += 1
+    return (time.perf_counter() - start) / epochs
+
+
+def best_of(candidates: dict[str, Callable[[], Iterable[Any]]]) -> tuple[str, Iterable[Any]]:
+    """Tries each setting after an epoch's warm-up, and returns the fastest with its loader."""
+    seconds = {}
+    for setting, make in candidates.items():
+        loader = make()
+        epoch_seconds(loader, 0)
+        seconds[setting] = min(epoch_seconds(loader) for _ in range(2))
+    best = min(seconds, key=seconds.__getitem__)
+    return best, candidates[best]()
+
+
+def race(
+    name: str, samples: int, peer: Iterable[Any], ours: Any, peer_setting: str, rounds: int = 7
+) -> Row:
+    """The two take turns, so that a drift in the machine's speed hits both. Medians throughout."""
+    epoch_seconds(peer, 0)
+    epoch_seconds(ours, 0)
+    turns = [(epoch_seconds(peer), epoch_seconds(ours)) for _ in range(rounds)]
+    require_native(ours)
+    speeds = (samples / statistics.median(column) for column in zip(*turns, strict=True))
+    ratio = statistics.median(theirs / mine for theirs, mine in turns)
+    return Row(name, "samples/s", *speeds, ratio, peer_setting)
+
+
+def require_native(loader: Any) -> None:
+    if loader.stats().native_batches == 0:
+        raise RuntimeError(f"this row is meant for the native path, but ran as\n{loader.explain()}")

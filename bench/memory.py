@@ -1,0 +1,62 @@
+"""Peak proportional set size (PSS) of a process that loads, together with its workers."""
+
+import contextlib
+import multiprocessing
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+from torchvision.datasets import ImageFolder
+
+from images import ours, stock
+from inputs import EPOCH_FILES, TRAINING, linked
+from measure import CORES, Row, require_native
+
+
+def _load(root: Path, workers: int | None, epochs: int, current_epoch: Any) -> None:
+    dataset = ImageFolder(root, TRAINING)
+    loader = ours(dataset) if workers is None else stock(dataset, workers)
+    for epoch in range(epochs):
+        current_epoch.value = epoch
+        for _ in loader:
+            pass
+    current_epoch.value = -1
+    if workers is None:
+        require_native(loader)
+
+
+def _peaks(root: Path, workers: int | None, epochs: int) -> list[float]:
+    """In MB, for each epoch, sampled every 50 ms in a fresh process."""
+    context = multiprocessing.get_context("spawn")
+    current_epoch = context.Value("i", -1)
+    child = context.Process(target=_start, args=(root, workers, epochs, current_epoch))
+    child.start()
+    peaks = [0.0] * epochs
+    while child.is_alive():
+        with contextlib.suppress(psutil.Error):
+            top = psutil.Process(child.pid)
+            if (epoch := current_epoch.value) >= 0:
+                used = sum(p.memory_full_info().pss for p in [top, *top.children(recursive=True)])
+                peaks[epoch] = max(peaks[epoch], used / 1e6)
+        time.sleep(0.05)
+    if child.exitcode != 0:
+        raise RuntimeError(f"the measured process ended with status {child.exitcode}")
+    return peaks
+
+
+def _start(*arguments: Any) -> None:
+    multiprocessing.set_start_method("fork", force=True)  # Forked workers share the most memory.
+    _load(*arguments)
+
+
+def memory(source: Path, scratch: Path) -> Iterator[Row]:
+    root = linked(source, scratch / "originals")
+    mine = _peaks(root, None, 20)
+    for workers in (CORES, 10):
+        theirs = max(_peaks(root, workers, 2))
+        yield Row("peak memory", "MB", theirs, max(mine), theirs / max(mine), f"{workers} workers")
+    yield Row("peak memory, epoch 20", "MB", mine[1], mine[-1], mine[1] / mine[-1], "our epoch 2")
+    larger = _peaks(linked(source, scratch / "tenfold", 10 * EPOCH_FILES), None, 1)[0]
+    yield Row("peak memory, 10x the files", "MB", mine[1], larger, mine[1] / larger, "our epoch 2")

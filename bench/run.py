@@ -1,0 +1,79 @@
+"""Runs stock and ringloader side by side, and prints a table."""
+
+import argparse
+import dataclasses
+import json
+import os
+import platform
+import re
+import runpy
+import tempfile
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+
+import images
+import memory
+from measure import CORES, Row
+from ringloader import _core
+
+GROUPS = {
+    "speed": images.speed,
+    "scaling": images.scaling,
+    "stalls": images.stalls,
+    "memory": memory.memory,
+}
+
+
+def default_photographs(scratch: Path) -> Path:
+    if data := os.environ.get("RINGLOADER_TEST_DATA"):
+        return Path(data) / "imagenet-250"
+    examples = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "photographs.py"))
+    return examples["write_image_folder"](scratch / "scikit-image")
+
+
+def machine() -> dict[str, object]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "cpu": model[1] if model else platform.machine(),
+        "cores": CORES,
+        "vector_target": _core.vector_targets()[0],
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("torch", "torchvision", "pillow")},
+    }
+
+
+def print_row(row: Row) -> None:
+    peer, ours = (f"{n:,.0f}" if n >= 100 else f"{n:.2f}" for n in (row.peer, row.ours))
+    cells = f"{row.name:<42} | {row.unit:<10} | {peer:>11} | {ours:>11} | {row.ratio:>6.2f}"
+    print(f"| {cells} | {row.cache:<5} | {row.peer_setting} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"some of {', '.join(GROUPS)}; by default all")
+    parser.add_argument("--data", type=Path, help="an image folder")
+    parser.add_argument("--json", type=Path, help="where to write the results as well")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"there is no group {unknown.pop()}; there are {', '.join(GROUPS)}")
+    os.environ["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        source = arguments.data or default_photographs(Path(scratch))
+        setting = {**machine(), "photographs": source.name}
+        print(", ".join(f"{key} {value}" for key, value in setting.items()), end="\n\n")
+        print(f"| {'':<42} | unit       | {'peer':>11} |  ringloader |  ratio | cache | peer |")
+        print(f"|{'-' * 44}|{'-' * 12}|{'-' * 12}:|{'-' * 12}:|-------:|-------|------|")
+        for group in arguments.groups or GROUPS:
+            for row in GROUPS[group](source, Path(scratch)):
+                print_row(row)
+                rows.append(dataclasses.asdict(row))
+    if arguments.json:
+        arguments.json.write_text(json.dumps({"setting": setting, "rows": rows}, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Installs the last commit in each of three ways into a clean venv outside the checkout, beside
+# PyPI's torch, torchvision and Pillow, and runs the Python tests there. It needs the system
+# packages that the README lists, and downloads several gigabytes. PYTHON picks the interpreter.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+git clone --quiet "$checkout" source
+"${PYTHON:-/usr/bin/python3}" -m venv venv
+pip() { venv/bin/python -m pip --quiet "$@"; }
+pip install torch torchvision pillow pytest pytest-timeout hypothesis psutil
+
+check() {
+  venv/bin/python -m pytest -q -p no:cacheprovider "$@"
+  pip uninstall --yes ringloader
+}
+
+echo "== pip install ."
+(cd source && ../venv/bin/python -m pip --quiet install .)
+check source/tests/python
+
+echo "== a wheel"
+pip wheel --no-deps --wheel-dir wheels ./source
+pip install wheels/ringloader-*.whl
+check source/tests/python/test_formats.py
+
+echo "== pip install git+file://"
+pip install "git+file://$checkout"
+check source/tests/python/test_formats.py

@@ -1,0 +1,60 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("parity")
+
+from torchvision.datasets import ImageFolder  # noqa: E402
+
+from parity import picture, training_chain  # noqa: E402
+from ringloader import _core  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """An image folder of 45 small files of several formats and sizes."""
+    root = tmp_path_factory.mktemp("photos")
+    for number in range(45):
+        folder = root / f"class{number % 3}"
+        folder.mkdir(exist_ok=True)
+        image = picture(24 + number * 7 % 40, 24 + number * 11 % 50, number)
+        suffix = {3: "png", 7: "webp"}.get(number % 9, "jpg")
+        image.save(folder / f"{number:02}.{suffix}", subsampling=number % 4 % 3)
+    return root
+
+
+@pytest.fixture
+def dataset(photos):
+    return ImageFolder(photos, training_chain())
+
+
+@pytest.fixture
+def own_dataset(photos, tmp_path):
+    """Its files may be damaged."""
+    return ImageFolder(shutil.copytree(photos, tmp_path / "photos"), training_chain())
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("RINGLOADER_TEST_DATA")):
+        pytest.skip("RINGLOADER_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(params=_core.vector_targets())
+def vector_target(request):
+    _core.force_vector_target(request.param)
+    yield request.param
+    _core.force_vector_target("")

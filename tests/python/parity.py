@@ -1,0 +1,103 @@
+"""Runs the same program over stock's loader and ours, and compares all that it can observe."""
+
+import copy
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import transforms as v1
+
+import ringloader
+
+
+def training_chain(size=16):
+    normalize = v1.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    return v1.Compose(
+        [v1.RandomResizedCrop(size), v1.RandomHorizontalFlip(), v1.ToTensor(), normalize]
+    )
+
+
+def picture(height, width, seed=0):
+    """Gradients under noise."""
+    rows, columns = np.mgrid[:height, :width]
+    ramps = np.stack([3 * columns, 2 * rows, columns + 5 * rows], axis=-1)
+    noise = np.random.default_rng(seed).integers(0, 64, ramps.shape)
+    return Image.fromarray(((ramps + noise + 37 * seed) % 256).astype(np.uint8))
+
+
+def assert_same(ours, theirs, where="result"):
+    assert type(ours) is type(theirs), where
+    if isinstance(theirs, torch.Tensor):
+        layout = [(t.dtype, t.shape, t.stride(), t.requires_grad) for t in (ours, theirs)]
+        assert layout[0] == layout[1], where
+        assert torch.equal(_bits(ours), _bits(theirs)), where
+    elif isinstance(theirs, list | tuple):
+        assert len(ours) == len(theirs), where
+        for position, pair in enumerate(zip(ours, theirs, strict=True)):
+            assert_same(*pair, f"{where}[{position}]")
+    elif isinstance(theirs, dict):
+        assert_same(list(ours.items()), list(theirs.items()), where)
+    elif isinstance(theirs, np.ndarray):
+        assert ours.dtype == theirs.dtype, where
+        assert np.array_equal(ours, theirs), where
+    else:
+        assert ours == theirs, where
+
+
+def _bits(tensor):
+    return tensor.detach().flatten().contiguous().view(torch.uint8)
+
+
+def drain(loader, between=None, limit=None):
+    """One epoch's batches, with the type of an exception in place of a batch that raised it."""
+    events = []
+    iterator = iter(loader)
+    while len(events) != limit:
+        try:
+            events.append(next(iterator))
+        except StopIteration:
+            break
+        except Exception as error:
+            events.append(type(error))
+        if between is not None:
+            between(loader, len(events))
+    return events
+
+
+def epochs(count=2, **options):
+    return lambda loader: [drain(loader, **options) for _ in range(count)]
+
+
+def compare(dataset, program=None, *, path="native", ours=None, seed=0, **arguments):
+    """Returns our loader and what the program returned. Each side gets its own copy of the rest.
+
+    `dataset` may be a function that makes it.
+    """
+    results = []
+    for cls, extra in [(torch.utils.data.DataLoader, {}), (ringloader.DataLoader, ours or {})]:
+        torch.manual_seed(seed)
+        if callable(dataset):
+            own_dataset, own_arguments = dataset(), copy.deepcopy(arguments)
+        else:
+            own_dataset, own_arguments = copy.deepcopy((dataset, arguments))
+        loader = cls(own_dataset, **own_arguments, **extra)
+        explanation = loader.explain() if cls is ringloader.DataLoader else None
+        events = (program or epochs())(loader)
+        states = [g.get_state() for g in (torch.default_generator, loader.generator) if g]
+        results.append((events, states))
+        if loader._iterator is not None:  # Left to the garbage collector, this takes seconds.
+            loader._iterator._shutdown_workers()
+
+    assert explanation.path == path, explanation
+    assert_same(results[1], results[0])
+    if path == "python":
+        assert loader.stats().native_batches == 0
+    elif _has_a_batch(results[0][0]):
+        assert loader.stats().native_batches > 0
+    return loader, results[1][0]
+
+
+def _has_a_batch(events):
+    if isinstance(events, list | tuple):
+        return any(map(_has_a_batch, events))
+    return not isinstance(events, type)

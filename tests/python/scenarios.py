@@ -1,0 +1,208 @@
+"""Programs that test_process.py runs, each in a process of its own: `scenarios.py NAME FOLDER`."""
+
+import gc
+import os
+import resource
+import shutil
+import signal
+import sys
+import threading
+import time
+
+import psutil
+import torch
+from torch.utils.data import TensorDataset
+from torchvision.datasets import ImageFolder
+
+from parity import assert_same, compare, drain, picture, training_chain
+from ringloader import DataLoader
+
+
+def resources():
+    gc.collect()
+    process = psutil.Process()
+    return process.num_threads(), process.num_fds(), len(process.children())
+
+
+def settles_at(expected):
+    deadline = time.monotonic() + 30
+    while resources() != expected and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return resources() == expected
+
+
+def in_child(function):
+    if (pid := os.fork()) == 0:
+        try:
+            function()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+        os._exit(0)
+    return lambda: os.waitpid(pid, 0)[1] == 0
+
+
+def seeded(loader):
+    torch.manual_seed(0)
+    return list(loader)
+
+
+def few_descriptors(dataset):
+    dataset.samples *= 30
+    expected = seeded(torch.utils.data.DataLoader(dataset, 2))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    assert_same(seeded(DataLoader(dataset, 2)), expected)
+    loader = DataLoader(dataset, 2, num_workers=3)
+    copies = []
+    kept = [copies.append(batch[0].clone()) or batch[0][1:] for batch in loader]
+    assert loader.stats().native_batches == len(kept) == 675
+    assert all(torch.equal(view, copy[1:]) for view, copy in zip(kept, copies, strict=True))
+    ring = loader._engine._ring
+    assert ring.leased == 675
+    del kept
+    assert (ring.leased, ring.warm < 12) == (0, True)
+    from_many_loaders = [next(iter(DataLoader(dataset))) for _ in range(300)]
+    assert len(from_many_loaders) == 300
+
+
+def small_shm(dataset):
+    assert shutil.disk_usage("/dev/shm").total == 64 << 20
+    dataset.transform = training_chain(448)
+    loader = DataLoader(dataset, 15, num_workers=10)
+    before = shutil.disk_usage("/dev/shm").used
+    batches = list(loader)
+    assert sum(images.nbytes for images, _ in batches) > 100 << 20
+    assert loader.stats().native_batches == 3
+    assert shutil.disk_usage("/dev/shm").used == before
+
+
+def one_core(dataset):
+    assert len(os.sched_getaffinity(0)) == 1
+    for threads in (None, 4):
+        for workers in (0, 2):
+            compare(dataset, batch_size=4, num_workers=workers, ours={"num_threads": threads})
+
+
+def early_breaks(dataset):
+    picture(20, 20).save(dataset.samples[0][0], "BMP")  # Needs a Python thread as well.
+    for options in ({}, {"num_workers": 3}, {"num_workers": 3, "persistent_workers": True}):
+        DataLoader(dataset).explain()
+        before = resources()
+        loader = DataLoader(dataset, 4, **options)
+        for _ in range(100):
+            for _ in loader:
+                break
+        assert loader.stats().fallback_files == 100
+        ring = loader._engine._ring
+        del loader, _
+        assert settles_at((before[0], before[1] + 1, 0)), (before, resources())
+        assert ring.leased == 0
+        del ring
+        assert settles_at(before)
+
+
+def interrupted(dataset):
+    good = dataset.samples[:]
+    os.unlink(good[0][0])
+    os.mkfifo(good[0][0])  # The first batch never comes.
+    for workers in (0, 2):
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        iterator = iter(DataLoader(dataset, 4, num_workers=workers))
+        try:
+            next(iterator)
+        except KeyboardInterrupt:
+            pass
+        else:
+            raise AssertionError("a batch came")
+        assert workers > 0 or len(list(iterator)) == 11
+    dataset.samples = good[1:]
+    compare(dataset, batch_size=4, num_workers=2)
+
+
+def exit_with_live_iterators(dataset):
+    picture(20, 20).save(dataset.samples[0][0], "BMP")
+    dataset.samples *= 200
+    live = [iter(DataLoader(dataset, 64, num_workers=workers)) for workers in (0, 4)]
+    sys.kept = live, [next(iterator) for iterator in live]
+    started = threading.Event()
+
+    def load_in_the_background():
+        while True:
+            for _ in DataLoader(dataset, 500, num_workers=2):
+                started.set()
+
+    threading.Thread(target=load_in_the_background, daemon=True).start()
+    started.wait()
+
+
+def fork_after_use(dataset):
+    for workers in (0, 2):
+        loader = DataLoader(dataset, 4, shuffle=True, num_workers=workers)
+        expected = seeded(loader)
+
+        def again(loader=loader, expected=expected):
+            assert_same(seeded(loader), expected)
+            assert loader.stats().native_batches == 24
+
+        assert in_child(again)()
+        again()
+
+
+def fork_with_a_live_iterator(dataset):
+    loader = DataLoader(dataset, 4, num_workers=2)
+    expected = seeded(loader)
+    torch.manual_seed(0)
+    iterators = [iter(loader)]
+    first = next(iterators[0])
+
+    def use_and_drop():
+        assert drain(iterators[0], limit=1) == [RuntimeError]
+        iterators.clear()
+        gc.collect()
+
+    assert in_child(use_and_drop)()
+    if os.fork() == 0:
+        sys.exit(0)  # Runs finalizers and atexit functions in the child.
+    assert os.wait()[1] == 0
+    assert_same([first, *iterators[0]], expected)
+
+
+def fork_while_a_batch_is_held(dataset):
+    loader = DataLoader(dataset, 8, num_workers=2)
+    held = list(next(iter(loader)))
+    original = held[0].clone()
+    go_read, go_write = os.pipe()
+
+    def child():
+        os.read(go_read, 1)
+        assert torch.equal(held[0], original)
+
+    succeeded = in_child(child)
+    assert in_child(lambda: held[0].zero_())()
+    assert torch.equal(held[0], original)
+    held[0].add_(1)
+    held.clear()
+    assert len([None for _ in loader]) == 6
+    os.write(go_write, b"!")
+    assert succeeded()
+
+    images, labels = next(iter(loader))
+    again = torch.utils.data.DataLoader(TensorDataset(images, labels), 8, num_workers=2)
+    assert_same(list(again), [[images, labels]])
+
+
+def enormous_image(dataset):
+    import test_errors
+
+    loader = DataLoader(dataset, 4)
+    list(loader)
+    test_errors.spoil(dataset, "enormous")  # Its pixels would take 14 GB.
+    limit = psutil.Process().memory_info().vms + (1 << 30)
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    assert drain(loader)[2] is test_errors.Image.DecompressionBombError
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)  # OpenMP's pool would hang in a forked child, whatever the loader.
+    globals()[sys.argv[1]](ImageFolder(sys.argv[2], training_chain()))
+    print("finished")
