@@ -22,7 +22,7 @@ _SCALARS = frozenset(
 )
 
 
-def _require(items: Iterable[object], allowed: Iterable[type], role: str) -> None:
+def _require(items: Iterable[object], allowed: Iterable[object], role: str) -> None:
     if others := set(map(type, items)).difference(allowed):
         raise Irregular(f"holds a {others.pop().__name__} as {role}")
 

@@ -70,7 +70,7 @@ class Facts:
         return self._entries.read(mapping, key)
 
     def type_of(self, instance: object) -> type:
-        cls = type(instance)
+        cls: type = type(instance)
         if self.attribute(cls, "__getattribute__") is not object.__getattribute__:
             return cls
         if self._attributes.read(instance, "__class__") is not cls:

@@ -126,7 +126,8 @@ class Feed:
         stats.fallback_files += batch.fallbacks
         chain = self.plan.chains[0]
         images = from_capsule(batch.release_images(chain.channels, ELEMENT_TYPES[chain.dtype]))
-        return [images, default_collate(tuple(order.targets))]
+        targets: Any = tuple(order.targets)  # Strings come back in the container they went in.
+        return [images, default_collate(targets)]
 
     def _skip(self, order: _Order, batch: _core.Batch) -> None:
         failures = [self._explain(order, failure) for failure in batch.skipped]

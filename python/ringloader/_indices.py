@@ -1,4 +1,4 @@
-"""Follows a batch of indices through Subset and ConcatDataset, to the datasets that hold samples."""
+"""Follows a batch of indices through Subset and ConcatDataset, to the datasets with samples."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias

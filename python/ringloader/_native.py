@@ -1,4 +1,4 @@
-"""Iterators of the native path. They pull from the sampler, and draw seeds, exactly when stock's do."""
+"""Iterators of the native path. They pull indices and draw seeds exactly when stock's do."""
 
 import contextlib
 import os

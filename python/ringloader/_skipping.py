@@ -70,7 +70,8 @@ class Skipping:
             with contextlib.suppress(Exception), _undo_draws_on_error():
                 return fetch_many(indices), []
 
-        samples, failures = [], []
+        samples: list[Any] = []
+        failures = []
         for index in indices:
             try:
                 with _undo_draws_on_error():

@@ -73,8 +73,8 @@ def stock_iterator(
         vars(loader).update(
             dataset=skipping, collate_fn=skipping.collate, worker_init_fn=skipping.initialise_worker
         )
-    cls = _InWorkers if loader.num_workers else _InCaller
-    iterator = cls.__new__(cls)
+    cls: Any = _InWorkers if loader.num_workers else _InCaller
+    iterator: _Begun = cls.__new__(cls)
     iterator._begun, iterator._skip_stats = begun, skip_stats
     cls.__init__(iterator, loader)
     return iterator

@@ -150,7 +150,7 @@ def test_a_read_that_never_ends_times_out(own_dataset):
     path = spoil(own_dataset, "missing", 0)
     os.mkfifo(path)
     iterator = iter(DataLoader(own_dataset, batch_size=4, num_workers=1, timeout=0.3))
-    with pytest.raises(RuntimeError, match="timed out after 0.3 seconds"):
+    with pytest.raises(RuntimeError, match=r"timed out after 0\.3 seconds"):
         next(iterator)
     writer = threading.Thread(target=path.write_bytes, args=(b"",))
     writer.start()

@@ -47,9 +47,11 @@ def assert_as_pillow(dataset, paths):
             with open(path, "rb") as file:
                 expected = np.array(Image.open(file).convert("RGB"))
         except Exception as error:
-            with pytest.raises(type(error)) as raised:
+            expected = type(error)
+        if isinstance(expected, type):
+            with pytest.raises(expected) as raised:
                 next(iterator)
-            assert raised.type is type(error)
+            assert raised.type is expected
             assert str(path) in str(raised.value)
         else:
             assert torch.equal(next(iterator)[0][0].permute(1, 2, 0), torch.tensor(expected)), path

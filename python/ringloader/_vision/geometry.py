@@ -80,7 +80,7 @@ _MODES = [InterpolationMode.NEAREST, InterpolationMode.BILINEAR, InterpolationMo
 
 # By class name, which v1 and v2 share. The self-check builds each example, and applies it to an
 # image of 13 rows and 18 columns.
-MOVES: dict[str, tuple[Callable[[Arguments], Move], list[dict[str, Any]]]] = {
+MOVES: dict[str, tuple[Callable[[Arguments], Move], list[Any]]] = {
     "Resize": (
         _resize,
         [{"size": 9, "max_size": 11}, {"size": 8}]
