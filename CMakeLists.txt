@@ -28,6 +28,8 @@ if(RINGLOADER_SANITIZE)
   add_compile_options(-fsanitize=${RINGLOADER_SANITIZE} -fno-sanitize-recover=all -g1
                       -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${RINGLOADER_SANITIZE})
+  # oneTBB's flow graph casts each task down after destroying it, to free it.
+  set_source_files_properties(src/pipeline/executor.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
 endif()
 
 add_library(ringloader_flags INTERFACE)

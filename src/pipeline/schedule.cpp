@@ -116,7 +116,7 @@ void Schedule::advance(std::size_t stream) {
   for (std::size_t i = 0; i < started_; ++i) {
     if (window_[i].job->stream != stream) continue;
     Attempt& attempt = *window_[i].attempt;
-    if (auto question = attempt.draw(*before, *ring_)) ask(std::move(*question));
+    if (auto question = attempt.draw(*before, *ring_)) ask(*question);
     if (!attempt.fully_drawn()) break;
     before = &attempt.batch().stream_after;
   }
@@ -140,8 +140,8 @@ Attempt* Schedule::find(std::uint64_t batch, std::uint64_t attempt) const {
 
 // The host's side.
 
-void Schedule::ask(Question question) {
-  questions_.push_back(std::move(question));
+void Schedule::ask(const Question& question) {
+  questions_.push_back(question);
   question_asked_.notify_one();
   if (!has_host_threads_) consumer_wanted_.notify_all();
 }
@@ -165,7 +165,7 @@ std::optional<Question> Schedule::next_question() {
   while (true) {
     question_asked_.wait(guard, [this] { return closed_ || !questions_.empty(); });
     if (closed_) return std::nullopt;
-    Question question = std::move(questions_.front());
+    const Question question = questions_.front();
     questions_.pop_front();
     if (find(question.batch, question.attempt) != nullptr) return question;
   }

@@ -68,7 +68,7 @@ class Schedule final : public Work {
   void advance(std::size_t stream);
   void restart(std::size_t stream, std::uint64_t first_batch);
   void ask_to_decode(Attempt& attempt, std::size_t index);
-  void ask(Question question);
+  void ask(const Question& question);
   void recycle(Buffer buffer);
   void notify_if_ready();
   [[nodiscard]] bool ready() const;
