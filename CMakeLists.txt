@@ -37,6 +37,10 @@ target_include_directories(ringloader_flags INTERFACE src)
 # A contracted multiply-add rounds once where Pillow and torch round twice.
 target_compile_options(ringloader_flags INTERFACE -ffp-contract=off -Wall -Wextra
                        $<$<BOOL:${RINGLOADER_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 sees overlapping copies in every `"literal" + std::string`.
+  target_compile_options(ringloader_flags INTERFACE -Wno-restrict)
+endif()
 
 # The ring stands alone, so that it can be built under ThreadSanitizer without TBB.
 file(GLOB ring_sources CONFIGURE_DEPENDS src/ring/*.cpp)

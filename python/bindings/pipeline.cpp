@@ -90,6 +90,7 @@ void bind_values(nb::module_& module) {
       .def_ro("sample", &Question::sample)
       .def_ro("argument", &Question::argument);
   nb::class_<Batch>(module, "Batch")
+      .def_ro("number", &Batch::number)
       .def_ro("count", &Batch::count)
       .def_ro("error", &Batch::error, nb::rv_policy::copy)
       .def_ro("skipped", &Batch::skipped, nb::rv_policy::copy)
@@ -121,6 +122,8 @@ void bind_pipeline(nb::module_& module) {
           "ring"_a, "streams"_a, "threads"_a, "depth"_a, "skip_errors"_a, "most_pixels"_a,
           "formats"_a)
       .def("submit", submit)
+      .def("submitted", &Pipeline::submitted)
+      .def("pending", &Pipeline::pending)
       .def("wait", &Pipeline::wait, nb::call_guard<WithoutGil>())
       .def("take", &Pipeline::take)
       .def("set_stream", &Pipeline::set_stream)

@@ -5,7 +5,6 @@ Stock's workers see it as it was when they started, so with workers we read a sn
 """
 
 from collections.abc import Iterable
-from itertools import chain
 from operator import itemgetter
 from pathlib import PosixPath
 from typing import Any
@@ -13,7 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ._facts import NotNative, same_objects
+from . import _core
+from ._facts import NotNative
 from ._indices import Irregular, as_indices
 
 _PATHS = frozenset({str, bytes, PosixPath, np.str_})
@@ -47,11 +47,11 @@ class _Pairs:
         check_pairs(self.live)
 
     def snapshot(self) -> Any:
+        self._digest = _core.identity_digest(self.live)
         return list(map(tuple, self.live))
 
     def equals(self, snapshot: Any) -> bool:
-        flatten = chain.from_iterable
-        return same_objects(list(flatten(self.live)), list(flatten(snapshot)))
+        return self._digest == _core.identity_digest(self.live)
 
 
 class _Indices:
@@ -101,5 +101,4 @@ class Cells:
         return [cell.snapshot() for cell in self._cells]
 
     def equal(self, snapshot: list[Any]) -> bool:
-        self.check()
         return all(cell.equals(then) for cell, then in zip(self._cells, snapshot, strict=True))

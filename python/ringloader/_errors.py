@@ -12,13 +12,11 @@ def describe(path: Any, index: object) -> str:
 
 def with_source(error: Exception, source: str, advice: str = "") -> Exception:
     """An error of the same type whose message says which sample it is about."""
-    has_errno = isinstance(error, OSError) and error.errno is not None
-    cause = str(getattr(error, "strerror", "") if has_errno else error).rstrip(".")
+    system = error if isinstance(error, OSError) and error.errno is not None else None
+    cause = str(system.strerror if system else error).rstrip(".")
     message = f"{source}: {cause or type(error).__name__}. {advice}".rstrip()
     try:
-        renewed = (
-            type(error)(getattr(error, "errno", 0), message) if has_errno else type(error)(message)
-        )
+        renewed = type(error)(*((system.errno, message, system.filename) if system else (message,)))
     except TypeError:  # It takes other arguments, as UnicodeEncodeError does.
         error.__cause__ = RuntimeError(message)
         return error

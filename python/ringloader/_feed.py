@@ -3,7 +3,6 @@
 import os
 import time
 import weakref
-from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,8 +56,8 @@ class Feed:
         self._data = data
         self._settings = settings
         self._directory = os.fsencode(os.path.join(directory, ""))
-        self._orders: deque[_Order] = deque()
-        self._taken = 0
+        # The pipeline alone keeps the order, so that Ctrl-C cannot put two lists out of step.
+        self._orders: dict[int, _Order] = {}
         self._pipeline = _core.Pipeline(
             settings.ring,
             streams,
@@ -70,13 +69,15 @@ class Feed:
         )
         self._host = Host(self._pipeline, plan.decoding.fallback, directory, settings.threads)
         self.close = weakref.finalize(self, self._pipeline.close)
+        self.close.atexit = False  # The user's own exit handlers may still iterate.
         self.last_stream = streams[0]
         """The stream of the batch that was taken last, as that batch left it."""
 
     def __len__(self) -> int:
-        return len(self._orders)
+        return self._pipeline.pending()
 
     def set_stream(self, number: int, stream: _core.Stream) -> None:
+        self.last_stream = stream
         self._pipeline.set_stream(number, stream)
 
     def submit(self, given: Any, stream: int) -> None:
@@ -92,9 +93,9 @@ class Feed:
             pass
         if type(given) is list:
             order.given = given.copy()  # A sampler may fill the same list again.
-        self._host.batches[self._taken + len(self._orders)] = order.files
+        number = self._pipeline.submitted()
+        self._orders[number], self._host.batches[number] = order, order.files
         self._pipeline.submit(order.files.paths, chains, stream, self._directory)
-        self._orders.append(order)
 
     def wait(self, timeout: float) -> None:
         """For the oldest batch. A `timeout` of 0 is none."""
@@ -106,9 +107,9 @@ class Feed:
 
     def take(self, *, wanted: bool = True) -> Any:
         """Call `wait` first. A batch that is not `wanted` only moves its stream on."""
-        batch, order = self._pipeline.take(), self._orders.popleft()
-        del self._host.batches[self._taken]
-        self._taken += 1
+        batch = self._pipeline.take()
+        order = self._orders.pop(batch.number)
+        del self._host.batches[batch.number]
         self.last_stream = batch.stream_after
         error = batch.error
         if order.indices is None or (error is not None and error.kind is _Kind.degenerate):

@@ -53,7 +53,9 @@ class WithoutWorkers(NativeIterator):
         if not self._plan.facts.hold():
             self._close()
             self._plan = make_plan(self._dataset, self._collate_fn)
-        if self._feed is None or self._feed_pid != os.getpid():
+        # A batch is left over after Ctrl-C. As under stock, it is lost and the next one follows.
+        if self._feed is None or self._feed_pid != os.getpid() or len(self._feed):
+            self._close()
             data = self._plan.cells.live()
             self._feed = Feed(self._plan, data, [_core.Stream(0)], self._settings())
             self._feed_pid = os.getpid()
@@ -78,16 +80,12 @@ class WithoutWorkers(NativeIterator):
         generator = torch.default_generator
         if feed.plan.random:
             feed.set_stream(0, _dialect.stream_of(generator))
-        try:
-            feed.submit(indices, 0)
-            feed.wait(0)
-        except BaseException:  # Ctrl-C. As under stock, the batch is lost and the next one follows.
-            self._close()
-            raise
+        feed.submit(indices, 0)
+        feed.wait(0)
         try:
             return feed.take()
         finally:
-            if feed.plan.random:
+            if feed.plan.random and not len(feed):
                 _dialect.store_stream(feed.last_stream, generator)
 
 
@@ -125,13 +123,16 @@ class WithStreams(NativeIterator):
         self._submitted += 1
 
     def _next_batch(self) -> Any:
-        if not len(self._feed) or not self._feed.close.alive:
+        if not len(self._feed):
             if not self._persistent_workers:
                 self._shutdown_workers()
             raise StopIteration
         self._feed.wait(self._timeout)
         try:
-            return self._feed.take()
+            if not torch._C._len_torch_function_stack():
+                return self._feed.take()
+            with torch._C.DisableTorchFunction():  # Workers never see a mode that began later.
+                return self._feed.take()
         finally:
             self._submit()
 

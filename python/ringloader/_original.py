@@ -1,11 +1,11 @@
 """Proves that library code has not been patched, before or after ringloader was imported."""
 
+import builtins
 import dis
 import functools
 import sys
-from collections.abc import Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import get_worker_info
@@ -49,18 +49,15 @@ def _is_library_code(value: object) -> bool:
     return package in _LIBRARIES or (package in sys.stdlib_module_names and package != "unittest")
 
 
-def _is_a_neighbour(value: object, name: str, namespace: Mapping[str, Any]) -> bool:
-    """As after `F.hflip = F.vflip`."""
+def _is_renamed(value: object, name: str) -> bool:
+    """As after `F.hflip = F.vflip`. The libraries' own aliases are private, or add a prefix."""
     own = value.__name__ if isinstance(value, FunctionType | BuiltinFunctionType) else name
-    return own != name and namespace.get(own) is value and not name.startswith("_")
+    return name not in (own, f"torch_{own}") and not name.startswith("_")
 
 
-def require_function(
-    facts: Facts, value: Any, label: str, namespace: Mapping[str, Any] | None = None
-) -> None:
+def require_function(facts: Facts, value: Any, label: str) -> None:
     """`value` is the libraries' own code, and so is everything that it goes on to call."""
-    name = label.rpartition(".")[2]
-    if not _is_library_code(value) or _is_a_neighbour(value, name, namespace or {}):
+    if not _is_library_code(value) or _is_renamed(value, label.rpartition(".")[2]):
         raise NotNative(f"{label} has been replaced by {name_of(value)}")
     if not isinstance(value, FunctionType) or value in facts.proved:
         return
@@ -71,22 +68,27 @@ def require_function(
     for path in _global_paths(value.__code__):
         _require_global(facts, value.__globals__, path)
     for kernel in _kernels_of(facts, value):
-        require_function(facts, kernel, f"a kernel of {label}")
+        require_function(facts, kernel, f"{label}._kernel")
     if hasattr(value, "__wrapped__"):
         require_function(facts, value.__wrapped__, label)
 
 
 def _require_global(facts: Facts, namespace: dict[str, Any], path: tuple[str, ...]) -> None:
-    value: Any = MISSING
-    for name in path:
-        if not isinstance(value, ModuleType) and value is not MISSING:
+    if facts.entry(namespace, path[0]) is MISSING:
+        namespace = vars(builtins)
+    for name in path[:-1]:
+        if not isinstance(module := facts.entry(namespace, name), ModuleType):
             return
-        namespace = namespace if value is MISSING else vars(value)
-        if name not in namespace:
-            return
-        value = facts.entry(namespace, name)
-    if callable(value):
-        require_function(facts, value, f"{namespace['__name__']}.{path[-1]}", namespace)
+        namespace = vars(module)
+    if callable(value := facts.entry(namespace, path[-1])):
+        require_function(facts, value, f"{namespace['__name__']}.{path[-1]}")
+
+
+def defined_in_place(cls: type, name: str, function: FunctionType) -> bool:
+    """Whether `cls.name` was written in the body of the class that now holds it."""
+    holder = next(base for base in cls.__mro__ if name in vars(base))
+    inside = function.__qualname__.rpartition(".")[0] == holder.__qualname__
+    return inside and function.__globals__.get("__name__") == holder.__module__
 
 
 def _kernels_of(facts: Facts, function: FunctionType) -> list[Any]:
@@ -100,7 +102,11 @@ def require_attributes(facts: Facts, owner: type | ModuleType, *names: str) -> N
     """Those of the named functions that `owner` has are the library's own."""
     for name in names:
         if (value := facts.attribute(owner, name)) is not MISSING:
-            require_function(facts, value, f"{owner.__name__}.{name}", vars(owner))
+            label = f"{owner.__name__}.{name}"
+            require_function(facts, value, label)
+            is_method = isinstance(owner, type) and isinstance(value, FunctionType)
+            if is_method and not defined_in_place(cast(type, owner), name, value):
+                raise NotNative(f"{label} has been replaced by {value.__qualname__}")
 
 
 def require_methods(facts: Facts, instance: object, *names: str) -> None:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -100,4 +101,12 @@ def _initialise(
 def _surroundings() -> tuple[object, ...]:
     """What decides which file a path names and whether it opens, and who else could act later."""
     places = [os.stat(path)[1:3] for path in (".", "/")]
-    return (*places, os.geteuid(), os.getegid(), threading.active_count())
+    return (*places, os.geteuid(), os.getegid(), threading.active_count(), _pillow_plugins())
+
+
+def _pillow_plugins() -> set[object]:
+    """Those that do not come with Pillow, which loads its own when they are needed."""
+    if (image := sys.modules.get("PIL.Image")) is None:
+        return set()
+    plugins = [*(opener[0] for opener in image.OPEN.values()), *image.DECODERS.values()]
+    return {p for p in plugins if not getattr(p, "__module__", "").startswith("PIL.")}

@@ -66,9 +66,12 @@ class Skipping:
 
     def __getitems__(self, indices: Any) -> tuple[Any, list[str]]:
         fetch_many = getattr(self._dataset, "__getitems__", None)
-        if fetch_many and type(self._dataset) is not Subset:
+        innermost = self._dataset
+        while type(innermost) is Subset:
+            innermost = innermost.dataset
+        if getattr(innermost, "__getitems__", None):  # It may draw once for the whole batch.
             with contextlib.suppress(Exception), _undo_draws_on_error():
-                return fetch_many(indices), []
+                return self._dataset.__getitems__(indices), []
 
         samples: list[Any] = []
         failures = []

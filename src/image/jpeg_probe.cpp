@@ -23,6 +23,7 @@ enum Marker : std::uint8_t {
   kQuantTables = 0xDB,
   kRestartInterval = 0xDD,
   kApp0 = 0xE0,
+  kApp1 = 0xE1,
   kApp2 = 0xE2,
   kApp13 = 0xED,
   kApp14 = 0xEE,
@@ -44,9 +45,35 @@ bool photoshop_resources_are_whole(Bytes body) {
   return true;
 }
 
+/// Pillow reads the resolution from the Exif data, and can fail unless that is a single number.
+bool exif_resolution_is_plain(Bytes tiff) {
+  if (tiff.size() < 8) return false;
+  const auto number = [&](std::size_t at, std::size_t bytes) {
+    std::size_t value = 0;
+    for (std::size_t i = 0; i < bytes; ++i) {
+      value = value << 8 | tiff[at + (tiff[0] == 'I' ? bytes - 1 - i : i)];
+    }
+    return value;
+  };
+  const std::size_t directory = number(4, 4);
+  if (number(2, 2) != 42 || directory + 2 > tiff.size()) return false;
+  const std::size_t end = directory + 2 + 12 * number(directory, 2);
+  if (end > tiff.size()) return false;
+  constexpr std::size_t kXResolution = 0x011A;
+  for (std::size_t entry = directory + 2; entry < end; entry += 12) {
+    const std::size_t type = number(entry + 2, 2);  // 3 to 5 are short, long and rational.
+    const bool single = type >= 3 && type <= 5 && number(entry + 4, 4) == 1;
+    if (number(entry, 2) == kXResolution && !single) return false;
+  }
+  return true;
+}
+
 bool metadata_is_plain(std::uint8_t marker, Bytes body) {
   const std::string_view text = as_text(body);
   if (marker == kApp0 && text.starts_with("JFIF")) return body.size() >= 7;
+  if (marker == kApp1 && text.starts_with("Exif\0\0"sv)) {
+    return exif_resolution_is_plain(body.subspan(6));
+  }
   if (marker == kApp14 && text.starts_with("Adobe")) return body.size() >= 7;
   if (marker == kApp2 && text.starts_with("ICC_PROFILE\0"sv)) return body.size() >= 14;
   if (marker == kApp2 && text.starts_with("MPF\0"sv)) return false;  // Pillow opens it as MPO.

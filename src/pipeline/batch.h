@@ -31,6 +31,7 @@ struct Failure {
 };
 
 struct Batch {
+  std::uint64_t number = 0;  ///< Batches are numbered from 0, as they are submitted.
   Lease images;  ///< `count` dense channels-first images. Empty on an error, or if `count` is 0.
   std::size_t count = 0;
   Size size;
@@ -48,7 +49,7 @@ struct Question {
     exp,     ///< `torch.exp(argument)`.
   };
   Kind kind{};
-  std::uint64_t batch = 0;  ///< Batches are numbered from 0, as they are submitted.
+  std::uint64_t batch = 0;
   std::size_t sample = 0;
   float argument = 0;
   std::uint64_t attempt = 0;  ///< Tells the pipeline whether the answer is still wanted.

@@ -26,6 +26,12 @@ class Pipeline {
   /// Never blocks. The batch costs no memory to speak of until it is among the oldest.
   void submit(std::vector<SampleRequest> requests, std::size_t stream);
 
+  /// The number that the next batch will get.
+  [[nodiscard]] std::uint64_t submitted() { return schedule().submitted(); }
+
+  /// How many batches are submitted and not yet taken.
+  [[nodiscard]] std::size_t pending() { return schedule().pending(); }
+
   /// True once the oldest batch can be taken. Until some thread has called `next_question`, it
   /// also returns, early, when there is a question.
   bool wait(std::chrono::nanoseconds timeout) { return schedule().wait(timeout); }

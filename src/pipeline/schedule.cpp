@@ -42,15 +42,26 @@ void Schedule::submit(std::vector<SampleRequest> requests, std::size_t stream) {
   job->stream = stream;
   job->requests = std::move(requests);
   const std::scoped_lock guard(lock_);
+  if (closed_) throw std::invalid_argument("the iterator has been shut down");
   if (stream >= streams_.size()) throw std::out_of_range("no such stream");
   job->number = taken_ + window_.size();
   window_.push_back({std::move(job), nullptr});
   start_batches();
 }
 
+std::uint64_t Schedule::submitted() {
+  const std::scoped_lock guard(lock_);
+  return taken_ + window_.size();
+}
+
+std::size_t Schedule::pending() {
+  const std::scoped_lock guard(lock_);
+  return window_.size();
+}
+
 bool Schedule::wait(std::chrono::nanoseconds timeout) {
   std::unique_lock guard(lock_);
-  if (window_.empty() && !closed_) throw std::logic_error("no batch has been submitted");
+  if (window_.empty()) throw std::logic_error("no batch is under way");
   consumer_wanted_.wait_for(
       guard, timeout, [this] { return ready() || (!has_host_threads_ && !questions_.empty()); });
   return ready();
@@ -65,6 +76,7 @@ Batch Schedule::take() {
   --started_;
   started_samples_ -= entry.job->requests.size();
   Batch batch = std::move(entry.attempt->batch());
+  batch.number = entry.job->number;
   streams_[entry.job->stream] = batch.stream_after;
   start_batches();
   guard.unlock();

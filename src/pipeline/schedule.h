@@ -34,6 +34,8 @@ class Schedule final : public Work {
 
   // These are documented at Pipeline.
   void submit(std::vector<SampleRequest> requests, std::size_t stream);
+  [[nodiscard]] std::uint64_t submitted();
+  [[nodiscard]] std::size_t pending();
   bool wait(std::chrono::nanoseconds timeout);
   Batch take();
   void set_stream(std::size_t stream, const Stream& state);

@@ -1,6 +1,8 @@
 """Programs that test_process.py runs, each in a process of its own: `scenarios.py NAME FOLDER`."""
 
+import atexit
 import gc
+import itertools
 import os
 import resource
 import shutil
@@ -11,8 +13,9 @@ import time
 
 import psutil
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import CenterCrop
 
 from parity import assert_same, compare, drain, picture, training_chain
 from ringloader import DataLoader
@@ -119,9 +122,47 @@ def interrupted(dataset):
     compare(dataset, batch_size=4, num_workers=2)
 
 
+def interrupted_at_each_line(dataset):
+    """Wherever Ctrl-C lands, later batches keep their own labels."""
+    dataset.samples = [(path, number) for number, (path, _) in enumerate(dataset.samples[:8])]
+    dataset.transform.transforms[:2] = [CenterCrop(8)]
+    package = os.path.dirname(sys.modules["ringloader"].__file__)
+    for options in ({}, {"num_workers": 1, "persistent_workers": True}):
+        loader = DataLoader(dataset, 2, **options)
+        expected = list(loader)
+        for line in itertools.count(1):
+            lines = itertools.count(1)
+
+            def trace(frame, event, _, line=line, lines=lines):
+                if frame.f_code.co_filename.startswith(package) and next(lines) == line:
+                    raise KeyboardInterrupt
+                return trace
+
+            iterator = iter(loader)
+            next(iterator)
+            try:
+                sys.settrace(trace)
+                next(iterator)
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.settrace(None)
+            for batch in iterator:
+                assert_same(batch, expected[batch[1][0] // 2])
+            assert_same(list(loader), expected)
+        assert line > 50
+        assert loader.stats().native_batches > line
+
+
 def exit_with_live_iterators(dataset):
+    def finish_an_epoch():
+        assert len(list(late)) == 12
+
+    atexit.register(finish_an_epoch)
+    late = iter(DataLoader(dataset, 4, num_workers=1))
     picture(20, 20).save(dataset.samples[0][0], "BMP")
-    dataset.samples *= 200
+    dataset = Subset(dataset, list(range(45)) * 200)
     live = [iter(DataLoader(dataset, 64, num_workers=workers)) for workers in (0, 4)]
     sys.kept = live, [next(iterator) for iterator in live]
     started = threading.Event()

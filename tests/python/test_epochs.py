@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 
 from parity import compare, drain, epochs, training_chain
+from ringloader import DataLoader
 
 WORKERS = [(0, False), *itertools.product((1, 3, 10), (False, True))]
 
@@ -225,3 +227,25 @@ def test_real_photographs(real_data, workers, validating):
         pin_memory=True,
     )
     assert loader.stats().fallback_files == 0
+
+
+def test_workers_do_not_see_a_default_device_that_is_set_later(dataset):
+    iterator = iter(DataLoader(dataset, 4, num_workers=1))
+    with torch.device("meta"):
+        assert [field.device.type for field in next(iterator)] == ["cpu", "cpu"]
+
+
+def test_persistent_workers_that_were_shut_down_raise(dataset):
+    loader = DataLoader(dataset, 4, num_workers=2, persistent_workers=True)
+    iter(loader)._shutdown_workers()
+    with pytest.raises(ValueError, match="shut down"):
+        iter(loader)
+
+
+def test_a_transform_may_carry_what_cannot_be_copied(photos):
+    def make():
+        dataset = ImageFolder(photos, training_chain())
+        dataset.transform.lock = threading.Lock()
+        return dataset
+
+    compare(make, batch_sampler=[[0, 1], [45], [2]], num_workers=1)

@@ -88,10 +88,10 @@ assert raised.value.errno == errno.EACCES
 
 
 def test_a_missing_file_keeps_its_errno(own_dataset):
-    spoil(own_dataset, "missing")
+    path = spoil(own_dataset, "missing")
     with pytest.raises(FileNotFoundError) as raised:
         list(DataLoader(own_dataset))
-    assert raised.value.errno == errno.ENOENT
+    assert (raised.value.errno, raised.value.filename) == (errno.ENOENT, str(path))
 
 
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (1, False), (3, True)])
@@ -204,3 +204,13 @@ def test_a_batch_with_no_good_sample_raises_even_when_skipping(own_dataset, nati
 def test_an_index_out_of_range_is_never_skipped(dataset):
     with pytest.raises(IndexError):
         list(DataLoader(dataset, batch_sampler=[[0, 45]], on_error="skip"))
+
+
+class DrawsPerBatch(torch.utils.data.Dataset):
+    def __getitems__(self, indices):
+        return list(torch.rand(1) + torch.tensor(indices))
+
+
+def test_skipping_leaves_healthy_batches_of_a_batched_dataset_alone():
+    subset = torch.utils.data.Subset(DrawsPerBatch(), range(9))
+    compare(subset, path="python", batch_size=4, ours={"on_error": "skip"})

@@ -104,6 +104,7 @@ def test_rare_forms_are_left_to_pillow(dataset, tmp_path):
 
 def test_metadata_that_only_pillow_trips_over(dataset, tmp_path):
     png = encoded("PNG")
+    one_byte_dpi = (8, 2, 0x011A, 1, 1, 72, 0x0128, 3, 1, 2, 0)
     bomb = zlib.compress(bytes(2 << 20))
     files = [
         jpeg_with(0xFFE0, b"JFIF\0"),
@@ -111,6 +112,7 @@ def test_metadata_that_only_pillow_trips_over(dataset, tmp_path):
         jpeg_with(0xFFE2, b"ICC_PROFILE\0"),
         jpeg_with(0xFFED, b"Photoshop 3.0\x008BIM\x04\x04"),
         jpeg_with(0xFFE1, b"Exif\0\0nonsense"),
+        jpeg_with(0xFFE1, b"Exif\0\0II*\0" + struct.pack("<IH" + "HHII" * 2 + "I", *one_byte_dpi)),
         png_with(png, b"zTXt", b"key\0\0" + bomb),
         png_with(png, b"zTXt", b"key\0\0" + bomb, before=b"IEND"),
         png_with(png, b"iCCP", b"name\0\0" + bomb),

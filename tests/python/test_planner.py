@@ -1,5 +1,6 @@
 """Near misses: each must leave the native path, say why, and still equal stock."""
 
+import builtins
 import functools
 import os
 from pathlib import Path
@@ -88,7 +89,11 @@ NEAR_MISSES = {
     "torch.randint": patch(torch, "randint"),
     "Image.open": patch(Image, "open"),
     "Image.resize": patch(Image.Image, "resize"),
-    "a kernel of": patch_v2_kernel,
+    "horizontal_flip._kernel": patch_v2_kernel,
+    "builtins.open": patch(builtins, "open"),
+    "replaced by Identity.forward": lambda _, monkeypatch: monkeypatch.setattr(
+        v1.RandomHorizontalFlip, "forward", torch.nn.Identity.forward
+    ),
     "default_collate_fn_map": lambda _, monkeypatch: monkeypatch.setitem(
         collate.default_collate_fn_map, int, lambda batch, collate_fn_map: list(batch)
     ),
@@ -177,6 +182,7 @@ EFFECTS = {
     "Pillow": lambda _: setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True),
     "directory": lambda _: os.chdir(Path.cwd().parent),
     "dtype": lambda _: torch.set_default_dtype(torch.float64),
+    "plugin": lambda _: Image.register_open("OWN", lambda *_: None, lambda prefix: False),
     "raises": fail,
 }
 

@@ -21,6 +21,7 @@ def run(scenario, dataset, *launcher):
         "few_descriptors",
         "early_breaks",
         "interrupted",
+        "interrupted_at_each_line",
         "exit_with_live_iterators",
         "fork_after_use",
         "fork_with_a_live_iterator",

@@ -115,6 +115,8 @@ UNSUPPORTED = {
     "max_size": [v1.Resize(8, max_size=8), v1.ToTensor()],
     "gets a tensor": [v1.ToTensor(), v1.Resize((8, 8))],
     "other than black": [v1.ToTensor(), v1.Normalize(MEAN, STD), v1.CenterCrop(70)],
+    "RandomCrop pads": [v1.ToTensor(), v1.RandomCrop(8, 8, fill=0.5)],
+    "with something other": [v1.ToTensor(), v1.RandomCrop(8, 8, fill=(0, 0, 0))],
     "pads a tensor": [v1.ToTensor(), v1.RandomCrop(8, 2, padding_mode="reflect")],
     "into integers": [v1.ToTensor(), v1.Normalize(MEAN, STD), v2.ToDtype(torch.uint8)],
     "mean": [v1.CenterCrop(2), v1.ToTensor(), v1.Normalize(torch.rand(3, 2, 2), 1)],

@@ -96,10 +96,15 @@ class Arguments:
             self.refuse("interpolation")
         return _core.Resampling(_FILTERS[mode], _dialect.pass_order())
 
-    def fill(self) -> tuple[int, int, int]:
+    def raw_fill(self) -> Any:
         value = self.read("_fill" if self.v2 else "fill")
         if self.v2:
             value = value["others"] if type(value) is dict and list(value) == ["others"] else ()
+        return value
+
+    def fill(self) -> tuple[int, int, int]:
+        """As Pillow takes it."""
+        value = self.raw_fill()
         items = (0,) if value is None else value if type(value) is tuple else (value,)
         if len(items) not in (1, 3) or not all(_is_number(n) and 0 <= n < 256 for n in items):
             self.refuse("fill")

@@ -38,7 +38,6 @@ _KNOWN = {
 _METHODS = (
     "__call__",
     "forward",
-    "get_params",
     "check_inputs",
     "make_params",
     "transform",
@@ -54,6 +53,8 @@ def _steps(facts: Facts, transform: Any) -> Iterator[Any]:
     if not container and (cls not in _KNOWN or not cls.__module__.startswith("torchvision.")):
         raise NotNative(f"the transform {name_of(transform)} has no native form")
     require_methods(facts, transform, *_METHODS)
+    if not isinstance(transform, v2.Transform):  # Those have it only for the user's sake.
+        require_methods(facts, transform, "get_params")
     if isinstance(transform, torch.nn.Module):
         require_no_hooks(facts, transform)
     if not container:
@@ -109,7 +110,7 @@ class _Values:
         if move.resamples:
             raise NotNative(f"{name_of(transform)} gets a tensor, and is native on Pillow images")
         zero_stays = not self.table().view(torch.uint8).view(len(self.ramp), 256, -1)[:, 0].any()
-        if move.pads_with is not None and not (move.pads_with == (0, 0, 0) and zero_stays):
+        if move.may_pad and not (move.pads_with_zero and zero_stays):
             raise NotNative(f"{name_of(transform)} pads a tensor with something other than black")
         self._type_is_random |= not is_v2
 
@@ -141,7 +142,7 @@ def plan_chain(facts: Facts, transform: object) -> ImageChain:
             arguments = Arguments(facts, step)
             moves.append(MOVES[name_of(step)][0](arguments))
             values.move(step, moves[-1], arguments.v2)
-            require_agreement(type(step))
+            require_agreement(type(step), frozenset(facts.proved))
         else:
             values.convert(step)
     table = values.table()

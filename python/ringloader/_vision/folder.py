@@ -28,7 +28,7 @@ def plan_decoding(facts: Facts) -> Decoding:
     for plugin in _PLUGINS.values():
         require_attributes(facts, plugin, "_open", "load", "load_read", "convert")
         if isinstance(opener := facts.entry(Image.OPEN, plugin.format), tuple):
-            require_function(facts, opener[0], f"Pillow's {plugin.format} opener")
+            require_function(facts, opener[0], f"Pillow's {plugin.format}._opener")
     facts.attribute(ImageFile, "LOAD_TRUNCATED_IMAGES")  # A worker_init_fn may set it.
 
     formats = set(_dialect.native_formats())
@@ -61,7 +61,6 @@ def plan_image_folder(facts: Facts, cells: Cells, dataset: Any) -> Layout:
     chain = plan_chain(facts, facts.field(dataset, "transform"))
     samples = cells.add_pairs(facts.field(dataset, "samples"), f"{name_of(dataset)}.samples")
     template = copy.copy(dataset)
-    template.transform = copy.deepcopy(dataset.transform)
 
     def rebuild(data: list[Any]) -> object:
         twin = copy.copy(template)

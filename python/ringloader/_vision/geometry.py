@@ -16,7 +16,8 @@ class Move:
     native: _core.Transform
     random: bool = False
     resamples: bool = False
-    pads_with: tuple[int, int, int] | _core.PadMode | None = None
+    may_pad: bool = False
+    pads_with_zero: bool = True
 
 
 def _resize(arguments: Arguments) -> Move:
@@ -34,7 +35,7 @@ def _resize(arguments: Arguments) -> Move:
 
 
 def _center_crop(arguments: Arguments) -> Move:
-    return Move(_core.center_crop(arguments.size()), pads_with=(0, 0, 0))
+    return Move(_core.center_crop(arguments.size()), may_pad=True)
 
 
 def _random_crop(arguments: Arguments) -> Move:
@@ -52,8 +53,8 @@ def _random_crop(arguments: Arguments) -> Move:
     native = _core.random_crop(
         arguments.size(), (left, top, right, bottom), mode, fill, pad_if_needed, arguments.v2
     )
-    border = fill if mode is _core.PadMode.constant else mode
-    return Move(native, random=True, pads_with=border if padding or pad_if_needed else None)
+    zero = mode is _core.PadMode.constant and arguments.raw_fill() in (0, None)
+    return Move(native, random=True, may_pad=bool(padding) or pad_if_needed, pads_with_zero=zero)
 
 
 def _random_resized_crop(arguments: Arguments) -> Move:

@@ -1,4 +1,4 @@
-"""Compares a native transform with the installed torchvision's, once per class and process."""
+"""Compares a native transform with the installed torchvision's on small examples."""
 
 import functools
 
@@ -13,8 +13,8 @@ from .arguments import Arguments
 from .geometry import MOVES
 
 
-@functools.cache
-def _agrees(cls: type) -> bool:
+@functools.lru_cache(256)
+def _agrees(cls: type, functions: frozenset[object]) -> bool:
     plan, examples = MOVES[cls.__name__]
     pixels = _dialect.noise(13, 18)
     generator = torch.default_generator
@@ -37,8 +37,9 @@ def _agrees(cls: type) -> bool:
     return True
 
 
-def require_agreement(cls: type) -> None:
-    if not _agrees(cls):
+def require_agreement(cls: type, functions: frozenset[object]) -> None:
+    """The verdict is kept for as long as the libraries consist of the same `functions`."""
+    if not _agrees(cls, functions):
         raise NotNative(
             f"{cls.__name__} of torchvision {torchvision.__version__}, with Pillow "
             f"{Image.__version__}, differs from the native one"
