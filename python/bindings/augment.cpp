@@ -95,7 +95,7 @@ nb::tuple apply_chain(const SharedChain& self, const nb::bytes& rgb, Pair size, 
   Recipe recipe = chain.draw(source, {stream, {}});
   Scratch scratch;
   const View image = make_image(scratch.source, source);
-  unpack(as_span(rgb).data(), 3, image);
+  unpack(ByteImage::rgb(as_span(rgb).data(), source.width), image);
   const View result = recipe.render(image.part(recipe.trace()), scratch);
   Buffer out;
   write_tensor(result, chain.table, out.reset<std::byte>(chain.table.bytes_for(result.size)));

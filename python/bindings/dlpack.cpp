@@ -17,14 +17,14 @@ struct ManagedTensor {
 
 struct Export {
   ManagedTensor managed;
-  Lease lease;
+  Field field;
   boost::container::small_vector<std::int64_t, 8> shape_and_strides;
 };
 
 }  // namespace
 
-nb::object to_dlpack(Lease lease, std::span<const std::int64_t> shape, ElementType type) {
-  auto owner = std::make_unique<Export>();
+nb::object to_dlpack(Field field, std::span<const std::int64_t> shape, ElementType type) {
+  auto owner = std::make_unique<Export>(Export{{}, std::move(field), {}});
   const std::size_t rank = shape.size();
   owner->shape_and_strides.resize(2 * rank);
   std::int64_t stride = 1;
@@ -34,13 +34,12 @@ nb::object to_dlpack(Lease lease, std::span<const std::int64_t> shape, ElementTy
     stride *= std::max<std::int64_t>(shape[axis], 1);
   }
   nb::dlpack::dltensor& tensor = owner->managed.tensor;
-  tensor.data = lease.bytes().data();
+  tensor.data = owner->field.data();
   tensor.device = {.device_type = nb::device::cpu::value, .device_id = 0};
   tensor.ndim = static_cast<std::int32_t>(rank);
   tensor.dtype = {.code = type.first, .bits = type.second, .lanes = 1};
   tensor.shape = owner->shape_and_strides.data();
   tensor.strides = tensor.shape + rank;
-  owner->lease = std::move(lease);
   owner->managed.context = owner.get();
   owner->managed.deleter = [](ManagedTensor* self) { delete static_cast<Export*>(self->context); };
 

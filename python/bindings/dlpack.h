@@ -7,14 +7,14 @@
 #include <span>
 
 #include "bindings.h"
-#include "ring/ring.h"
+#include "pipeline/memory_batch.h"
 
 namespace ringloader::python {
 
 /// DLPack's type code, and the width in bits.
 using ElementType = std::pair<std::uint8_t, std::uint8_t>;
 
-/// A dense tensor at the start of the lease, which it keeps.
-nb::object to_dlpack(Lease lease, std::span<const std::int64_t> shape, ElementType type);
+/// A dense tensor at the start of the field, which it keeps.
+nb::object to_dlpack(Field field, std::span<const std::int64_t> shape, ElementType type);
 
 }  // namespace ringloader::python

@@ -51,7 +51,7 @@ void answer_pixels(Pipeline& pipeline, const Question& question, const nb::bytes
   const WithoutGil unlocked;
   auto image = std::make_unique<OwnedImage>();
   image->view = make_image(image->storage, size);
-  unpack(data, 3, image->view);
+  unpack(ByteImage::rgb(data, width), image->view);
   pipeline.answer_decode(question, std::move(image));
 }
 
@@ -101,7 +101,7 @@ void bind_values(nb::module_& module) {
         if (!self.images) throw nb::value_error("the batch has no images");
         const std::array<std::int64_t, 4> shape{static_cast<std::int64_t>(self.count), channels,
                                                 self.size.height, self.size.width};
-        return to_dlpack(std::exchange(self.images, {}), shape, type);
+        return to_dlpack(Field(std::exchange(self.images, {})), shape, type);
       });
 }
 

@@ -43,6 +43,13 @@ class Stream {
   /// How many numbers have been drawn since construction.
   [[nodiscard]] std::uint64_t drawn() const { return drawn_; }
 
+  /// A copy that has gone on until `drawn()` is `count`.
+  [[nodiscard]] Stream advanced_to(std::uint64_t count) const {
+    Stream copy = *this;
+    while (copy.drawn_ < count) copy.next();
+    return copy;
+  }
+
  private:
   static constexpr std::size_t kWords = 624;
   void twist();

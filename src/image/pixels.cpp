@@ -29,28 +29,34 @@ void mirror_kernel(View in, View out) {
   }
 }
 
-void unpack_kernel(const std::uint8_t* in, int channels, View out) {
+void unpack_kernel(ByteImage in, View out) {
   const hn::CappedTag<std::uint8_t, kVectorPixels> d;
   const auto lanes = static_cast<std::ptrdiff_t>(hn::Lanes(d));
   const std::ptrdiff_t width = out.size.width;
-  for (int y = 0; y < out.size.height; ++y, in += width * channels) {
+  const std::ptrdiff_t plane = in.channel_stride;
+  const bool interleaved = in.pixel_stride == 3 && plane == 1;
+  const bool vectorised = width >= lanes && (interleaved || in.pixel_stride == 1);
+  for (int y = 0; y < out.size.height; ++y) {
+    const std::uint8_t* from = in.data + y * in.row_stride;
     Pixel* to = out.row(y);
-    std::ptrdiff_t x = 0;
-    for (; x + lanes <= width; x += lanes) {
+    for (std::ptrdiff_t x = 0; !vectorised && x < width; ++x) {
+      const std::uint8_t* pixel = from + x * in.pixel_stride;
+      to[x] = make_pixel(pixel[0], pixel[plane], pixel[2 * plane]);
+    }
+    for (std::ptrdiff_t next = 0; vectorised && next < width; next += lanes) {
+      const std::ptrdiff_t x = std::min(next, width - lanes);  // The last vector overlaps.
       auto red = hn::Zero(d);
       auto green = red;
       auto blue = red;
-      if (channels == 3) {
-        hn::LoadInterleaved3(d, in + 3 * x, red, green, blue);
+      if (interleaved) {
+        hn::LoadInterleaved3(d, from + 3 * x, red, green, blue);
       } else {
-        red = green = blue = hn::LoadU(d, in + x);
+        red = hn::LoadU(d, from + x);
+        green = hn::LoadU(d, from + plane + x);
+        blue = hn::LoadU(d, from + 2 * plane + x);
       }
       hn::StoreInterleaved4(red, green, blue, hn::Zero(d), d,
                             reinterpret_cast<std::uint8_t*>(to + x));
-    }
-    for (; x < width; ++x) {
-      to[x] = channels == 3 ? make_pixel(in[3 * x], in[3 * x + 1], in[3 * x + 2])
-                            : make_pixel(in[x], in[x], in[x]);
     }
   }
 }
@@ -102,9 +108,7 @@ void write_tensor(View in, const ValueTable& table, std::byte* out) {
   }
 }
 
-void unpack(const std::uint8_t* in, int channels, View out) {
-  HWY_DYNAMIC_DISPATCH(unpack_kernel)(in, channels, out);
-}
+void unpack(ByteImage in, View out) { HWY_DYNAMIC_DISPATCH(unpack_kernel)(in, out); }
 
 void mirror(View in, View out) { HWY_DYNAMIC_DISPATCH(mirror_kernel)(in, out); }
 

@@ -24,9 +24,25 @@ struct ValueTable {
 /// Writes `in` as a dense channels-first tensor. `out` is aligned for its elements.
 void write_tensor(View in, const ValueTable& table, std::byte* out);
 
-/// Reads dense rows of 1 or 3 interleaved channels. Grey goes to all three. `out` is from
-/// make_image.
-void unpack(const std::uint8_t* in, int channels, View out);
+/// Someone else's pixels, a byte per channel. Strides are in bytes.
+struct ByteImage {
+  const std::uint8_t* data = nullptr;
+  std::ptrdiff_t row_stride = 0;
+  std::ptrdiff_t pixel_stride = 0;
+  std::ptrdiff_t channel_stride = 0;  ///< 0 for grey, which goes to all three channels.
+
+  static ByteImage rgb(const std::uint8_t* data, std::ptrdiff_t width) {
+    return {data, 3 * width, 3, 1};
+  }
+  /// With its first pixel at the corner of `rect`.
+  [[nodiscard]] ByteImage from(Rect rect) const {
+    return {data + rect.rows.begin * row_stride + rect.columns.begin * pixel_stride, row_stride,
+            pixel_stride, channel_stride};
+  }
+};
+
+/// Fills `out`, which comes from make_image. It reads no byte outside those pixels.
+void unpack(ByteImage in, View out);
 
 /// Flips left and right. `out` comes from make_image.
 void mirror(View in, View out);

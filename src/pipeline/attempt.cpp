@@ -51,7 +51,7 @@ bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>
         job_->requests[index].chain->draw(sample.info.size, {batch_.stream_after, job_->exp});
     place(index, ring);
   } catch (const NeedsExp& need) {
-    rewind_to(drawn);
+    batch_.stream_after = batch_.stream_before.advanced_to(drawn);
     waits_for_exp_ = true;
     question = {.kind = Question::Kind::exp,
                 .batch = job_->number,
@@ -60,7 +60,7 @@ bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>
                 .attempt = id_};
     return false;
   } catch (const UnsuitableImage& error) {
-    if (skip_errors_) rewind_to(drawn);
+    if (skip_errors_) batch_.stream_after = batch_.stream_before.advanced_to(drawn);
     reject({Failure::Kind::unsuitable, index, error.what()});
   } catch (const DegenerateImage& error) {
     reject({Failure::Kind::degenerate, index, error.what()});
@@ -107,10 +107,5 @@ void Attempt::fail(Failure failure) {
 }
 
 void Attempt::finish_sample() { ++finished_; }
-
-void Attempt::rewind_to(std::uint64_t drawn) {
-  batch_.stream_after = batch_.stream_before;
-  while (batch_.stream_after.drawn() < drawn) batch_.stream_after.next();
-}
 
 }  // namespace ringloader

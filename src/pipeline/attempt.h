@@ -74,7 +74,6 @@ class Attempt {
   bool draw_sample(std::size_t index, Ring& ring, std::optional<Question>& question);
   void place(std::size_t index, Ring& ring);
   void reject(Failure failure);
-  void rewind_to(std::uint64_t drawn);
 
   std::shared_ptr<Job> job_;
   std::uint64_t id_;

@@ -112,7 +112,7 @@ TEST_P(OnEachTarget, UnpackingMirroringAndWritingKeepEveryValue) {
     Scratch scratch;
     const View image = scratch.next_image({1, width});
     const View mirrored = scratch.next_image({1, width});
-    unpack(row.data(), channels, image);
+    unpack({row.data(), 0, channels, channels / 3}, image);
     mirror(image, mirrored);
 
     std::vector<std::uint16_t> entries(static_cast<std::size_t>(256) * channels);

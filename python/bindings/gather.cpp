@@ -1,0 +1,153 @@
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "bindings.h"
+#include "dlpack.h"
+#include "pipeline/memory_batch.h"
+
+namespace ringloader::python {
+namespace {
+
+using namespace nb::literals;
+
+/// An object's memory, by the buffer protocol.
+class Borrowed {
+ public:
+  Borrowed(nb::handle object, int flags) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw nb::python_error();
+  }
+  ~Borrowed() { PyBuffer_Release(&view_); }
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+
+  [[nodiscard]] const Py_buffer& view() const { return view_; }
+
+ private:
+  Py_buffer view_{};
+};
+
+Rows rows_of(const Py_buffer& view) {
+  boost::container::small_vector<Dimension, 5> dimensions;
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    dimensions.push_back({view.shape[axis], view.strides[axis]});
+  }
+  return {static_cast<const std::byte*>(view.buf),
+          {dimensions.data(), dimensions.size()},
+          static_cast<std::size_t>(view.itemsize)};
+}
+
+std::vector<std::int64_t> to_indices(nb::handle array) {
+  const Borrowed memory(array, PyBUF_C_CONTIGUOUS);
+  if (memory.view().itemsize != sizeof(std::int64_t)) throw nb::type_error("indices are int64");
+  const auto* first = static_cast<const std::int64_t*>(memory.view().buf);
+  return {first, first + memory.view().len / sizeof(std::int64_t)};
+}
+
+struct Array {
+  Array(nb::handle object, ElementType element_type, bool wraps, bool is_mapped)
+      : memory(object, PyBUF_STRIDES),
+        rows(rows_of(memory.view())),
+        type(element_type),
+        wrap(wraps),
+        mapped(is_mapped) {
+    if (type.second != 8 * memory.view().itemsize) throw nb::type_error("wrong element type");
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> resolve(nb::handle indices) const {
+    std::vector<std::int64_t> resolved = to_indices(indices);
+    rows.resolve(resolved, wrap);
+    return resolved;
+  }
+
+  Borrowed memory;
+  Rows rows;
+  ElementType type;
+  bool wrap;
+  bool mapped;
+};
+
+struct Pending {
+  nb::object sources;  // Declared first, so that they outlive the work.
+  MemoryBatch batch;
+  ElementType type;
+};
+
+nb::object finish(MemoryBatch& batch, ElementType type, bool worth_unlocking) {
+  if (worth_unlocking) {
+    const WithoutGil unlocked;
+    batch.work.finish();
+  } else {
+    batch.work.finish();
+  }
+  batch.field.hand_over();
+  return to_dlpack(batch.field, batch.shape, type);
+}
+
+struct Gatherer {
+  Gatherer(const SharedRing& shared, int threads) : ring(shared.ring), pool(threads) {}
+
+  Pending start(nb::pointer_and_handle<Array> array, nb::handle indices) {
+    return {nb::borrow(array.h),
+            start_gather(array.p->rows, array.p->resolve(indices), array.p->mapped, *ring, pool),
+            array.p->type};
+  }
+
+  nb::object take(const Array& array, nb::handle indices) {
+    MemoryBatch batch = start_gather(array.rows, array.resolve(indices), array.mapped, *ring, pool);
+    const bool slow =
+        array.mapped || batch.shape[0] * array.rows.row_bytes() >= Pool::kWorthAThread;
+    return finish(batch, array.type, slow);
+  }
+
+  /// Each share is an array, a chain, rows of the array, and their places in the batch or None.
+  std::optional<Pending> augment(const nb::tuple& shares, std::size_t count, ElementType type,
+                                 Stream& stream, const std::function<float(float)>& exp) {
+    std::vector<ArrayImage> images(count);
+    for (const nb::handle share : shares) {
+      const Array& array = *nb::cast<const Array*>(share[0]);
+      const Chain* chain = nb::cast<const SharedChain&>(share[1]).chain.get();
+      if (type.second != 8 * chain->table.element_size) throw nb::type_error("wrong element type");
+      const std::vector<std::int64_t> rows = array.resolve(share[2]);
+      const auto places = share[3].is_none() ? std::vector<std::int64_t>() : to_indices(share[3]);
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        images.at(places.empty() ? i : places.at(i)) = {&array.rows, rows[i], chain};
+      }
+    }
+    if (count == 0 || std::ranges::count(images, nullptr, &ArrayImage::source) > 0) {
+      throw nb::value_error("the shares do not fill the batch");
+    }
+    try {
+      return Pending{shares, start_images(std::move(images), stream, exp, *ring, pool), type};
+    } catch (const UnsuitableImage&) {
+      return std::nullopt;
+    } catch (const DegenerateImage&) {
+      return std::nullopt;
+    }
+  }
+
+  std::shared_ptr<Ring> ring;
+  Pool pool;
+};
+
+}  // namespace
+
+void bind_gather(nb::module_& module) {
+  module.attr("WORTH_A_THREAD") = Pool::kWorthAThread;
+  nb::class_<Array>(module, "Array")
+      .def(nb::init<nb::handle, ElementType, bool, bool>(), "array"_a, "element_type"_a, "wraps"_a,
+           "mapped"_a);
+  nb::class_<Pending>(module, "Pending").def("finish", [](Pending& self) {
+    return finish(self.batch, self.type, true);
+  });
+  nb::class_<Gatherer>(module, "Gatherer")
+      .def(nb::init<const SharedRing&, int>())
+      .def("start", &Gatherer::start)
+      .def("take", &Gatherer::take)
+      .def("augment", &Gatherer::augment);
+}
+
+}  // namespace ringloader::python

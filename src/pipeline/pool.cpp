@@ -1,0 +1,143 @@
+#include "pipeline/pool.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include "pipeline/executor.h"
+
+namespace ringloader {
+
+struct RunningLoop::State {
+  explicit State(Loop given)
+      : loop(std::move(given)),
+        grain(std::max<std::size_t>(kChunkCost / std::max<std::size_t>(loop.cost, 1), 1)) {}
+
+  static constexpr std::size_t kChunkCost = std::size_t{128} << 10;
+
+  Loop loop;
+  std::size_t grain;
+  pid_t shared_in = 0;  ///< The process whose threads work on it, if any do.
+  std::atomic<std::size_t> claimed = 0;
+  std::atomic<std::size_t> settled = 0;
+  std::once_flag failed;
+  std::exception_ptr error;
+
+  [[nodiscard]] bool has_chunks() const { return claimed < loop.count; }
+  [[nodiscard]] bool inherited() const { return shared_in != 0 && shared_in != getpid(); }
+
+  void run_chunks(Scratch& scratch) noexcept {
+    for (std::size_t begin = 0; (begin = claimed.fetch_add(grain)) < loop.count;) {
+      const std::size_t end = std::min(begin + grain, loop.count);
+      try {
+        loop.body(begin, end, scratch);
+      } catch (...) {
+        std::call_once(failed, [this] { error = std::current_exception(); });
+      }
+      if ((settled += end - begin) == loop.count) settled.notify_all();
+    }
+  }
+
+  /// Takes all remaining chunks, to drop them, and waits for those that are running.
+  void settle() noexcept {
+    settled += loop.count - std::min(claimed.exchange(loop.count), loop.count);
+    for (std::size_t seen = 0; (seen = settled) != loop.count;) settled.wait(seen);
+  }
+};
+
+RunningLoop::~RunningLoop() {
+  if (!state_ || state_->inherited()) return;
+  state_->settle();
+  state_->loop.body = nullptr;  // It holds the slot, and a lane may keep the state a while longer.
+}
+
+void RunningLoop::finish() {
+  if (state_->inherited()) {
+    throw std::runtime_error(
+        "this iterator belongs to the parent process; after a fork, call iter() again");
+  }
+  thread_local Scratch scratch;
+  state_->run_chunks(scratch);
+  state_->settle();
+  if (state_->error) std::rethrow_exception(state_->error);
+}
+
+namespace {
+
+class LoopQueue final : public Work {
+ public:
+  explicit LoopQueue(int lanes) : lanes_(lanes) {}
+
+  void push(std::shared_ptr<RunningLoop::State> loop) {
+    const std::scoped_lock guard(lock_);
+    loops_.push_back(std::move(loop));
+  }
+
+  Claim claim(int lane) noexcept override {
+    const std::scoped_lock guard(lock_);
+    while (!loops_.empty() && !loops_.front()->has_chunks()) loops_.pop_front();
+    if (loops_.empty()) return {};
+    const auto& oldest = lanes_[lane].loop = loops_.front();
+    return {Task::render,
+            loops_.size() > 1 || oldest->claimed + oldest->grain < oldest->loop.count};
+  }
+
+  void read(int /*lane*/) noexcept override {}
+  void draw(int /*lane*/) noexcept override {}
+
+  void render(int lane) noexcept override {
+    std::exchange(lanes_[lane].loop, nullptr)->run_chunks(lanes_[lane].scratch);
+  }
+
+ private:
+  struct Lane {
+    std::shared_ptr<RunningLoop::State> loop;
+    Scratch scratch;
+  };
+  std::vector<Lane> lanes_;
+  std::mutex lock_;
+  std::deque<std::shared_ptr<RunningLoop::State>> loops_;
+};
+
+}  // namespace
+
+struct Pool::Parts {
+  int threads = 0;
+  std::once_flag started;
+  std::shared_ptr<LoopQueue> queue;
+  std::unique_ptr<Executor> executor;
+};
+
+Pool::Pool(int threads) : owner_(getpid()), parts_(std::make_unique<Parts>()) {
+  if (threads < 0) throw std::invalid_argument("a pool cannot have a negative number of threads");
+  parts_->threads = threads;
+}
+
+Pool::~Pool() {
+  if (getpid() != owner_) [[maybe_unused]]
+    const Parts* leaked = parts_.release();
+}
+
+RunningLoop Pool::start(Loop loop) {
+  const bool small = loop.count * loop.cost < kWorthAThread;
+  auto state = std::make_shared<RunningLoop::State>(std::move(loop));
+  if (!small && parts_->threads > 0 && getpid() == owner_) {
+    std::call_once(parts_->started, [this] {
+      parts_->queue = std::make_shared<LoopQueue>(parts_->threads);
+      parts_->executor = std::make_unique<Executor>(parts_->queue, parts_->threads);
+    });
+    state->shared_in = owner_;
+    parts_->queue->push(state);
+    parts_->executor->wake();
+  }
+  return RunningLoop(std::move(state));
+}
+
+}  // namespace ringloader

@@ -1,0 +1,116 @@
+#include "pipeline/rows.h"
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+#include <type_traits>
+
+namespace ringloader {
+namespace {
+
+/// Calls `body` with `run` as a compile-time constant if it is a common one, so that memcpy
+/// inlines.
+template <typename Body>
+void with_run(std::size_t run, Body body) {
+  switch (run) {
+    case 1:
+      return body(std::integral_constant<std::size_t, 1>());
+    case 2:
+      return body(std::integral_constant<std::size_t, 2>());
+    case 4:
+      return body(std::integral_constant<std::size_t, 4>());
+    case 8:
+      return body(std::integral_constant<std::size_t, 8>());
+    case 16:
+      return body(std::integral_constant<std::size_t, 16>());
+    default:
+      return body(run);
+  }
+}
+
+template <typename Run>
+std::byte* copy_loops(const std::byte* in, std::span<const Dimension> loops, Run run,
+                      std::byte* out) {
+  const auto [length, stride] = loops.front();
+  for (std::int64_t i = 0; i < length; ++i) {
+    if (loops.size() > 1) {
+      out = copy_loops(in + i * stride, loops.subspan(1), run, out);
+    } else {
+      std::memcpy(out, in + i * stride, run);
+      out += run;
+    }
+  }
+  return out;
+}
+
+}  // namespace
+
+Rows::Rows(const std::byte* data, std::span<const Dimension> dimensions, std::size_t element_size)
+    : data_(data),
+      dimensions_(dimensions.begin(), dimensions.end()),
+      row_bytes_(element_size),
+      run_(element_size) {
+  if (dimensions.empty()) throw std::invalid_argument("an array without dimensions has no rows");
+  for (std::size_t axis = dimensions.size() - 1; axis > 0; --axis) {
+    const Dimension dimension = dimensions[axis];
+    row_bytes_ *= dimension.length;
+    if (dimension.length == 1) continue;
+    if (loops_.empty() && dimension.stride == static_cast<std::int64_t>(run_)) {
+      run_ *= dimension.length;
+    } else {
+      loops_.push_back(dimension);
+    }
+  }
+  std::ranges::reverse(loops_);
+}
+
+void Rows::resolve(std::span<std::int64_t> rows, bool wrap) const {
+  const std::int64_t length = count();
+  for (std::int64_t& at : rows) {
+    if (at < 0 && wrap) at += length;
+    if (at < 0 || at >= length) throw std::out_of_range("an index is out of range");
+  }
+}
+
+void Rows::gather(std::span<const std::int64_t> rows, std::byte* out) const {
+  if (row_bytes_ == 0) return;
+  // Shuffled rows miss the cache, and the CPU cannot guess them.
+  constexpr std::size_t kAhead = 12;
+  constexpr std::size_t kLine = 64;
+  const std::size_t prefetched = std::min<std::size_t>(run_, 4 * kLine);
+  const std::span<const Dimension> loops(loops_.data(), loops_.size());
+  with_run(run_, [&](auto run) {
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (i + kAhead < rows.size()) {
+        const std::byte* coming = row(rows[i + kAhead]);
+        for (std::size_t at = 0; at < prefetched; at += kLine) __builtin_prefetch(coming + at);
+      }
+      if (loops.empty()) {
+        std::memcpy(out + i * run, row(rows[i]), run);
+      } else {
+        copy_loops(row(rows[i]), loops, run, out + i * row_bytes_);
+      }
+    }
+  });
+}
+
+Size Rows::image_size() const {
+  const auto shape = row_dimensions();
+  constexpr std::int64_t kLongest = 1 << 24;
+  if (shape.size() != 3 || (shape[2].length != 1 && shape[2].length != 3) ||
+      std::max(shape[0].length, shape[1].length) > kLongest || row_bytes_ == 0 ||
+      row_bytes_ != static_cast<std::size_t>(shape[0].length * shape[1].length * shape[2].length)) {
+    throw std::invalid_argument("the rows are not images");
+  }
+  return {static_cast<int>(shape[0].length), static_cast<int>(shape[1].length)};
+}
+
+ByteImage Rows::image(std::int64_t row) const {
+  const auto shape = row_dimensions();
+  return {.data = reinterpret_cast<const std::uint8_t*>(this->row(row)),
+          .row_stride = shape[0].stride,
+          .pixel_stride = shape[1].stride,
+          .channel_stride = shape[2].length == 1 ? 0 : shape[2].stride};
+}
+
+}  // namespace ringloader
