@@ -1,5 +1,6 @@
 """How everything is timed: side by side, in turns, against stock at its best."""
 
+import operator
 import os
 import statistics
 import time
@@ -43,17 +44,25 @@ def best_of(candidates: dict[str, Callable[[], Iterable[Any]]]) -> tuple[str, It
     return best, candidates[best]()
 
 
-def race(
-    name: str, samples: int, peer: Iterable[Any], ours: Any, peer_setting: str, rounds: int = 7
-) -> Row:
-    """The two take turns, so that a drift in the machine's speed hits both. Medians throughout."""
-    epoch_seconds(peer, 0)
-    epoch_seconds(ours, 0)
-    turns = [(epoch_seconds(peer), epoch_seconds(ours)) for _ in range(rounds)]
+def race_all(
+    name: str, samples: int, peers: dict[str, Iterable[Any]], ours: Any, rounds: int = 7
+) -> list[Row]:
+    """All take turns, so that a drift in the machine's speed hits all. Medians throughout."""
+    loaders = [*peers.values(), ours]
+    for loader in loaders:
+        epoch_seconds(loader, 0)
+    *theirs, mine = zip(*([*map(epoch_seconds, loaders)] for _ in range(rounds)), strict=True)
     require_native(ours)
-    speeds = (samples / statistics.median(column) for column in zip(*turns, strict=True))
-    ratio = statistics.median(theirs / mine for theirs, mine in turns)
-    return Row(name, "samples/s", *speeds, ratio, peer_setting)
+    rows = []
+    for setting, seconds in zip(peers, theirs, strict=True):
+        speeds = (samples / statistics.median(column) for column in (seconds, mine))
+        ratio = statistics.median(map(operator.truediv, seconds, mine))
+        rows.append(Row(name, "samples/s", *speeds, ratio, setting))
+    return rows
+
+
+def race(name: str, samples: int, peer: Iterable[Any], ours: Any, peer_setting: str) -> Row:
+    return race_all(name, samples, {peer_setting: peer}, ours)[0]
 
 
 def require_native(loader: Any) -> None:

@@ -13,7 +13,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import images
+import in_memory
 import memory
+import sizes
 from measure import CORES, Row
 from ringloader import _core
 
@@ -22,6 +24,8 @@ GROUPS = {
     "scaling": images.scaling,
     "stalls": images.stalls,
     "memory": memory.memory,
+    "small": in_memory.small,
+    "sizes": sizes.sizes,
 }
 
 

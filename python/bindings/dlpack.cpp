@@ -16,6 +16,8 @@ struct ManagedTensor {
 };
 
 struct Export {
+  explicit Export(Field memory) : field(std::move(memory)) {}
+
   ManagedTensor managed;
   Field field;
   boost::container::small_vector<std::int64_t, 8> shape_and_strides;
@@ -24,7 +26,7 @@ struct Export {
 }  // namespace
 
 nb::object to_dlpack(Field field, std::span<const std::int64_t> shape, ElementType type) {
-  auto owner = std::make_unique<Export>(Export{{}, std::move(field), {}});
+  auto owner = std::make_unique<Export>(std::move(field));
   const std::size_t rank = shape.size();
   owner->shape_and_strides.resize(2 * rank);
   std::int64_t stride = 1;

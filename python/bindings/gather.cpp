@@ -4,8 +4,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 
 #include "bindings.h"
+#include "borrowed.h"
 #include "dlpack.h"
 #include "pipeline/memory_batch.h"
 
@@ -13,22 +15,6 @@ namespace ringloader::python {
 namespace {
 
 using namespace nb::literals;
-
-/// An object's memory, by the buffer protocol.
-class Borrowed {
- public:
-  Borrowed(nb::handle object, int flags) {
-    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw nb::python_error();
-  }
-  ~Borrowed() { PyBuffer_Release(&view_); }
-  Borrowed(const Borrowed&) = delete;
-  Borrowed& operator=(const Borrowed&) = delete;
-
-  [[nodiscard]] const Py_buffer& view() const { return view_; }
-
- private:
-  Py_buffer view_{};
-};
 
 Rows rows_of(const Py_buffer& view) {
   boost::container::small_vector<Dimension, 5> dimensions;
@@ -38,13 +24,6 @@ Rows rows_of(const Py_buffer& view) {
   return {static_cast<const std::byte*>(view.buf),
           {dimensions.data(), dimensions.size()},
           static_cast<std::size_t>(view.itemsize)};
-}
-
-std::vector<std::int64_t> to_indices(nb::handle array) {
-  const Borrowed memory(array, PyBUF_C_CONTIGUOUS);
-  if (memory.view().itemsize != sizeof(std::int64_t)) throw nb::type_error("indices are int64");
-  const auto* first = static_cast<const std::int64_t*>(memory.view().buf);
-  return {first, first + memory.view().len / sizeof(std::int64_t)};
 }
 
 struct Array {
@@ -103,6 +82,25 @@ struct Gatherer {
     return finish(batch, array.type, slow);
   }
 
+  /// A whole batch in one call. None in place of an array stands for the indices themselves.
+  nb::list take_each(const nb::tuple& arrays, nb::handle indices, nb::handle from_capsule) {
+    nb::list fields;
+    for (const nb::handle array : arrays) {
+      fields.append(from_capsule(array.is_none() ? copy_of(indices)
+                                                 : take(*nb::cast<const Array*>(array), indices)));
+    }
+    return fields;
+  }
+
+  [[nodiscard]] nb::object copy_of(nb::handle indices) const {
+    const std::vector<std::int64_t> values = to_indices(indices);
+    const Field field(values.size() * sizeof(std::int64_t), *ring);
+    std::ranges::copy(values, reinterpret_cast<std::int64_t*>(field.data()));
+    field.hand_over();
+    const std::array shape{static_cast<std::int64_t>(values.size())};
+    return to_dlpack(field, shape, {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int), 64});
+  }
+
   /// Each share is an array, a chain, rows of the array, and their places in the batch or None.
   std::optional<Pending> augment(const nb::tuple& shares, std::size_t count, ElementType type,
                                  Stream& stream, const std::function<float(float)>& exp) {
@@ -147,6 +145,7 @@ void bind_gather(nb::module_& module) {
       .def(nb::init<const SharedRing&, int>())
       .def("start", &Gatherer::start)
       .def("take", &Gatherer::take)
+      .def("take_each", &Gatherer::take_each)
       .def("augment", &Gatherer::augment);
 }
 

@@ -7,8 +7,10 @@ as long as all of that is still so, which is far cheaper to check than planning 
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from operator import is_
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, TypeVar
+
+from . import _core
 
 T = TypeVar("T")
 
@@ -17,6 +19,10 @@ MISSING: Any = object()
 
 class NotNative(Exception):
     """The planner has no proof. The message completes "python, because ..."."""
+
+
+class Unproved(NotNative):
+    """The message is a predicate, such as "calls cv2.imread". Whoever knows its subject adds it."""
 
 
 def name_of(thing: Any) -> str:
@@ -53,10 +59,34 @@ class _Lookups:
         return all(map(is_, now, self._values))
 
 
+def _entry(owner: Any, key: Any, default: Any) -> Any:
+    is_class = issubclass(type(owner), type)
+    return vars(owner).get(key, default) if is_class else dict.get(owner, key, default)
+
+
+class _Entries(_Lookups):
+    """Of dicts, and of the namespaces of classes."""
+
+    def __init__(self) -> None:
+        super().__init__(_entry)
+
+    def hold(self) -> bool:
+        return _core.entries_hold(self._owners, self._keys, self._values, MISSING)
+
+
+def _item(sequence: list[Any], place: int, default: Any) -> Any:
+    return sequence[place] if -len(sequence) <= place < len(sequence) else default
+
+
+_IMMUTABLE_TYPE = 1 << 8
+_PLAIN_ACCESS = (object.__getattribute__, SimpleNamespace.__getattribute__)
+
+
 class Facts:
     def __init__(self) -> None:
+        self._items = _Lookups(_item)
         self._attributes = _Lookups(getattr)
-        self._entries = _Lookups(dict.get)
+        self._entries = _Entries()
         self._contents: list[tuple[Any, tuple[Any, ...]]] = []
         self._results: list[tuple[Callable[[], Any], Any]] = []
         self.proved: set[Any] = set()
@@ -69,9 +99,26 @@ class Facts:
     def entry(self, mapping: dict[Any, Any], key: object) -> Any:
         return self._entries.read(mapping, key)
 
+    def item(self, sequence: list[Any], place: int) -> Any:
+        return self._items.read(sequence, place)
+
+    def inherited(self, cls: type, name: str, after: Any = None) -> tuple[type | None, Any]:
+        """The first base that has `name`, and what it holds. No descriptor is asked."""
+        bases = self.attribute(cls, "__mro__")
+        if after is not None:
+            bases = bases[bases.index(after) + 1 :] if after in bases else ()
+        for base in bases:
+            if base.__flags__ & _IMMUTABLE_TYPE:
+                value = vars(base).get(name, MISSING)
+            else:
+                value = self._entries.read(base, name)
+            if value is not MISSING:
+                return base, value
+        return None, MISSING
+
     def type_of(self, instance: object) -> type:
         cls: type = type(instance)
-        if self.attribute(cls, "__getattribute__") is not object.__getattribute__:
+        if self.attribute(cls, "__getattribute__") not in _PLAIN_ACCESS:
             return cls
         if self._attributes.read(instance, "__class__") is not cls:
             raise NotNative(f"{name_of(instance)} misreports its class")
@@ -80,7 +127,7 @@ class Facts:
     def own(self, instance: object, name: str) -> Any:
         """What the instance's `__dict__` holds under `name`, or MISSING."""
         cls = self.type_of(instance)
-        if self.attribute(cls, "__getattribute__") is not object.__getattribute__:
+        if self.attribute(cls, "__getattribute__") not in _PLAIN_ACCESS:
             raise NotNative(f"{name_of(instance)} defines __getattribute__")
         if not cls.__dictoffset__:
             return MISSING
@@ -108,9 +155,15 @@ class Facts:
         return value
 
     def hold(self) -> bool:
-        return (
-            self._attributes.hold()
-            and self._entries.hold()
-            and all(same_objects(now, then) for now, then in self._contents)
-            and all(function() == value for function, value in self._results)
-        )
+        try:
+            if not (self._entries.hold() and self._attributes.hold() and self._items.hold()):
+                return False
+            for now, then in self._contents:
+                if not same_objects(now, then):
+                    return False
+            for function, value in self._results:
+                if function() != value:
+                    return False
+        except Exception:  # What could be read before, such as a variable, can no longer be.
+            return False
+        return True

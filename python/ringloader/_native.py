@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import GeneratorType
 from typing import Any
 
 import torch
@@ -13,17 +14,33 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from . import _core, _dialect
 from ._facts import NotNative
 from ._feed import Feed, Settings
+from ._file_feed import FileFeed
+from ._memory_feed import MemoryFeed
 from ._plan import Plan, make_plan
-from ._seeding import worker_streams
+from ._program.sources import Data
+from ._sampling import as_given, as_request, requests_of
 from ._stock import fetch_here
+
+_MOST_PLANS_IN_AN_EPOCH = 16
+_WATCHED_AT_EVERY_BATCH = 64
+
+_is_profiling = torch.autograd._profiler_enabled
+_count_modes = torch._C._len_torch_function_stack
+
+
+def _feed_for(plan: Plan, data: Data, streams: list[_core.Stream], settings: Settings) -> Feed:
+    return (MemoryFeed if plan.decoding is None else FileFeed)(plan, data, streams, settings)
 
 
 class NativeIterator(_BaseDataLoaderIter):
     def _next_batch(self) -> Any:
         raise NotImplementedError
 
+    def _own_requests(self, plan: Plan) -> Iterator[Any] | None:
+        return requests_of(self._index_sampler) if plan.samplers_are_torchs else None
+
     def __next__(self) -> Any:
-        if torch.autograd._profiler_enabled():
+        if _is_profiling():
             with torch.autograd.profiler.record_function(self._profile_name):
                 batch = self._next_batch()
         else:
@@ -40,6 +57,8 @@ class WithoutWorkers(NativeIterator):
     ) -> None:
         super().__init__(loader)
         self._plan = plan
+        self._plans_left = _MOST_PLANS_IN_AN_EPOCH
+        self._requests = self._own_requests(plan)
         self._settings = settings
         self._feed: Feed | None = None
         self._feed_pid = 0
@@ -52,18 +71,22 @@ class WithoutWorkers(NativeIterator):
     def _current_feed(self) -> Feed:
         if not self._plan.facts.hold():
             self._close()
+            # Planning costs more than stock needs for a batch, unless that reads files.
+            self._plans_left -= self._plan.decoding is None
+            if self._plans_left < 0:
+                raise NotNative("the dataset keeps changing")
             self._plan = make_plan(self._dataset, self._collate_fn)
         # A batch is left over after Ctrl-C. As under stock, it is lost and the next one follows.
         if self._feed is None or self._feed_pid != os.getpid() or len(self._feed):
             self._close()
-            data = self._plan.cells.live()
-            self._feed = Feed(self._plan, data, [_core.Stream(0)], self._settings())
+            plan = self._plan
+            self._feed = _feed_for(plan, plan.sources.live(), [_core.Stream(0)], self._settings())
             self._feed_pid = os.getpid()
         return self._feed
 
     def _next_batch(self) -> Any:
         try:
-            indices = self._next_index()
+            given = self._next_index() if self._requests is None else next(self._requests)
         except StopIteration:
             self._close()
             raise
@@ -72,78 +95,95 @@ class WithoutWorkers(NativeIterator):
         except NotNative:
             feed = None
         if feed is None:
+            given = given if self._requests is None else as_given(given)
             settings = self._settings()
-            return fetch_here(
-                self._dataset, self._collate_fn, indices, settings.skip, settings.stats
-            )
+            return fetch_here(self._dataset, self._collate_fn, given, settings.skip, settings.stats)
 
         generator = torch.default_generator
         if feed.plan.random:
             feed.set_stream(0, _dialect.stream_of(generator))
-        feed.submit(indices, 0)
+        feed.submit(as_request(given) if self._requests is None else given, 0)
         feed.wait(0)
         try:
             return feed.take()
         finally:
             if feed.plan.random and not len(feed):
-                _dialect.store_stream(feed.last_stream, generator)
+                _dialect.store_stream(feed.last_stream(), generator)
 
 
 class WithStreams(NativeIterator):
     """Stands in for stock's workers, with one random stream for each and a snapshot of the data."""
 
-    def start(self, loader: DataLoader[Any], plan: Plan, settings: Settings) -> None:
-        """Raises NotNative, having changed nothing, if the `worker_init_fn` needs real workers."""
-        data = plan.cells.snapshot()
-        streams = worker_streams(
-            loader, int(self._base_seed), lambda: plan.facts.hold() and plan.cells.equal(data)
-        )
+    def start(
+        self,
+        loader: DataLoader[Any],
+        plan: Plan,
+        data: Data,
+        streams: list[_core.Stream],
+        settings: Settings,
+        on_change: Callable[[Data], None],
+    ) -> None:
+        """`on_change` is called when data that is read live is seen to change."""
         self._window = self._num_workers * (loader.prefetch_factor or 0)
-        self._feed = Feed(plan, data, streams, settings, _working_directory())
+        self._feed = _feed_for(plan, data, streams, settings)
+        self._on_change = on_change
         self.plan = plan
         self._reset(loader, first_iter=True)
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         super()._reset(loader, first_iter)
+        self._requests = self._own_requests(self.plan)
         # Persistent workers run through the batches that an early break left them.
         while len(self._feed):
             self._feed.wait(self._timeout)
             with contextlib.suppress(Exception):
                 self._feed.take(wanted=False)
         self._submitted = 0
+        self._may_have_more = True
         for _ in range(self._window):
+            if not self._may_have_more:
+                break
             self._submit()
 
     def _submit(self) -> None:
         try:
-            indices = self._next_index()
+            requests = self._requests
+            request = as_request(self._next_index()) if requests is None else next(requests)
         except StopIteration:
+            # Stock asks again and again, and an iterator that is no generator may notice.
+            self._may_have_more = type(self._sampler_iter) is not GeneratorType
             return
-        self._feed.submit(indices, self._submitted % self._num_workers)
+        self._feed.submit(request, self._submitted % self._num_workers)
         self._submitted += 1
 
     def _next_batch(self) -> Any:
-        if not len(self._feed):
+        feed = self._feed
+        if not len(feed):
             if not self._persistent_workers:
-                self._shutdown_workers()
+                feed.close()
             raise StopIteration
-        self._feed.wait(self._timeout)
+        if _count_modes():  # Workers never see a mode that began later.
+            with torch._C.DisableTorchFunction():
+                return self._take(feed)
+        return self._take(feed)
+
+    def _take(self, feed: Feed) -> Any:
+        if feed.data.watched:
+            self._watch(feed)
+        feed.wait(self._timeout)
         try:
-            if not torch._C._len_torch_function_stack():
-                return self._feed.take()
-            with torch._C.DisableTorchFunction():  # Workers never see a mode that began later.
-                return self._feed.take()
+            return feed.take()
         finally:
-            self._submit()
+            if self._may_have_more:
+                self._submit()
+
+    def _watch(self, feed: Feed) -> None:
+        data, count = feed.data, self._num_yielded
+        due = len(data.watched) <= _WATCHED_AT_EVERY_BATCH or count.bit_count() < 2
+        if (due or len(feed) == 1) and data.has_changed():
+            data.watched = []
+            self._on_change(data)
 
     def _shutdown_workers(self) -> None:
         """Frameworks call this on stock's iterator."""
         self._feed.close()
-
-
-def _working_directory() -> str:
-    """Stock's workers stay in the directory in which they were started."""
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return ""

@@ -45,7 +45,11 @@ def _is_library_code(value: object) -> bool:
         return type(value).__module__.partition(".")[0] in {*_LIBRARIES, "builtins", "typing"} and (
             type(value).__name__ != "method"
         )
-    package = module.partition(".")[0]
+    return is_library_module(module)
+
+
+def is_library_module(name: str) -> bool:
+    package = name.partition(".")[0]
     return package in _LIBRARIES or (package in sys.stdlib_module_names and package != "unittest")
 
 
@@ -107,6 +111,11 @@ def require_attributes(facts: Facts, owner: type | ModuleType, *names: str) -> N
             is_method = isinstance(owner, type) and isinstance(value, FunctionType)
             if is_method and not defined_in_place(cast(type, owner), name, value):
                 raise NotNative(f"{label} has been replaced by {value.__qualname__}")
+
+
+def require_tensor_method(facts: Facts, name: str) -> None:
+    if (method := facts.attribute(torch.Tensor, name)) is not MISSING:
+        require_function(facts, method, f"Tensor.{name}")
 
 
 def require_methods(facts: Facts, instance: object, *names: str) -> None:

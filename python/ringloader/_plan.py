@@ -8,43 +8,88 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils import collate, fetch
 
-from ._cells import Cells
-from ._columns import Decoding, ImageChain, Layout
-from ._datasets import plan_dataset
-from ._facts import Facts, NotNative, name_of
+from ._facts import Facts, NotNative, Unproved, name_of
 from ._original import require_attributes, require_function
+from ._program.collation import Collation
+from ._program.nodes import Position, Program
+from ._program.pictures import Decoding, Images, Picture
+from ._program.sources import Sources
+from ._reader import datasets
+from ._reader.reader import Reader
+from ._sampling import samplers_are_torchs
 
 
 @dataclass(frozen=True)
 class Plan:
+    dataset: object
     facts: Facts
-    cells: Cells
-    layout: Layout
-    chains: list[ImageChain]
-    decoding: Decoding
-
-    @property
-    def random(self) -> bool:
-        return any(chain.random for chain in self.chains)
+    sources: Sources
+    program: Program
+    collation: Collation
+    decoding: Decoding | None
+    """If images come from files."""
+    random: bool
+    needs_fork: str | None
+    samplers_are_torchs: bool
+    description: str
 
 
 def make_plan(dataset: object, collate_fn: object) -> Plan:
     """How to make what `collate_fn([dataset[i] for i in indices])` makes. Raises NotNative."""
-    facts, cells = Facts(), Cells()
+    facts = Facts()
     if facts.result(torch.get_default_dtype) is not torch.float32:
         raise NotNative(f"the default dtype is {torch.get_default_dtype()}")
     if facts.result(torch._C._len_torch_function_stack) or facts.result(
         torch._C._len_torch_dispatch_stack
     ):
         raise NotNative("a torch mode, such as a default device, is in force")
-    layout = plan_dataset(facts, cells, dataset)
     _require_default_collate(facts, collate_fn)
 
-    images = layout.columns[0].parts
-    chains = [part.chain for part in images]
-    if len({(chain.channels, chain.dtype) for chain in chains}) > 1:
-        raise NotNative("the concatenated datasets give different kinds of tensors")
-    return Plan(facts, cells, layout, chains, images[0].decoding)
+    reader = Reader(facts, Position())
+    program = reader.program
+    try:
+        reader.labelled(dataset, "the dataset")
+        sample = datasets.fetch(reader, dataset, program.position, batched=True)
+        program.finish(reader.as_node(sample))
+    except Unproved as gap:
+        raise NotNative(f"indexing the {name_of(dataset)} {gap}") from None
+    collation = Collation(program, lambda picture: _plan_images(facts, picture))
+
+    images = collation.images.values()
+    random, from_files = (
+        sum(getattr(i, kind) for i in images) for kind in ("random", "from_files")
+    )
+    if random > 1 or (from_files and len(images) > 1):
+        raise NotNative("a sample holds several images")
+    decoding = None
+    if from_files:
+        from ._vision.decoding import plan_decoding
+
+        decoding = plan_decoding(facts)
+    outermost, *inner = reader.datasets
+    description = f"{outermost} of {', '.join(inner)}" if inner else outermost
+    return Plan(
+        dataset,
+        facts,
+        reader.sources,
+        program,
+        collation,
+        decoding,
+        bool(random),
+        reader.needs_fork,
+        samplers_are_torchs(facts),
+        description,
+    )
+
+
+def _plan_images(facts: Facts, picture: Picture) -> Images:
+    from ._vision.chain import plan_chain
+
+    chains = [plan_chain(facts, origin) for origin in picture.origins]
+    kinds = zip(picture.origins, chains, strict=True)
+    if len({(origin.is_file, chain.channels, chain.dtype) for origin, chain in kinds}) > 1:
+        raise NotNative("the concatenated datasets give different kinds of images")
+    return Images(picture.origins, chains)
 
 
 def _require_default_collate(facts: Facts, collate_fn: object) -> None:

@@ -1,5 +1,6 @@
 """The random streams that stock's workers would start with."""
 
+import contextlib
 import multiprocessing
 import os
 import random
@@ -7,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -18,18 +19,79 @@ from torch.utils.data._utils import worker
 
 from . import _core, _dialect
 from ._facts import NotNative, name_of
+from ._plan import Plan, start_method
+from ._program.sources import Data
+from ._reader.seeds import Seeder, read_init_function
 
 
-def worker_streams(
+class Seeding:
+    """Remembers, for one plan, what has been found out about the last `worker_init_fn`."""
+
+    def __init__(self) -> None:
+        self._function: object = None
+        self._seeder: Seeder | None = None
+        self._has_run = False
+        self._needs_workers: str | None = None
+
+    def _read(self, function: object) -> None:
+        if function is not self._function or (self._seeder and not self._seeder.facts.hold()):
+            self._function, self._seeder = function, None
+            self._has_run, self._needs_workers = False, None
+            with contextlib.suppress(NotNative):
+                self._seeder = read_init_function(function)
+
+    def check(self, loader: DataLoader[Any], plan: Plan, data: Data) -> None:
+        """Raises NotNative as `streams` would, but does not run a function twice to find out."""
+        self._read(loader.worker_init_fn)
+        if not self._has_run or self._needs_workers:
+            self.streams(loader, plan, data, 0)
+
+    def streams(
+        self, loader: DataLoader[Any], plan: Plan, data: Data, base_seed: int
+    ) -> list[_core.Stream]:
+        """Raises NotNative if the `worker_init_fn` needs real workers."""
+        function, count = loader.worker_init_fn, loader.num_workers
+        if function is None:
+            return _streams_from(plan, range(base_seed, base_seed + count))
+        self._read(function)
+        method, seeder = start_method(loader), self._seeder
+        if seeder is not None and (method == "fork" or seeder.needs_fork is None):
+            with contextlib.suppress(Exception):
+                matters = plan.random or seeder.may_raise
+                return _streams_from(
+                    plan, seeder.seeds(base_seed, count) if matters else [0] * count
+                )
+
+        name = name_of(function)
+        if self._needs_workers is not None:
+            raise NotNative(self._needs_workers)
+        if method != "fork":
+            raise NotNative(f"the worker_init_fn {name} has to run under {method}")
+        if data.uncopied:
+            raise NotNative(f"the worker_init_fn {name} might change {data.uncopied[0]}")
+        self._has_run = True
+        try:
+            return _run_in_children(
+                loader, base_seed, lambda: plan.facts.hold() and data.equals_sources()
+            )
+        except NotNative as reason:
+            self._needs_workers = str(reason)
+            raise
+
+
+def _streams_from(plan: Plan, seeds: Sequence[int]) -> list[_core.Stream]:
+    if plan.random or plan.decoding is not None:
+        return list(map(_core.Stream, seeds))
+    return []
+
+
+def _run_in_children(
     loader: DataLoader[Any], base_seed: int, unchanged: Callable[[], bool]
 ) -> list[_core.Stream]:
     """Runs a `worker_init_fn` in a short-lived child for each worker id, as stock would run it.
 
     Raises NotNative if it fails or has an effect on the batches, which `unchanged` tells there.
     """
-    if loader.worker_init_fn is None:
-        return [_core.Stream(base_seed + worker_id) for worker_id in range(loader.num_workers)]
-
     context = multiprocessing.get_context("fork")
     deadline = time.monotonic() + loader.timeout if loader.timeout else None
     children = []

@@ -13,6 +13,7 @@ from torch.utils.data.dataloader import (
 from ._errors import warn_of_skips
 from ._reports import Stats
 from ._skipping import Skipping
+from ._startup import EpochTimer, StartupWatch
 
 
 def _count_skips(result: tuple[Any, list[str]], stats: Stats) -> Any:
@@ -56,16 +57,32 @@ class _InCaller(_SingleProcessDataLoaderIter, _Begun):
 
 
 class _InWorkers(_MultiProcessingDataLoaderIter, _Begun):
-    pass
+    _timer: EpochTimer | None = None
+
+    def __next__(self) -> Any:
+        if (timer := self._timer) is None:
+            return super().__next__()
+        timer.asking()
+        try:
+            batch = super().__next__()
+        except StopIteration:
+            self._timer = None
+            timer.ended()
+            raise
+        timer.got_batch()
+        return batch
 
 
 def stock_iterator(
-    loader: DataLoader[Any], skip_stats: Stats | None, begun: _BaseDataLoaderIter | None = None
+    loader: DataLoader[Any],
+    skip_stats: Stats | None,
+    begun: _BaseDataLoaderIter | None,
+    startup: StartupWatch,
 ) -> _BaseDataLoaderIter:
     """With `skip_stats`, bad samples are skipped and counted there."""
     if not loader._auto_collation:
         skip_stats = None  # The batch is one sample, and a batch with no good sample raises.
-    if skip_stats is None and begun is None:
+    if skip_stats is None and loader.num_workers == 0:
         return DataLoader._get_iterator(loader)
     if skip_stats is not None:
         skipping = Skipping(loader.dataset, loader.collate_fn, loader.worker_init_fn)
@@ -76,5 +93,10 @@ def stock_iterator(
     cls: Any = _InWorkers if loader.num_workers else _InCaller
     iterator: _Begun = cls.__new__(cls)
     iterator._begun, iterator._skip_stats = begun, skip_stats
+    restarts = loader.num_workers > 0 and not loader.persistent_workers
+    timer = startup.begin(loader.num_workers) if restarts else None
     cls.__init__(iterator, loader)
+    if timer is not None and isinstance(iterator, _InWorkers):
+        iterator._timer = timer
+        timer.started()
     return iterator

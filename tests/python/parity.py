@@ -97,6 +97,14 @@ def compare(dataset, program=None, *, path="native", ours=None, seed=0, **argume
     return loader, results[1][0]
 
 
+def compare_whole(dataset, program=None, **arguments):
+    """Also asserts that each batch that did not raise was made natively, not sample by sample."""
+    loader, result = compare(dataset, program, **arguments)
+    good = [batch for epoch in result for batch in epoch if not isinstance(batch, type)]
+    assert loader.stats().native_batches == len(good) > 0
+    return loader, result
+
+
 def _has_a_batch(events):
     if isinstance(events, list | tuple):
         return any(map(_has_a_batch, events))

@@ -60,7 +60,7 @@ def few_descriptors(dataset):
     kept = [copies.append(batch[0].clone()) or batch[0][1:] for batch in loader]
     assert loader.stats().native_batches == len(kept) == 675
     assert all(torch.equal(view, copy[1:]) for view, copy in zip(kept, copies, strict=True))
-    ring = loader._engine._ring
+    ring = loader._engine._settings.ring
     assert ring.leased == 675
     del kept
     assert (ring.leased, ring.warm < 12) == (0, True)
@@ -96,7 +96,7 @@ def early_breaks(dataset):
             for _ in loader:
                 break
         assert loader.stats().fallback_files == 100
-        ring = loader._engine._ring
+        ring = loader._engine._settings.ring
         del loader, _
         assert settles_at((before[0], before[1] + 1, 0)), (before, resources())
         assert ring.leased == 0
@@ -105,6 +105,7 @@ def early_breaks(dataset):
 
 
 def interrupted(dataset):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     good = dataset.samples[:]
     os.unlink(good[0][0])
     os.mkfifo(good[0][0])  # The first batch never comes.

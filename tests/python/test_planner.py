@@ -23,7 +23,7 @@ from ringloader._vision import geometry, selfcheck
 
 class OwnFolder(ImageFolder):
     def __getitem__(self, index):
-        return super().__getitem__(index % 2)
+        return super().__getitem__(index % torch.randint(1, 9, ()).item())
 
 
 class OwnFlip(v1.RandomHorizontalFlip):
@@ -98,7 +98,7 @@ NEAR_MISSES = {
         collate.default_collate_fn_map, int, lambda batch, collate_fn_map: list(batch)
     ),
     "OwnPath": lambda dataset, _: dataset.samples.append((OwnPath(dataset.samples[0][0]), 0)),
-    "dict as a target": lambda dataset, _: dataset.samples.append((dataset.samples[0][0], {})),
+    "holds a set": lambda dataset, _: dataset.samples.append((dataset.samples[0][0], set())),
 }
 
 

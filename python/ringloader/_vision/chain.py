@@ -4,7 +4,6 @@ Geometry runs natively. Conversions and normalisations act on each value alone, 
 transforms are run on the 256 values that a byte can have, and the result is kept as a table.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,15 +14,16 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from .. import _core, _dialect
-from .._columns import ImageChain
 from .._dlpack import ELEMENT_TYPES
 from .._facts import Facts, NotNative, name_of
 from .._original import require_attributes, require_methods, require_no_hooks
+from .._program.pictures import Form, ImageChain, Origin
 from .arguments import Arguments
 from .geometry import MOVES, Move
 from .selfcheck import require_agreement
 
 _CONVERSIONS = (
+    "ToPILImage",
     "ToTensor",
     "PILToTensor",
     "ToImage",
@@ -46,42 +46,66 @@ _METHODS = (
 )
 
 
-def _steps(facts: Facts, transform: Any) -> Iterator[Any]:
-    """The proved transforms inside any nesting of containers."""
-    cls = facts.type_of(transform)
-    container = cls in (v1.Compose, v2.Compose, torch.nn.Sequential)
-    if not container and (cls not in _KNOWN or not cls.__module__.startswith("torchvision.")):
-        raise NotNative(f"the transform {name_of(transform)} has no native form")
+def _require_own_code(facts: Facts, transform: Any) -> None:
     require_methods(facts, transform, *_METHODS)
     if not isinstance(transform, v2.Transform):  # Those have it only for the user's sake.
         require_methods(facts, transform, "get_params")
     if isinstance(transform, torch.nn.Module):
         require_no_hooks(facts, transform)
-    if not container:
-        yield transform
-        return
+
+
+def require_known(facts: Facts, transform: Any) -> None:
+    cls = facts.type_of(transform)
+    if cls not in _KNOWN or not cls.__module__.startswith("torchvision."):
+        raise NotNative(f"the transform {name_of(transform)} has no native form")
+    _require_own_code(facts, transform)
+
+
+def children_of(facts: Facts, transform: Any) -> tuple[Any, ...] | None:
+    """None if it is not a container."""
+    cls = facts.type_of(transform)
+    if cls not in (v1.Compose, v2.Compose, torch.nn.Sequential):
+        return None
+    _require_own_code(facts, transform)
     if cls is torch.nn.Sequential:
         children = facts.field(transform, "_modules").values()
     elif type(children := facts.field(transform, "transforms")) not in (list, tuple):
         raise NotNative(f"Compose holds its transforms in a {name_of(children)}")
-    if not facts.contents(children) and cls is v2.Compose:
+    if not children and cls is v2.Compose:
         raise NotNative("a Compose is empty")
-    for child in children:
-        yield from _steps(facts, child)
+    return facts.contents(children)
+
+
+def _ramp(origin: Origin) -> Any:
+    """An image of one row that holds each byte value, in the form of the samples."""
+    row = np.arange(256, dtype=np.uint8)[None]
+    if origin.form is Form.OPENED:
+        raise NotNative('an image is opened without convert("RGB"), so its mode is unknown')
+    if origin.form in (Form.GREY, Form.RGB):
+        return Image.fromarray(row).convert("L" if origin.form is Form.GREY else "RGB")
+    if origin.form is Form.TENSOR:
+        return torch.from_numpy(row).repeat(*origin.shape[:-2], 1, 1)
+    return row if len(origin.shape) == 2 else row[..., None].repeat(origin.shape[2], axis=2)
 
 
 class _Values:
-    """What has become of each byte value so far: a Pillow image at first, and then a tensor."""
+    """What has become of each byte value so far."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, origin: Origin) -> None:
         self._facts = facts
-        self.ramp: Any = Image.fromarray(np.arange(256, dtype=np.uint8)[None]).convert("RGB")
+        self.ramp: Any = _ramp(origin)
+        self._is_first = True
         self._type_is_random = False
 
     def convert(self, transform: Any) -> None:
         arguments = Arguments(self._facts, transform)
         name = name_of(transform)
-        if name == "Normalize":
+        if name == "ToPILImage":
+            if arguments.read("mode") not in (None, "L", "RGB"):
+                arguments.refuse("mode")
+            if not self._is_first:
+                raise NotNative("ToPILImage is native only as the first transform")
+        elif name == "Normalize":
             arguments.per_channel("mean")
             arguments.per_channel("std")
             arguments.flag("inplace")
@@ -92,7 +116,7 @@ class _Values:
             if type(dtype) is dict and self._type_is_random:
                 arguments.refuse("dtype")
 
-        before = self.ramp
+        before, self._is_first = self.ramp, False
         # A float that an integer cannot hold converts differently in vector and scalar code.
         unbounded = torch.is_tensor(before) and before.is_floating_point()
         unbounded = unbounded and not bool(((before >= 0) & (before <= 1)).all())
@@ -103,21 +127,27 @@ class _Values:
         if unbounded and not self.ramp.is_floating_point():
             raise NotNative(f"{name} turns floats outside 0 to 1 into integers")
 
-    def move(self, transform: object, move: Move, is_v2: bool) -> None:
+    def move(self, transform: object, move: Move, arguments: Arguments) -> None:
         """On a tensor, a move is native only if it gives the same as before the conversion."""
-        if not torch.is_tensor(self.ramp):
+        self._is_first = False
+        if isinstance(self.ramp, Image.Image):
+            has_fill = name_of(transform) == "RandomCrop" and type(arguments.raw_fill()) is tuple
+            if self.ramp.mode == "L" and has_fill and len(arguments.raw_fill()) != 1:
+                arguments.refuse("fill")
             return
+        if not torch.is_tensor(self.ramp) or self.ramp.ndim != 3:
+            raise NotNative(f"{name_of(transform)} gets an array, or a tensor without channels")
         if move.resamples:
             raise NotNative(f"{name_of(transform)} gets a tensor, and is native on Pillow images")
         zero_stays = not self.table().view(torch.uint8).view(len(self.ramp), 256, -1)[:, 0].any()
         if move.may_pad and not (move.pads_with_zero and zero_stays):
             raise NotNative(f"{name_of(transform)} pads a tensor with something other than black")
-        self._type_is_random |= not is_v2
+        self._type_is_random |= not arguments.v2
 
     def table(self) -> torch.Tensor:
         ramp = self.ramp
         if not torch.is_tensor(ramp):
-            raise NotNative("the transforms end in a Pillow image, which cannot be collated")
+            raise NotNative("the transforms end in a Pillow image or an array, not a tensor")
         if ramp.dtype not in ELEMENT_TYPES or ramp.element_size() > 8:
             raise NotNative(f"the transforms end in {ramp.dtype}")
         if ramp.shape not in ((1, 1, 256), (3, 1, 256)):
@@ -125,8 +155,8 @@ class _Values:
         return ramp.as_subclass(torch.Tensor).reshape(-1, 256).contiguous()
 
 
-def plan_chain(facts: Facts, transform: object) -> ImageChain:
-    if transform is None:
+def plan_chain(facts: Facts, origin: Origin) -> ImageChain:
+    if not (steps := origin.transforms):
         raise NotNative("the dataset has no transform, and Pillow images cannot be collated")
     if facts.result(tv_tensors._torch_function_helpers._must_return_subclass):
         raise NotNative("tv_tensors.set_return_type('TVTensor') is in force")
@@ -134,14 +164,13 @@ def plan_chain(facts: Facts, transform: object) -> ImageChain:
     require_attributes(facts, ImageOps, "expand")
     _dialect.require_known_generator()
 
-    steps = list(_steps(facts, transform))
-    values = _Values(facts)
+    values = _Values(facts, origin)
     moves = []
     for step in steps:
         if name_of(step) in MOVES:
             arguments = Arguments(facts, step)
             moves.append(MOVES[name_of(step)][0](arguments))
-            values.move(step, moves[-1], arguments.v2)
+            values.move(step, moves[-1], arguments)
             require_agreement(type(step), frozenset(facts.proved))
         else:
             values.convert(step)

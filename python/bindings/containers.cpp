@@ -1,0 +1,179 @@
+// Walks over a dataset's lists, tuples and dicts, which are too long to walk in Python. Only those
+// exact types are entered, so no Python code runs unless it is passed in.
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "bindings.h"
+#include "borrowed.h"
+
+namespace ringloader::python {
+namespace {
+
+constexpr int kDeepest = 6;  // It also ends a cycle.
+
+bool is_sequence(PyObject* object) {
+  return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+}
+
+bool is_container(PyObject* object) { return is_sequence(object) || PyDict_CheckExact(object); }
+
+std::span<PyObject*> items_of(PyObject* sequence) {
+  return {PySequence_Fast_ITEMS(sequence),
+          static_cast<std::size_t>(PySequence_Fast_GET_SIZE(sequence))};
+}
+
+/// Visits the items of a sequence, or the keys and values of a dict.
+template <typename Visit>
+void for_each_part(PyObject* container, Visit visit) {
+  if (is_sequence(container)) {
+    std::ranges::for_each(items_of(container), visit);
+    return;
+  }
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t at = 0; PyDict_Next(container, &at, &key, &value) != 0;) {
+    visit(key);
+    visit(value);
+  }
+}
+
+bool has_type(PyObject* object, const nb::tuple& types) {
+  const auto all = items_of(types.ptr());
+  return std::ranges::find(all, reinterpret_cast<PyObject*>(Py_TYPE(object))) != all.end();
+}
+
+void mix(std::uint64_t& digest, std::uint64_t value) {
+  digest = (digest ^ value) * 0x9E3779B97F4A7C15;
+  digest ^= digest >> 29;
+}
+
+/// Touches no reference count, so that a forked child does not copy the list's pages.
+void digest_identities(PyObject* object, int depth, std::uint64_t& digest) {
+  mix(digest, reinterpret_cast<std::uintptr_t>(object));
+  if (depth == kDeepest || !is_container(object)) return;
+  for_each_part(object, [&](PyObject* part) { digest_identities(part, depth + 1, digest); });
+  mix(digest, depth);
+}
+
+struct Survey {
+  const nb::tuple& scalar_types;
+  const nb::tuple& array_types;
+  PyObject* stranger = nullptr;
+  nb::list arrays;
+  std::size_t mutable_bytes = 0;
+
+  void visit(PyObject* object, int depth) {
+    if (stranger != nullptr || has_type(object, scalar_types)) return;
+    if (has_type(object, array_types)) {
+      arrays.append(nb::handle(object));
+    } else if (depth == kDeepest || !is_container(object)) {
+      stranger = reinterpret_cast<PyObject*>(Py_TYPE(object));
+    } else {
+      const bool is_inner_and_mutable = depth > 0 && !PyTuple_CheckExact(object);
+      for_each_part(object, [&](PyObject* part) {
+        mutable_bytes += is_inner_and_mutable ? sizeof(PyObject*) : 0;
+        visit(part, depth + 1);
+      });
+    }
+  }
+};
+
+nb::object checked(PyObject* created) {
+  if (created == nullptr) throw nb::python_error();
+  return nb::steal(created);
+}
+
+/// Shares whatever cannot change. Parts are replaced in a copy that nobody else can reach, as
+/// `copy_array` lets other threads run.
+nb::object deep_copy(nb::handle object, const nb::tuple& array_types, nb::handle copy_array,
+                     int depth) {
+  if (has_type(object.ptr(), array_types)) return copy_array(object);
+  if (depth == kDeepest || !is_container(object.ptr())) return nb::borrow(object);
+  const auto copy_part = [&](nb::handle part) {
+    return deep_copy(part, array_types, copy_array, depth + 1);
+  };
+  if (PyDict_CheckExact(object.ptr())) {
+    nb::object copy = checked(PyDict_Copy(object.ptr()));
+    for (const auto [key, value] : nb::borrow<nb::dict>(copy)) copy[key] = copy_part(value);
+    return copy;
+  }
+  const bool is_tuple = PyTuple_CheckExact(object.ptr());
+  const auto can_change = [&](PyObject* part) {
+    return is_container(part) || has_type(part, array_types);
+  };
+  if (is_tuple && std::ranges::none_of(items_of(object.ptr()), can_change)) {
+    return nb::borrow(object);
+  }
+  const nb::object copy = checked(PySequence_List(object.ptr()));
+  for (PyObject*& item : items_of(copy.ptr())) {
+    if (!can_change(item)) continue;
+    const nb::object original = nb::steal(std::exchange(item, copy_part(item).release().ptr()));
+  }
+  return is_tuple ? checked(PyList_AsTuple(copy.ptr())) : copy;
+}
+
+/// The items at `rows`, or all, as int64. None unless each is there and is an `int` that fits.
+nb::object integers(nb::handle sequence, nb::handle rows) {
+  if (!is_sequence(sequence.ptr())) return nb::none();
+  const std::vector<std::int64_t> wanted =
+      rows.is_none() ? std::vector<std::int64_t>() : to_indices(rows);
+  const auto items = items_of(sequence.ptr());
+  const std::size_t count = rows.is_none() ? items.size() : wanted.size();
+  std::vector<std::int64_t> values(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t row = rows.is_none() ? i : static_cast<std::size_t>(wanted[i]);
+    if (row >= items.size() || !PyLong_CheckExact(items[row])) return nb::none();
+    int overflow = 0;
+    values[i] = PyLong_AsLongLongAndOverflow(items[row], &overflow);
+    if (overflow != 0) return nb::none();
+  }
+  return nb::bytearray(values.data(), count * sizeof(std::int64_t));
+}
+
+/// Whether each owner, a dict or a mutable class, still holds that very value under its key.
+bool entries_hold(const nb::list& owners, const nb::list& keys, const nb::list& values,
+                  nb::handle missing) {
+  for (std::size_t i = 0; i < std::min({owners.size(), keys.size(), values.size()}); ++i) {
+    PyObject* owner = items_of(owners.ptr())[i];
+    PyObject* dict = PyType_Check(owner) ? reinterpret_cast<PyTypeObject*>(owner)->tp_dict : owner;
+    if (dict == nullptr || !PyDict_Check(dict)) return false;
+    PyObject* found = PyDict_GetItemWithError(dict, items_of(keys.ptr())[i]);
+    if (found == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
+    if ((found == nullptr ? missing.ptr() : found) != items_of(values.ptr())[i]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void bind_containers(nb::module_& module) {
+  using namespace nb::literals;
+  module.def("identity_digest", [](nb::handle container) {
+    std::uint64_t digest = 0;
+    digest_identities(container.ptr(), 0, digest);
+    return digest;
+  });
+  module.def("survey",
+             [](nb::handle container, const nb::tuple& scalar_types, const nb::tuple& array_types) {
+               Survey survey{scalar_types, array_types, nullptr, {}, 0};
+               survey.visit(container.ptr(), 0);
+               const nb::handle stranger = survey.stranger == nullptr ? Py_None : survey.stranger;
+               return nb::make_tuple(stranger, survey.arrays, survey.mutable_bytes);
+             });
+  module.def("deep_copy",
+             [](nb::handle container, const nb::tuple& array_types, nb::handle copy_array) {
+               return deep_copy(container, array_types, copy_array, 0);
+             });
+  module.def("entries_hold", entries_hold);
+  module.def("integers", integers, "sequence"_a, "rows"_a = nb::none());
+  module.def("same_bytes", [](nb::handle first, nb::handle second) {
+    const Borrowed left(first, PyBUF_SIMPLE);
+    const Borrowed right(second, PyBUF_SIMPLE);
+    return left.view().len == right.view().len &&
+           std::memcmp(left.view().buf, right.view().buf, left.view().len) == 0;
+  });
+}
+
+}  // namespace ringloader::python

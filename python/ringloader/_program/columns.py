@@ -1,0 +1,69 @@
+"""A column of a pandas table as a source, and the node that reads a cell of it."""
+
+from typing import Any
+
+import torch
+
+from .._facts import NotNative
+from .lists import require_plain, survey
+from .nodes import Node, Run
+from .sources import Data, Held, Source
+from .values import Irregular, is_integer
+
+
+class _LiveColumn:
+    def __init__(self, table: Any, column: int | None) -> None:
+        self._table = table
+        self._column = column
+
+    @property
+    def value(self) -> Any:
+        return self._table if self._column is None else self._table.iloc[:, self._column]
+
+
+class ColumnSource(Source):
+    def __init__(self, table: Any, column: int | None, label: str) -> None:
+        """A Series has no `column`."""
+        super().__init__(label)
+        self._live = _LiveColumn(table, column)
+
+    def live(self) -> _LiveColumn:
+        return self._live
+
+    def check(self) -> None:
+        series = self._live.value
+        if series.dtype == object and any(survey(series.tolist(), self.label)):
+            raise NotNative(f"{self.label} has lists or arrays in its cells")
+
+    def measure(self, forked: bool) -> int:
+        self.check()
+        return 0  # One column is like the top level of a list, which is always copied.
+
+    def snapshot(self, data: Data, copy: bool, forked: bool) -> Held:
+        return Held(self._live.value.copy())
+
+    def equals(self, held: Held) -> bool:
+        return bool(self._live.value.equals(held.value))
+
+
+class Cell(Node):
+    """Its arguments are a column and a row."""
+
+    def __init__(self, call: Node, by_place: bool) -> None:
+        super().__init__(call.function, call.arguments, call.example)
+        self._by_place = by_place
+
+    def listed(self, run: Run) -> list[Any]:
+        source, row = self.arguments
+        series = run.data.resolve(source)
+        is_number = is_integer(row.example) and type(row.example) is not torch.Tensor
+        has_places = self._by_place or series.index.dtype.kind == "i"
+        if has_places and is_number and run.dense(row) is not None:
+            places = run.indices(row)
+            if not self._by_place and (places := series.index.get_indexer(places)).min() < 0:
+                raise Irregular
+            cells = list(map(series.array.__getitem__, places.tolist()))
+        else:
+            cells = super().listed(run)
+        require_plain(cells)
+        return cells

@@ -1,0 +1,153 @@
+"""The typed form of a program, and its evaluation.
+
+A node is one call of a library function. Making that very call for each sample is always right, so
+a node only adds a `dense` form where one operation on the whole batch gives the same bits.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._facts import NotNative, Unproved
+from .sources import Data
+from .values import NUMBER_DTYPES, Dense, Indices, Irregular, as_numpy, is_integer
+
+Values = dict["Node", Any]
+
+
+class Node:
+    may_be_unused = True
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], example: Any):
+        self.function = function
+        self.arguments = arguments
+        """Nodes, sources and constants."""
+        self.example = example
+        """The value for index 0. A dense form has its dtype and shape."""
+
+    def single(self, values: Values, data: Data) -> Any:
+        """For one sample, given the `values` of the earlier nodes."""
+        return self.function(
+            *(values[a] if isinstance(a, Node) else data.resolve(a) for a in self.arguments)
+        )
+
+    def listed(self, run: "Run") -> list[Any]:
+        columns = (
+            run.listed(a) if isinstance(a, Node) else repeat(run.data.resolve(a), run.count)
+            for a in self.arguments
+        )
+        return list(map(self.function, *columns))
+
+    def dense(self, run: "Run") -> Dense | None:
+        kind = type(self.example)
+        if kind not in NUMBER_DTYPES or set(map(type, numbers := run.listed(self))) != {kind}:
+            return None
+        try:
+            return np.array(numbers, NUMBER_DTYPES[kind])
+        except OverflowError:
+            return None
+
+    def fix_type(self) -> None:
+        """Sees to it that each sample's value has the example's type."""
+        raise Unproved("depends on the type of a sample")
+
+
+def itself(value: Any) -> Any:
+    return value
+
+
+class Position(Node):
+    """The index. A run knows it from the start: as dense if it is an int, or else as listed."""
+
+    def __init__(self, example: Any = 0) -> None:
+        super().__init__(itself, (), example)
+        self.has_fixed_type = False
+
+    def listed(self, run: "Run") -> list[Any]:
+        return run.indices(self).tolist()  # type: ignore[no-any-return]
+
+    def fix_type(self) -> None:
+        self.has_fixed_type = True
+
+
+class Container(Node):
+    """A tuple, list or dict that the program builds. Its arguments are all nodes."""
+
+    def __init__(self, kind: type, keys: tuple[Any, ...], items: Iterable[Node]) -> None:
+        def build(*values: Any) -> Any:
+            return dict(zip(keys, values, strict=True)) if kind is dict else kind(values)
+
+        arguments = tuple(items)
+        super().__init__(build, arguments, build(*(item.example for item in arguments)))
+        self.kind = kind
+        self.keys = keys
+
+    def listed(self, run: "Run") -> list[Any]:
+        if not self.arguments:
+            return [self.function() for _ in range(run.count)]
+        return super().listed(run)
+
+
+class Program:
+    result: Node
+    unused: list[Node]
+    """They add nothing to the result, but may raise."""
+
+    def __init__(self, position: Position) -> None:
+        self.position = position
+        self.phases: list[list[Node]] = [[]]
+        """Stock takes all samples through one phase before the next, as `__getitems__` do."""
+
+    def finish(self, result: Node) -> None:
+        steps = [node for phase in self.phases for node in phase]
+        used = {a for node in steps for a in node.arguments if isinstance(a, Node)}
+        self.result = result
+        self.unused = [node for node in steps if node not in used and node is not result]
+        if not all(node.may_be_unused for node in self.unused):
+            raise NotNative("the dataset makes an image that it does not return")
+
+    def trace(self, indices: Iterable[Any], data: Data) -> list[Values]:
+        """Makes stock's calls in stock's order, and so raises what stock raises."""
+        samples: list[Values] = [{self.position: index} for index in indices]
+        for phase in self.phases:
+            for values in samples:
+                for node in phase:
+                    values[node] = node.single(values, data)
+        return samples
+
+
+class Run:
+    """The values of a program's nodes for one batch, each computed when it is first asked for."""
+
+    def __init__(self, data: Data, gatherer: _core.Gatherer, count: int) -> None:
+        self.data = data
+        self.gatherer = gatherer
+        self.count = count
+        self.known_dense: dict[Node, Dense | None] = {}
+        self.known_listed: dict[Node, list[Any]] = {}
+
+    def dense(self, node: Node) -> Dense | None:
+        if node not in self.known_dense:
+            self.known_dense[node] = node.dense(self)
+        return self.known_dense[node]
+
+    def listed(self, node: Node) -> list[Any]:
+        if node not in self.known_listed:
+            self.known_listed[node] = node.listed(self)
+        return self.known_listed[node]
+
+    def indices(self, node: Node) -> Indices:
+        """For a node whose example is an integer."""
+        if (dense := self.dense(node)) is not None:
+            return np.ascontiguousarray(as_numpy(dense), np.int64)
+        if not all(map(is_integer, items := self.listed(node))):
+            raise Irregular
+        return np.array(list(map(int, items)), np.int64)
+
+    def evaluate(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if self.dense(node) is None:
+                self.listed(node)

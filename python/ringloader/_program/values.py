@@ -1,0 +1,78 @@
+"""The kinds of value that a program handles. No operation on them runs the user's code."""
+
+import functools
+from pathlib import PosixPath
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Indices: TypeAlias = NDArray[np.int64]
+Dense: TypeAlias = torch.Tensor | NDArray[Any]
+"""A value for each sample of a batch, along the first dimension."""
+
+NUMPY_ARRAYS = (np.ndarray, np.memmap)
+ARRAYS = (torch.Tensor, *NUMPY_ARRAYS)
+NUMPY_NUMBERS = tuple(dict.fromkeys(np.dtype(code).type for code in "lfd?bhiqBHILQeFD"))
+PATHS = (str, bytes, PosixPath, np.str_)
+SCALARS = (int, float, bool, *PATHS, *NUMPY_NUMBERS, type(None))
+
+NUMBER_DTYPES: dict[type, np.dtype[Any]] = {
+    kind: np.dtype(kind) for kind in (int, float, bool, *NUMPY_NUMBERS)
+}
+_INTEGERS = {int, *(np.dtype(code).type for code in "bhilqBHI")}
+_INTEGER_TENSORS = (torch.int64, torch.int32)
+
+
+class Irregular(Exception):
+    """This batch has no native form, as with an index out of range. It is made sample by sample."""
+
+
+@functools.cache
+def _torch_dtype(dtype: np.dtype[Any]) -> torch.dtype | None:
+    try:
+        return torch.from_numpy(np.empty(0, dtype)).dtype
+    except (TypeError, ValueError):
+        return None
+
+
+def dtype_of(value: Any) -> torch.dtype | None:
+    """Of the tensor that holds such values for a batch. None if no tensor can."""
+    kind = type(value)
+    if kind is torch.Tensor:
+        return value.dtype  # type: ignore[no-any-return]
+    if kind in NUMPY_ARRAYS:
+        return _torch_dtype(value.dtype)
+    return _torch_dtype(NUMBER_DTYPES[kind]) if kind in NUMBER_DTYPES else None
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    return tuple(value.shape) if type(value) in ARRAYS else ()
+
+
+def is_integer(value: Any) -> bool:
+    """Whether it picks one row of any list, array or tensor."""
+    if type(value) is torch.Tensor:
+        return value.ndim == 0 and value.dtype in _INTEGER_TENSORS
+    return type(value) in _INTEGERS
+
+
+def flaw_of(array: Any) -> str | None:
+    """What keeps an array or tensor from being only numbers or text in this process's memory."""
+    if type(array) is not torch.Tensor:
+        return "holds Python objects" if array.dtype.hasobject else None
+    if not array.is_cpu:
+        return f"is on the {array.device.type} device"
+    if array.requires_grad:
+        return "needs gradients"
+    special = array.is_nested or array.is_quantized or array.is_conj() or array.is_neg()
+    return "is not an ordinary dense tensor" if special or array.layout != torch.strided else None
+
+
+def as_tensor(batch: Dense) -> torch.Tensor:
+    return torch.from_numpy(batch) if isinstance(batch, np.ndarray) else batch
+
+
+def as_numpy(batch: Dense) -> NDArray[Any]:
+    return batch if isinstance(batch, np.ndarray) else batch.numpy()

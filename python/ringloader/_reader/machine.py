@@ -1,0 +1,275 @@
+"""Follows one function's bytecode along the only way that the known values allow.
+
+It knows the opcodes of Python 3.10 to 3.14 that straight-line code uses. The NULL that calls have
+beside their callable is never pushed, so its place, which differs between versions, is no matter.
+"""
+
+import dis
+import functools
+import inspect
+import operator
+import os
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from .._facts import NotNative, Unproved
+from . import operators
+from .subscripts import subscript, unpack
+from .symbols import BuiltDict, BuiltList, Super, is_class, is_immutable
+
+if TYPE_CHECKING:
+    from .reader import Reader
+
+_IGNORED = {
+    *("RESUME", "NOP", "NOT_TAKEN", "EXTENDED_ARG"),
+    *("PRECALL", "PUSH_NULL", "COPY_FREE_VARS"),
+}
+_OLD_OPERATORS = {
+    "ADD": "+",
+    "SUBTRACT": "-",
+    "MULTIPLY": "*",
+    "TRUE_DIVIDE": "/",
+    "FLOOR_DIVIDE": "//",
+    "MODULO": "%",
+    "POWER": "**",
+    "AND": "&",
+    "SUBSCR": "[]",
+}
+_CONVERSIONS: list[Callable[[Any], str]] = [str, repr, ascii]
+_UNUSUAL = (
+    inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+) | inspect.CO_ASYNC_GENERATOR
+_LOOPS = ("GET_ITER", "FOR_ITER", "JUMP_BACKWARD", "MAKE_FUNCTION", "MAKE_CELL", "LOAD_CLOSURE")
+
+
+@functools.lru_cache(256)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [
+        i._replace(argval=code.co_consts[i.arg or 0]) if i.opname == "KW_NAMES" else i
+        for i in dis.get_instructions(code)
+    ]
+
+
+def _complaint(name: str) -> str:
+    if name in _LOOPS or name == "LOAD_FAST_AND_CLEAR":
+        return "has a loop, a comprehension or an inner function"
+    if name.startswith(("STORE_", "DELETE_")):
+        return "changes an object"
+    return f"uses the opcode {name}"
+
+
+class Frame:
+    def __init__(self, reader: "Reader", function: FunctionType, label: str) -> None:
+        self._reader = reader
+        self._function = function
+        self._code: CodeType = reader.facts.attribute(function, "__code__")
+        self._label = label
+        self._stack: list[Any] = []
+        self._variables: dict[str, Any] = {}
+        self._keywords: tuple[str, ...] = ()
+        self._offset = 0
+
+    def run(self, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        try:
+            self._bind(arguments, keywords)
+            return self._follow()
+        except Unproved as gap:
+            lines = (n for start, end, n in self._code.co_lines() if start <= self._offset < end)
+            line = next(lines, None) or self._code.co_firstlineno
+            place = f"{os.path.basename(self._code.co_filename)}:{line}"
+            raise NotNative(f"{self._label} {gap} ({place})") from None
+
+    def _bind(self, arguments: list[Any], keywords: dict[str, Any]) -> None:
+        code, facts = self._code, self._reader.facts
+        if code.co_flags & _UNUSUAL:
+            raise Unproved("takes * or ** arguments, or is a generator")
+        if getattr(code, "co_exceptiontable", b""):
+            raise Unproved("has a try, a with or a comprehension")
+        positional = code.co_varnames[: code.co_argcount]
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        variables = self._variables
+        defaults = facts.attribute(self._function, "__defaults__") or ()
+        variables.update(zip(reversed(positional), reversed(defaults), strict=False))
+        named = facts.attribute(self._function, "__kwdefaults__") or {}
+        variables.update((name, facts.entry(named, name)) for name in facts.contents(named))
+        variables.update(zip(positional, arguments, strict=False), **keywords)
+        by_name = names[max(len(arguments), code.co_posonlyargcount) :]
+        fits = len(arguments) <= len(positional) and set(keywords) <= set(by_name)
+        if not fits or set(variables) != set(names):
+            raise Unproved("is called with arguments that do not fit")
+
+    def _follow(self) -> Any:
+        target = 0
+        for instruction in _instructions(self._code):
+            name = instruction.opname
+            if instruction.offset < target or name in _IGNORED:
+                continue
+            self._offset = instruction.offset
+            if name == "RETURN_VALUE":
+                return self._stack.pop()
+            if name == "RETURN_CONST":
+                return instruction.argval
+            if "JUMP" in name:
+                if self._jumps(name):
+                    target = instruction.argval
+                    if target <= instruction.offset:
+                        raise Unproved("has a loop")
+            elif not (self._move(instruction) or self._build(instruction)):
+                self._stack.append(self._compute(instruction))
+        raise Unproved("does not return")
+
+    def _pop(self, count: int) -> list[Any]:
+        return [self._stack.pop() for _ in range(count)][::-1]
+
+    def _jumps(self, name: str) -> bool:
+        if name in ("JUMP_FORWARD", "JUMP_ABSOLUTE"):
+            return True
+        value = self._stack.pop() if "_IF_" in name else None
+        if name.startswith("POP_JUMP") and name.endswith("_NONE"):
+            return operators.are_identical(value, None) != name.endswith("_NOT_NONE")
+        if name.startswith("POP_JUMP") and name.endswith(("_TRUE", "_FALSE")):
+            return operators.truth(self._reader, value) == name.endswith("_TRUE")
+        if name in ("JUMP_IF_TRUE_OR_POP", "JUMP_IF_FALSE_OR_POP"):
+            jumps = operators.truth(self._reader, value) == ("TRUE" in name)
+            self._stack += [value] * jumps
+            return jumps
+        raise Unproved(_complaint(name))
+
+    def _load(self, name: str) -> None:
+        if name not in self._variables:
+            raise Unproved(f"reads {name} before it is set")
+        self._stack.append(self._variables[name])
+
+    def _move(self, instruction: dis.Instruction) -> bool:
+        stack, value, count = self._stack, instruction.argval, instruction.arg or 0
+        match instruction.opname.replace("_BORROW", ""):
+            case "LOAD_CONST" | "LOAD_SMALL_INT":
+                stack.append(value)
+            case "LOAD_FAST" | "LOAD_FAST_CHECK":
+                self._load(value)
+            case "LOAD_FAST_LOAD_FAST":
+                self._load(value[0])
+                self._load(value[1])
+            case "STORE_FAST":
+                self._variables[value] = stack.pop()
+            case "STORE_FAST_STORE_FAST":
+                self._variables[value[0]] = stack.pop()
+                self._variables[value[1]] = stack.pop()
+            case "STORE_FAST_LOAD_FAST":
+                self._variables[value[0]] = stack.pop()
+                self._load(value[1])
+            case "POP_TOP":
+                stack.pop()
+            case "COPY" | "DUP_TOP":
+                stack.append(stack[-(count or 1)])
+            case "SWAP" | "ROT_TWO":
+                stack[-1], stack[-(count or 2)] = stack[-(count or 2)], stack[-1]
+            case "ROT_THREE":
+                stack.insert(-2, stack.pop())
+            case "KW_NAMES":
+                self._keywords = value
+            case "UNPACK_SEQUENCE":
+                stack += reversed(unpack(self._reader, stack.pop(), count))
+            case _:
+                return False
+        return True
+
+    def _build(self, instruction: dis.Instruction) -> bool:
+        stack, count = self._stack, instruction.arg or 0
+        match instruction.opname:
+            case "BUILD_TUPLE":
+                stack.append(tuple(self._pop(count)))
+            case "BUILD_LIST":
+                stack.append(BuiltList(self._pop(count)))
+            case "BUILD_SLICE":
+                stack.append(slice(*self._pop(count)))
+            case "LIST_EXTEND" if type(stack[-1]) in (tuple, BuiltList):
+                items = stack.pop()
+                stack[-count].extend(items)
+            case "BUILD_MAP":
+                items = self._pop(2 * count)
+                stack.append(_dictionary(items[::2], items[1::2]))
+            case "BUILD_CONST_KEY_MAP":
+                keys = stack.pop()
+                stack.append(_dictionary(keys, self._pop(count)))
+            case "STORE_SUBSCR" if type(stack[-2]) is BuiltDict:
+                value, dictionary, key = self._pop(3)
+                dictionary.update(_dictionary([key], [value]))
+            case _:
+                return False
+        return True
+
+    def _compute(self, instruction: dis.Instruction) -> Any:
+        reader, pop = self._reader, self._stack.pop
+        name, value, count = instruction.opname, instruction.argval, instruction.arg or 0
+        kind, _, old_operator = name.partition("_")
+        match name:
+            case "LOAD_GLOBAL":
+                return reader.global_variable(self._function, value)
+            case "LOAD_DEREF" if value in self._code.co_freevars:
+                return reader.free_variable(self._function, value)
+            case "LOAD_ATTR" | "LOAD_METHOD":
+                return reader.attribute(pop(), value)
+            case "LOAD_SUPER_ATTR":
+                function, *arguments = self._pop(3)
+                return reader.attribute(self._call(function, arguments * (count >> 1 & 1)), value)
+            case "BINARY_OP":
+                return self._operate(instruction.argrepr)
+            case _ if kind in ("BINARY", "INPLACE") and old_operator in _OLD_OPERATORS:
+                return self._operate(_OLD_OPERATORS[old_operator] + "=" * (kind == "INPLACE"))
+            case "COMPARE_OP":
+                return self._operate(value)
+            case "BINARY_SLICE":
+                container, start, stop = self._pop(3)
+                return subscript(reader, container, slice(start, stop))
+            case "IS_OP":
+                return operators.are_identical(pop(), pop()) != bool(count)
+            case "CONTAINS_OP":
+                return operators.contains(reader, pop(), pop()) != bool(count)
+            case "TO_BOOL" | "UNARY_NOT":
+                return operators.truth(reader, pop()) == (name == "TO_BOOL")
+            case "UNARY_NEGATIVE":
+                return reader.apply(operator.neg, pop())
+            case "CALL" | "CALL_KW" | "CALL_FUNCTION" | "CALL_FUNCTION_KW" | "CALL_METHOD":
+                keywords, self._keywords = pop() if name.endswith("KW") else self._keywords, ()
+                function, *arguments = self._pop(count + 1)
+                named = dict(zip(keywords, arguments[count - len(keywords) :], strict=True))
+                return self._call(function, arguments[: count - len(keywords)], named)
+            case "FORMAT_VALUE":
+                specification = pop() if count & 4 else ""
+                text = reader.apply(_CONVERSIONS[(count & 3) - 1], pop()) if count & 3 else pop()
+                return reader.apply(format, text, specification)
+            case "CONVERT_VALUE":
+                return reader.apply(_CONVERSIONS[count - 1], pop())
+            case "FORMAT_SIMPLE" | "FORMAT_WITH_SPEC":
+                return reader.apply(format, *self._pop(1 if name == "FORMAT_SIMPLE" else 2))
+            case "BUILD_STRING":
+                return reader.apply(_joined, *self._pop(count))
+        raise Unproved(_complaint(name))
+
+    def _operate(self, symbol: str) -> Any:
+        left, right = self._pop(2)
+        if symbol == "[]":
+            return subscript(self._reader, left, right)
+        return operators.binary(self._reader, symbol, left, right)
+
+    def _call(self, function: Any, arguments: list[Any], named: Any = None) -> Any:
+        if function is not super or named:
+            return self._reader.call(function, arguments, named or {})
+        if not arguments and "__class__" in self._code.co_freevars and self._code.co_argcount:
+            holder = self._reader.free_variable(self._function, "__class__")
+            arguments = [holder, self._variables[self._code.co_varnames[0]]]
+        if len(arguments) != 2 or not is_class(arguments[0]):
+            raise Unproved("calls super in an unusual way")
+        return Super(*arguments)
+
+
+def _dictionary(keys: Any, values: list[Any]) -> BuiltDict:
+    if not all(map(is_immutable, keys)):
+        raise Unproved("makes a dict whose keys are not constants")
+    return BuiltDict(zip(keys, values, strict=True))
+
+
+def _joined(*pieces: str) -> str:
+    return "".join(pieces)

@@ -1,0 +1,70 @@
+"""What the reader's variables hold, besides nodes and the user's own objects."""
+
+from dataclasses import dataclass
+from pathlib import PosixPath
+from types import BuiltinFunctionType, EllipsisType, FunctionType, MethodDescriptorType
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._program.values import SCALARS
+
+_IMMUTABLE = {*SCALARS, EllipsisType, range, torch.dtype, torch.device, torch.Size}
+_LIBRARY_FUNCTIONS = (BuiltinFunctionType, MethodDescriptorType, type(np.transpose), np.ufunc)
+
+
+class BuiltList(list[Any]):
+    """One that the function being read has made, unlike one that the dataset holds."""
+
+
+class BuiltDict(dict[Any, Any]):
+    """Likewise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """Of a library's type."""
+
+    owner: Any
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A function that was written in the body of `holder`."""
+
+    function: FunctionType
+    holder: type
+    first: tuple[Any, ...]
+    """The instance, if it has one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Super:
+    after: type
+    instance: Any
+
+
+def is_immutable(value: Any) -> bool:
+    kind = type(value)
+    if kind is slice:
+        return all(map(is_immutable, (value.start, value.stop, value.step)))
+    if kind in (tuple, frozenset):
+        return all(map(is_immutable, value))
+    return kind in _IMMUTABLE or kind.__module__ == "numpy.dtypes"
+
+
+def is_class(value: Any) -> bool:
+    return issubclass(type(value), type)
+
+
+def library_name(function: Any) -> str:
+    """Such as "torch.tensor". It comes from the function, not from the name it was found by."""
+    if type(function) is FunctionType:
+        return f"{function.__globals__.get('__name__')}.{function.__code__.co_name}"
+    if is_class(function) and issubclass(PosixPath, function) and function.__name__ != "object":
+        return f"pathlib.{function.__name__}"
+    if is_class(function) or type(function) in _LIBRARY_FUNCTIONS:
+        return f"{getattr(function, '__module__', None)}.{function.__name__}"
+    return ""

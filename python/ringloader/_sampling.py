@@ -1,0 +1,103 @@
+"""Pulls the indices of batches from a sampler, as requests.
+
+A request is a memoryview of int64 where the sampler gave Python's ints, and else what it gave.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from . import _core
+from ._facts import Facts, NotNative
+from ._original import require_attributes
+
+_GIVE_INTS = (
+    data.RandomSampler,
+    data.SequentialSampler,
+    data.WeightedRandomSampler,
+    data.DistributedSampler,
+)
+
+
+def as_request(given: Any) -> Any:
+    """It is a copy, since a sampler may fill the same list again."""
+    kind = type(given)
+    if kind in (range, memoryview):
+        given = list(given)
+    if rows := _core.integers(given):
+        return memoryview(rows).cast("q")
+    if kind is torch.Tensor:
+        return given.clone()
+    return given.copy() if kind in (list, np.ndarray) else given
+
+
+def as_given(request: Any) -> Any:
+    return request.tolist() if type(request) is memoryview else request
+
+
+def samplers_are_torchs(facts: Facts) -> bool:
+    try:
+        for cls in (data.BatchSampler, data.RandomSampler, data.SequentialSampler):
+            require_attributes(facts, cls, "__iter__")
+    except NotNative:
+        return False
+    getter = getattr(facts.attribute(data.RandomSampler, "num_samples"), "fget", None)
+    return getattr(getter, "__globals__", None) is vars(data.sampler)
+
+
+def gives_ints(batch_sampler: Any) -> bool:
+    if type(batch_sampler) in (list, tuple):
+        return all(map(_holds_ints, batch_sampler))
+    sampler = batch_sampler.sampler if type(batch_sampler) is data.BatchSampler else None
+    if type(sampler) is data.SubsetRandomSampler:
+        return _holds_ints(sampler.indices)
+    return type(sampler) in _GIVE_INTS or _holds_ints(sampler)
+
+
+def _holds_ints(indices: Any) -> bool:
+    return type(indices) is range or _core.integers(indices) is not None
+
+
+def requests_of(batch_sampler: Any) -> Iterator[memoryview] | None:
+    """For torch's default samplers: their indices and their draws, without a Python int each."""
+    if type(batch_sampler) is not data.BatchSampler:
+        return None
+    sampler = batch_sampler.sampler
+    if type(sampler) is data.SequentialSampler:
+        return _in_order(batch_sampler, sampler)
+    if type(sampler) is data.RandomSampler and not sampler.replacement:
+        return _shuffled(batch_sampler, sampler) if sampler._num_samples is None else None
+    return None
+
+
+def _in_order(batches: Any, sampler: Any) -> Iterator[memoryview]:
+    count, start, drop_last = len(sampler.data_source), 0, batches.drop_last
+    size = batches.batch_size
+    while (stop := min(start + size, count)) > start and not (drop_last and stop < start + size):
+        yield np.arange(start, stop).data
+        start, size = stop, size if drop_last else batches.batch_size
+
+
+def _shuffled(batches: Any, sampler: Any) -> Iterator[memoryview]:
+    count, start, drop_last = len(sampler.data_source), 0, batches.drop_last
+    size, generator = batches.batch_size, sampler.generator
+    if generator is None:
+        seed = torch.empty((), dtype=torch.int64).random_().item()
+        generator = torch.Generator().manual_seed(int(seed))
+    if count == 0:
+        raise ZeroDivisionError("the dataset has become empty, so it cannot be shuffled")
+    order = torch.randperm(count, generator=generator).numpy().data
+    while start + size <= count:
+        yield order[start : start + size]
+        start, size = start + size, size if drop_last else batches.batch_size
+
+    # Stock now shuffles again, and takes from that if the dataset's length has changed.
+    rest = order[start:]
+    if (extra := len(sampler.data_source) % count) or sampler.generator is not None:
+        rest = np.append(rest, torch.randperm(count, generator=generator)[:extra].numpy()).data
+    while len(rest) >= (size if drop_last else 1):
+        yield rest[:size]
+        rest, size = rest[size:], size if drop_last else batches.batch_size

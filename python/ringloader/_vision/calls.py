@@ -1,0 +1,125 @@
+"""The reader's rules for Pillow and torchvision: where pictures begin, and how they go on."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torchvision
+from PIL import Image
+from torchvision import transforms as v1
+
+from .._facts import NotNative, Unproved, name_of
+from .._original import require_attributes, require_function, require_methods
+from .._program.nodes import Node
+from .._program.numeric import rearranged
+from .._program.pictures import Form, Origin, Picture
+from .._program.values import NUMPY_ARRAYS, PATHS, dtype_of, shape_of
+from .._reader.symbols import Method, library_name
+from .chain import children_of, require_known
+
+if TYPE_CHECKING:
+    from .._reader.reader import Reader
+
+_OPENERS = {
+    "PIL.Image.open": Form.OPENED,
+    "torchvision.datasets.folder.pil_loader": Form.RGB,
+    "torchvision.datasets.folder.default_loader": Form.RGB,
+}
+_FROM_ARRAY = ("PIL.Image.fromarray", "torchvision.utils._Image_fromarray")
+
+
+def call(reader: "Reader", function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    name = library_name(function)
+    if type(function) is Method:
+        return _convert(reader, function.owner, [*arguments, *keywords.values()], keywords)
+    if name.startswith(("PIL.", "torchvision.")):
+        if name not in (*_OPENERS, *_FROM_ARRAY) or not arguments:
+            raise Unproved(f"calls {name}")
+        require_function(reader.facts, function, name)
+        first, *options = *arguments, *keywords.values()
+        if not isinstance(first, Node) or isinstance(first, Picture):
+            raise Unproved(f"calls {name_of(function)} on something other than the sample")
+        if name in _FROM_ARRAY and set(keywords) <= {"mode"} and len(options) <= 1:
+            return _from_array(reader, function, first, options)
+        if name in _OPENERS and not options:
+            return _open(reader, function, first, _OPENERS[name])
+        raise Unproved(f"calls {name_of(function)} with options")
+    if len(arguments) != 1 or keywords:
+        raise NotNative(f"the transform {name_of(function)} gets more than one argument")
+    return _transform(reader, function, arguments[0])
+
+
+def _open(reader: "Reader", function: Any, path: Node, form: Form) -> Node:
+    if type(path.example) not in PATHS:
+        raise Unproved(f"opens a {name_of(path.example)}, not a path")
+    backend = reader.facts.result(torchvision.get_image_backend)
+    if function.__name__ == "default_loader" and backend != "PIL":
+        raise NotNative("torchvision's image backend is not Pillow")
+    return reader.emit(Picture(Node(function, (path,), None), [Origin(path, True, form)]))
+
+
+def _convert(reader: "Reader", picture: Picture, options: list[Any], named: dict[str, Any]) -> Node:
+    images = (Form.OPENED, Form.GREY, Form.RGB)
+    fresh = all(origin.form in images and not origin.transforms for origin in picture.origins)
+    is_rgb = len(options) == 1 and type(options[0]) is str and options[0] == "RGB"
+    if not fresh or not is_rgb or not set(named) <= {"mode"}:
+        raise Unproved('converts an image otherwise than by convert("RGB") at the start')
+    require_attributes(reader.facts, Image.Image, "convert")
+    origins = [replace(origin, form=Form.RGB) for origin in picture.origins]
+    return reader.emit(Picture(Node(lambda image: image.convert("RGB"), (picture,), None), origins))
+
+
+def _by_height_width_channel(pixels: Node) -> Node:
+    """Not a step of the program: only the core needs it."""
+    example = pixels.example
+    is_tensor, shape = type(example) is torch.Tensor, shape_of(example)
+
+    def arrange(value: Any) -> Any:
+        if len(shape) == 2:
+            return value[..., None]
+        return value.permute(1, 2, 0) if is_tensor else value
+
+    is_image = len(shape) in (2, 3) and 0 not in shape and dtype_of(example) is torch.uint8
+    if not is_image or arrange(example).shape[2] not in (1, 3):
+        raise NotNative(
+            f"an image is a {name_of(example)} of shape {shape} and dtype {dtype_of(example)}, "
+            "not uint8 with 1 or 3 channels"
+        )
+    return rearranged(Node(arrange, (pixels,), arrange(example)))
+
+
+def _from_array(reader: "Reader", function: Any, pixels: Node, modes: list[Any]) -> Node:
+    arranged, shape = _by_height_width_channel(pixels), shape_of(pixels.example)
+    mode, form = ("L", Form.GREY) if len(shape) == 2 else ("RGB", Form.RGB)
+    fits = type(pixels.example) in NUMPY_ARRAYS and shape[2:] in ((), (3,))
+    if not fits or not all(type(given) is str and given == mode for given in modes):
+        raise Unproved("makes an image that is neither plain grey nor plain RGB")
+    reader.attempt(function, np.zeros((2, 2, *shape[2:]), np.uint8), *modes)
+    call = Node(function, (pixels, *modes), None)
+    return reader.emit(Picture(call, [Origin(arranged, False, form)]))
+
+
+def _transform(reader: "Reader", transform: Any, value: Any) -> Any:
+    facts = reader.facts
+    if (children := children_of(facts, transform)) is not None:
+        for child in children:
+            value = reader.call(child, [value], {})
+        return value
+    if type(transform) is v1.Lambda and not isinstance(value, Picture):
+        require_methods(facts, transform, "__call__")
+        return reader.call(facts.field(transform, "lambd"), [value], {})
+
+    require_known(facts, transform)
+    if isinstance(value, Picture):
+        origins = value.origins
+    elif isinstance(value, Node):
+        example = value.example
+        form = Form.TENSOR if type(example) is torch.Tensor else Form.ARRAY
+        origins = [Origin(_by_height_width_channel(value), False, form, shape_of(example))]
+        if form is Form.ARRAY and min(example.strides) < 0:
+            raise NotNative(f"{name_of(transform)} gets an array with negative strides")
+    else:
+        raise NotNative(f"{name_of(transform)} gets more than one image")
+    origins = [replace(origin, transforms=(*origin.transforms, transform)) for origin in origins]
+    return reader.emit(Picture(Node(transform, (value,), None), origins))
