@@ -49,14 +49,15 @@ BENCHMARK_CAPTURE(step, mirror, FlipStep{Axis::horizontal})->Arg(0);
 
 void write_floats(benchmark::State& state) {
   const testing::Picture picture(kOutput, 1);
-  const ValueTable table{3, sizeof(float), std::vector<std::byte>(sizeof(float) * 3 * 256)};
+  ValueTable table{3, sizeof(float), std::vector<std::byte>(sizeof(float) * 3 * 256)};
+  table.formulas.resize(state.range(0) == 0 ? 0 : 3);
   std::vector<std::byte> out(table.bytes_for(kOutput));
   for ([[maybe_unused]] auto _ : state) {
     write_tensor(picture.view, table, out.data());
     benchmark::ClobberMemory();
   }
 }
-BENCHMARK(write_floats);
+BENCHMARK(write_floats)->ArgName("computed")->DenseRange(0, 1);
 
 void draw_crop(benchmark::State& state) {
   const Transform crop =

@@ -4,6 +4,7 @@
 
 #include "augment/transforms.h"
 #include "bindings.h"
+#include "borrowed.h"
 
 namespace ringloader::python {
 namespace {
@@ -27,7 +28,14 @@ void bind_stream(nb::module_& module) {
             stream.store_in_torch_state({static_cast<std::uint8_t*>(merged.data()), merged.size()});
             return merged;
           })
+      .def("permute",
+           [](Stream& stream, nb::handle array) {
+             const Borrowed memory(array, PyBUF_CONTIG);
+             stream.permute({static_cast<std::int64_t*>(memory.view().buf),
+                             memory.view().len / sizeof(std::int64_t)});
+           })
       .def("uniform", &Stream::uniform);
+  module.attr("LONGEST_PERMUTATION") = Stream::kLongestPermutation;
 }
 
 void bind_options(nb::module_& module) {
@@ -77,13 +85,15 @@ void bind_transforms(nb::module_& module) {
 }
 
 void make_chain(SharedChain* self, std::vector<Transform> transforms, const nb::bytes& table,
-                int channels) {
+                int channels, const std::vector<float>& means,
+                const std::vector<float>& deviations) {
   const std::size_t element_size = channels > 0 ? table.size() / 256 / channels : 0;
   if ((channels != 1 && channels != 3) || !std::has_single_bit(element_size) || element_size > 8) {
     throw nb::value_error("the table needs 256 elements for each of 1 or 3 channels");
   }
   const auto entries = std::as_bytes(as_span(table));
   ValueTable values{channels, element_size, {entries.begin(), entries.end()}};
+  values.find_formulas(means, deviations);
   new (self) SharedChain{std::make_shared<Chain>(Chain{std::move(transforms), std::move(values)})};
 }
 
@@ -110,7 +120,10 @@ void bind_augment(nb::module_& module) {
   bind_options(module);
   bind_transforms(module);
   nb::class_<SharedChain>(module, "Chain")
-      .def("__init__", make_chain, "transforms"_a, "table"_a, "channels"_a)
+      .def("__init__", make_chain, "transforms"_a, "table"_a, "channels"_a,
+           "means"_a = std::vector<float>(), "deviations"_a = std::vector<float>())
+      .def_prop_ro("computes",
+                   [](const SharedChain& self) { return !self.chain->table.formulas.empty(); })
       .def("apply", apply_chain);
 }
 

@@ -25,6 +25,7 @@ struct SharedChain {
 void bind_augment(nb::module_& module);
 void bind_containers(nb::module_& module);
 void bind_gather(nb::module_& module);
+void bind_items(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ring(nb::module_& module);
 

@@ -54,7 +54,7 @@ void digest_identities(PyObject* object, int depth, std::uint64_t& digest) {
   mix(digest, reinterpret_cast<std::uintptr_t>(object));
   if (depth == kDeepest || !is_container(object)) return;
   for_each_part(object, [&](PyObject* part) { digest_identities(part, depth + 1, digest); });
-  mix(digest, depth);
+  mix(digest, reinterpret_cast<std::uintptr_t>(Py_TYPE(object)));
 }
 
 struct Survey {

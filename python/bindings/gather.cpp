@@ -84,10 +84,25 @@ struct Gatherer {
 
   /// A whole batch in one call. None in place of an array stands for the indices themselves.
   nb::list take_each(const nb::tuple& arrays, nb::handle indices, nb::handle from_capsule) {
+    // Threads begin on the large fields, while this one gathers the small.
+    std::vector<std::optional<MemoryBatch>> large(arrays.size());
+    std::vector<nb::object> capsules(arrays.size());
+    const auto array_at = [&](std::size_t at) { return nb::cast<const Array*>(arrays[at]); };
+    const std::size_t count = nb::len(indices);
+    for (std::size_t at = 0; at < arrays.size(); ++at) {
+      const Array* array = array_at(at);
+      if (array == nullptr || count * array->rows.row_bytes() < Pool::kWorthAThread) continue;
+      large[at].emplace(
+          start_gather(array->rows, array->resolve(indices), array->mapped, *ring, pool));
+    }
+    for (std::size_t at = 0; at < arrays.size(); ++at) {
+      if (large[at]) continue;
+      capsules[at] = array_at(at) == nullptr ? copy_of(indices) : take(*array_at(at), indices);
+    }
     nb::list fields;
-    for (const nb::handle array : arrays) {
-      fields.append(from_capsule(array.is_none() ? copy_of(indices)
-                                                 : take(*nb::cast<const Array*>(array), indices)));
+    for (std::size_t at = 0; at < arrays.size(); ++at) {
+      if (auto& batch = large[at]) capsules[at] = finish(*batch, array_at(at)->type, true);
+      fields.append(from_capsule(capsules[at]));
     }
     return fields;
   }
@@ -143,6 +158,7 @@ void bind_gather(nb::module_& module) {
   });
   nb::class_<Gatherer>(module, "Gatherer")
       .def(nb::init<const SharedRing&, int>())
+      .def_prop_ro("ring", [](const Gatherer& self) { return SharedRing{self.ring}; })
       .def("start", &Gatherer::start)
       .def("take", &Gatherer::take)
       .def("take_each", &Gatherer::take_each)

@@ -75,6 +75,19 @@ def require_known_generator() -> None:
         raise NotNative(f"the random generator of torch {torch.__version__} is an unknown one")
 
 
+@functools.cache
+def permutations_are_known() -> bool:
+    ours = np.empty(150, np.int64)
+    generator, stream = torch.Generator().manual_seed(3), _core.Stream(3)
+    theirs = torch.randperm(len(ours), generator=generator, device="cpu")
+    stream.permute(ours)
+    state = state_of(generator)
+    return _generator_is_known() and (ours.tolist(), stream.merged_into(state)) == (
+        theirs.tolist(),
+        state,
+    )
+
+
 def noise(height: int, width: int) -> "np.ndarray[tuple[int, ...], np.dtype[np.uint8]]":
     return np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8)
 

@@ -18,3 +18,5 @@ ELEMENT_TYPES = {
 }
 
 from_capsule = torch._C._from_dlpack
+
+EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)

@@ -126,7 +126,7 @@ class WithStreams(NativeIterator):
         """`on_change` is called when data that is read live is seen to change."""
         self._window = self._num_workers * (loader.prefetch_factor or 0)
         self._feed = _feed_for(plan, data, streams, settings)
-        self._on_change = on_change
+        self._on_change, self._watches = on_change, bool(data.watched)
         self.plan = plan
         self._reset(loader, first_iter=True)
 
@@ -168,7 +168,7 @@ class WithStreams(NativeIterator):
         return self._take(feed)
 
     def _take(self, feed: Feed) -> Any:
-        if feed.data.watched:
+        if self._watches:
             self._watch(feed)
         feed.wait(self._timeout)
         try:
@@ -181,7 +181,7 @@ class WithStreams(NativeIterator):
         data, count = feed.data, self._num_yielded
         due = len(data.watched) <= _WATCHED_AT_EVERY_BATCH or count.bit_count() < 2
         if (due or len(feed) == 1) and data.has_changed():
-            data.watched = []
+            self._watches = False
             self._on_change(data)
 
     def _shutdown_workers(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from . import _core
+from . import _core, _dialect
 from ._facts import Facts, NotNative
 from ._original import require_attributes
 
@@ -45,7 +45,8 @@ def samplers_are_torchs(facts: Facts) -> bool:
     except NotNative:
         return False
     getter = getattr(facts.attribute(data.RandomSampler, "num_samples"), "fget", None)
-    return getattr(getter, "__globals__", None) is vars(data.sampler)
+    is_own = getattr(getter, "__globals__", None) is vars(data.sampler)
+    return is_own and _dialect.permutations_are_known()
 
 
 def gives_ints(batch_sampler: Any) -> bool:
@@ -68,8 +69,11 @@ def requests_of(batch_sampler: Any) -> Iterator[memoryview] | None:
     sampler = batch_sampler.sampler
     if type(sampler) is data.SequentialSampler:
         return _in_order(batch_sampler, sampler)
-    if type(sampler) is data.RandomSampler and not sampler.replacement:
-        return _shuffled(batch_sampler, sampler) if sampler._num_samples is None else None
+    if type(sampler) is not data.RandomSampler or sampler.replacement or sampler._num_samples:
+        return None
+    generator = sampler.generator
+    if generator is None or (type(generator) is torch.Generator and generator.device.type == "cpu"):
+        return _shuffled(batch_sampler, sampler)
     return None
 
 
@@ -84,20 +88,29 @@ def _in_order(batches: Any, sampler: Any) -> Iterator[memoryview]:
 def _shuffled(batches: Any, sampler: Any) -> Iterator[memoryview]:
     count, start, drop_last = len(sampler.data_source), 0, batches.drop_last
     size, generator = batches.batch_size, sampler.generator
-    if generator is None:
-        seed = torch.empty((), dtype=torch.int64).random_().item()
-        generator = torch.Generator().manual_seed(int(seed))
-    if count == 0:
-        raise ZeroDivisionError("the dataset has become empty, so it cannot be shuffled")
-    order = torch.randperm(count, generator=generator).numpy().data
+    if not 0 < count <= _core.LONGEST_PERMUTATION:
+        yield from map(as_request, batches)
+        return
+    seed = torch.empty((), dtype=torch.int64).random_().item() if generator is None else 0
+    stream = None if generator is not None else _core.Stream(int(seed))
+
+    def shuffle() -> "np.ndarray[Any, Any]":
+        """torch's own would wake its OpenMP threads, which then spin on the cores that we need."""
+        order, source = np.empty(count, np.int64), stream or _dialect.stream_of(generator)
+        source.permute(order)
+        if generator is not None:
+            _dialect.store_stream(source, generator)
+        return order
+
+    order = shuffle().data
     while start + size <= count:
         yield order[start : start + size]
         start, size = start + size, size if drop_last else batches.batch_size
 
     # Stock now shuffles again, and takes from that if the dataset's length has changed.
     rest = order[start:]
-    if (extra := len(sampler.data_source) % count) or sampler.generator is not None:
-        rest = np.append(rest, torch.randperm(count, generator=generator)[:extra].numpy()).data
+    if (extra := len(sampler.data_source) % count) or generator is not None:
+        rest = np.append(rest, shuffle()[:extra]).data
     while len(rest) >= (size if drop_last else 1):
         yield rest[:size]
         rest, size = rest[size:], size if drop_last else batches.batch_size

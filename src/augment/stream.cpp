@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <stdexcept>
 
 namespace ringloader {
@@ -62,6 +63,20 @@ float Stream::uniform(float low, float high, UniformRule rule) {
   const float value =
       rule.fused ? std::fma(fraction, high - low, low) : fraction * (high - low) + low;
   return rule.half_open && value == high ? low : value;
+}
+
+void Stream::permute(std::span<std::int64_t> out) {
+  std::iota(out.begin(), out.end(), 0);
+  // A block's places are drawn before its swaps, so that their cache misses overlap.
+  std::array<std::size_t, 64> places{};
+  for (std::size_t begin = 0; begin + 1 < out.size(); begin += places.size()) {
+    const std::size_t count = std::min(places.size(), out.size() - 1 - begin);
+    for (std::size_t i = 0; i < count; ++i) {
+      places[i] = begin + i + next() % static_cast<std::uint32_t>(out.size() - begin - i);
+      __builtin_prefetch(&out[places[i]]);
+    }
+    for (std::size_t i = 0; i < count; ++i) std::swap(out[begin + i], out[places[i]]);
+  }
 }
 
 void Stream::twist() {

@@ -40,6 +40,10 @@ class Stream {
   int below(int count) { return static_cast<int>(next() % static_cast<std::uint32_t>(count)); }
   static constexpr int kLargestCount = (1 << 28) - 1;
 
+  /// `torch.randperm(len(out))`, for lengths up to kLongestPermutation.
+  void permute(std::span<std::int64_t> out);
+  static constexpr std::size_t kLongestPermutation = 200'000'000;
+
   /// How many numbers have been drawn since construction.
   [[nodiscard]] std::uint64_t drawn() const { return drawn_; }
 

@@ -1,6 +1,8 @@
 #include "image/pixels.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "image/pixels.cpp"
@@ -30,7 +32,8 @@ void mirror_kernel(View in, View out) {
 }
 
 void unpack_kernel(ByteImage in, View out) {
-  const hn::CappedTag<std::uint8_t, kVectorPixels> d;
+  const hn::CappedTag<Pixel, kVectorPixels> d;
+  const hn::Rebind<std::uint8_t, decltype(d)> bytes;
   const auto lanes = static_cast<std::ptrdiff_t>(hn::Lanes(d));
   const std::ptrdiff_t width = out.size.width;
   const std::ptrdiff_t plane = in.channel_stride;
@@ -45,20 +48,48 @@ void unpack_kernel(ByteImage in, View out) {
     }
     for (std::ptrdiff_t next = 0; vectorised && next < width; next += lanes) {
       const std::ptrdiff_t x = std::min(next, width - lanes);  // The last vector overlaps.
-      auto red = hn::Zero(d);
+      auto red = hn::Zero(bytes);
       auto green = red;
       auto blue = red;
       if (interleaved) {
-        hn::LoadInterleaved3(d, from + 3 * x, red, green, blue);
+        hn::LoadInterleaved3(bytes, from + 3 * x, red, green, blue);
       } else {
-        red = hn::LoadU(d, from + x);
-        green = hn::LoadU(d, from + plane + x);
-        blue = hn::LoadU(d, from + 2 * plane + x);
+        red = hn::LoadU(bytes, from + x);
+        green = hn::LoadU(bytes, from + plane + x);
+        blue = hn::LoadU(bytes, from + 2 * plane + x);
       }
-      hn::StoreInterleaved4(red, green, blue, hn::Zero(d), d,
-                            reinterpret_cast<std::uint8_t*>(to + x));
+      const auto upper = hn::Or(hn::ShiftLeft<8>(hn::PromoteTo(d, green)),
+                                hn::ShiftLeft<16>(hn::PromoteTo(d, blue)));
+      hn::StoreU(hn::Or(hn::PromoteTo(d, red), upper), d, to + x);
     }
   }
+}
+
+/// False, having written nothing, where looking up is faster.
+bool formula_kernel(View in, std::span<const Formula> formulas, float* out) {
+  const hn::CappedTag<float, kVectorPixels> d;
+  const hn::RebindToSigned<decltype(d)> integers;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  const int width = in.size.width;
+  if (lanes < 8 || width < lanes) return false;
+  for (std::size_t channel = 0; channel < formulas.size(); ++channel) {
+    const auto high = hn::Set(d, formulas[channel].high);
+    const auto low = hn::Set(d, formulas[channel].low);
+    const auto mean = hn::Set(d, formulas[channel].mean);
+    const auto deviation = hn::Set(d, formulas[channel].deviation);
+    const auto shift = static_cast<int>(8 * channel);
+    for (int y = 0; y < in.size.height; ++y, out += width) {
+      const auto* row = reinterpret_cast<const std::int32_t*>(in.row(y));
+      for (int next = 0; next < width; next += lanes) {
+        const int x = std::min(next, width - lanes);
+        const auto pixels = hn::ShiftRightSame(hn::LoadU(integers, row + x), shift);
+        const auto value = hn::ConvertTo(d, hn::And(pixels, hn::Set(integers, 0xFF)));
+        const auto scaled = hn::Add(hn::Mul(value, high), hn::Mul(value, low));
+        hn::StoreU(hn::Div(hn::Sub(scaled, mean), deviation), d, out + x);
+      }
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -92,10 +123,40 @@ void look_up(View in, const ValueTable& table, std::byte* tensor) {
 
 }  // namespace
 
+HWY_EXPORT(formula_kernel);
 HWY_EXPORT(mirror_kernel);
 HWY_EXPORT(unpack_kernel);
 
+void ValueTable::find_formulas(std::span<const float> means, std::span<const float> deviations) {
+  // Times a byte, the first part is exact, and the sum then rounds as a division by 255 does.
+  constexpr float kHigh = 0x1.01p-8F;
+  constexpr auto kLow = static_cast<float>(1.0 / 255 - kHigh);
+  constexpr std::array<std::array<float, 2>, 3> kScales{{{kHigh, kLow}, {1.0F / 255, 0}, {1, 0}}};
+  const auto count = static_cast<std::size_t>(channels);
+  if (element_size != sizeof(float) || means.size() != count || deviations.size() != count) return;
+  for (const auto [high, low] : kScales) {
+    formulas.clear();
+    std::vector<float> computed;
+    for (std::size_t channel = 0; channel < count; ++channel) {
+      formulas.push_back({high, low, means[channel], deviations[channel]});
+      for (int byte = 0; byte < 256; ++byte) {
+        const auto value = static_cast<float>(byte);
+        computed.push_back((value * high + value * low - means[channel]) / deviations[channel]);
+      }
+    }
+    // Subnormal numbers depend on a thread's flags, and NaNs on the instruction.
+    const auto is_usual = [](float value) { return value == 0 || std::isnormal(value); };
+    const bool equal = std::ranges::equal(std::as_bytes(std::span(computed)), entries);
+    if (equal && std::ranges::all_of(computed, is_usual)) return;
+  }
+  formulas.clear();
+}
+
 void write_tensor(View in, const ValueTable& table, std::byte* out) {
+  if (!table.formulas.empty() &&
+      HWY_DYNAMIC_DISPATCH(formula_kernel)(in, table.formulas, reinterpret_cast<float*>(out))) {
+    return;
+  }
   switch (table.element_size) {
     case 1:
       return look_up<std::uint8_t>(in, table, out);
@@ -113,6 +174,15 @@ void unpack(ByteImage in, View out) { HWY_DYNAMIC_DISPATCH(unpack_kernel)(in, ou
 void mirror(View in, View out) { HWY_DYNAMIC_DISPATCH(mirror_kernel)(in, out); }
 
 void remap(View in, std::span<const int> rows, std::span<const int> columns, Pixel fill, View out) {
+  // Padding leaves most columns side by side, and those are copied in one go.
+  std::size_t begin = columns.size() / 2;
+  std::size_t end = begin + (columns[begin] >= 0 ? 1 : 0);
+  const auto follows = [&](std::size_t at) {
+    return columns[at - 1] >= 0 && columns[at] == columns[at - 1] + 1;
+  };
+  while (begin < end && begin > 0 && follows(begin)) --begin;
+  while (begin < end && end < columns.size() && follows(end)) ++end;
+
   for (int y = 0; y < out.size.height; ++y) {
     Pixel* to = out.row(y);
     if (rows[y] < 0) {
@@ -120,7 +190,10 @@ void remap(View in, std::span<const int> rows, std::span<const int> columns, Pix
       continue;
     }
     const Pixel* from = in.row(rows[y]);
-    for (const int column : columns) *to++ = column < 0 ? fill : from[column];
+    const auto pick = [=](int column) { return column < 0 ? fill : from[column]; };
+    std::ranges::transform(columns.first(begin), to, pick);
+    if (begin < end) std::copy_n(from + columns[begin], end - begin, to + begin);
+    std::ranges::transform(columns.subspan(end), to + end, pick);
   }
 }
 

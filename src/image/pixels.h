@@ -9,12 +9,25 @@
 
 namespace ringloader {
 
+/// `(value * high + value * low - mean) / deviation`, rounded to float at each step.
+struct Formula {
+  float high = 1;
+  float low = 0;
+  float mean = 0;
+  float deviation = 1;
+};
+
 /// The tensor element for each value of each channel. Any chain of conversions and normalisations
 /// of a byte image is such a table.
 struct ValueTable {
   int channels = 3;                ///< 1 reads red alone.
   std::size_t element_size = 1;    ///< 1, 2, 4 or 8 bytes.
   std::vector<std::byte> entries;  ///< 256 elements per channel.
+  /// One for each channel, or none. They give exactly the entries, and faster than looking up.
+  std::vector<Formula> formulas = {};
+
+  /// Sets `formulas` if these, one for each channel, explain a table of floats bit for bit.
+  void find_formulas(std::span<const float> means, std::span<const float> deviations);
 
   [[nodiscard]] std::size_t bytes_for(Size size) const {
     return static_cast<std::size_t>(size.area()) * channels * element_size;

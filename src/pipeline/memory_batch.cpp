@@ -89,6 +89,7 @@ MemoryBatch start_images(std::vector<ArrayImage> images, Stream& stream,
             [images = std::move(images), recipes = std::move(recipes), field, bytes](
                 std::size_t begin, std::size_t end, Scratch& scratch) mutable {
               for (std::size_t i = begin; i < end; ++i) {
+                if (i + 1 < images.size()) images[i + 1].source->prefetch(images[i + 1].row);
                 const Rect region = recipes[i].trace();
                 const View source = make_image(scratch.source, region.size());
                 unpack(images[i].source->image(images[i].row).from(region), source);

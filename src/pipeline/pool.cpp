@@ -20,7 +20,7 @@ struct RunningLoop::State {
       : loop(std::move(given)),
         grain(std::max<std::size_t>(kChunkCost / std::max<std::size_t>(loop.cost, 1), 1)) {}
 
-  static constexpr std::size_t kChunkCost = std::size_t{128} << 10;
+  static constexpr std::size_t kChunkCost = std::size_t{32} << 10;
 
   Loop loop;
   std::size_t grain;

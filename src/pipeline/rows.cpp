@@ -8,6 +8,8 @@
 namespace ringloader {
 namespace {
 
+constexpr std::size_t kLine = 64;
+
 /// Calls `body` with `run` as a compile-time constant if it is a common one, so that memcpy
 /// inlines.
 template <typename Body>
@@ -66,23 +68,26 @@ Rows::Rows(const std::byte* data, std::span<const Dimension> dimensions, std::si
 
 void Rows::resolve(std::span<std::int64_t> rows, bool wrap) const {
   const std::int64_t length = count();
+  const auto is_outside = [=](std::int64_t at) {
+    return static_cast<std::uint64_t>(at) >= static_cast<std::uint64_t>(length);
+  };
+  if (std::ranges::none_of(rows, is_outside)) return;
   for (std::int64_t& at : rows) {
     if (at < 0 && wrap) at += length;
-    if (at < 0 || at >= length) throw std::out_of_range("an index is out of range");
+    if (is_outside(at)) throw std::out_of_range("an index is out of range");
   }
 }
 
 void Rows::gather(std::span<const std::int64_t> rows, std::byte* out) const {
   if (row_bytes_ == 0) return;
   // Shuffled rows miss the cache, and the CPU cannot guess them.
-  constexpr std::size_t kAhead = 12;
-  constexpr std::size_t kLine = 64;
+  const std::size_t ahead = run_ <= kLine ? 32 : 12;
   const std::size_t prefetched = std::min<std::size_t>(run_, 4 * kLine);
   const std::span<const Dimension> loops(loops_.data(), loops_.size());
   with_run(run_, [&](auto run) {
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      if (i + kAhead < rows.size()) {
-        const std::byte* coming = row(rows[i + kAhead]);
+      if (i + ahead < rows.size()) {
+        const std::byte* coming = row(rows[i + ahead]);
         for (std::size_t at = 0; at < prefetched; at += kLine) __builtin_prefetch(coming + at);
       }
       if (loops.empty()) {
@@ -92,6 +97,11 @@ void Rows::gather(std::span<const std::int64_t> rows, std::byte* out) const {
       }
     }
   });
+}
+
+void Rows::prefetch(std::int64_t row) const {
+  const std::int64_t length = std::min<std::int64_t>(dimensions_.front().stride, 4096);
+  for (std::int64_t at = 0; at < length; at += kLine) __builtin_prefetch(this->row(row) + at);
 }
 
 Size Rows::image_size() const {

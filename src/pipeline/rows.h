@@ -33,6 +33,9 @@ class Rows {
   /// Copies resolved rows into a dense array.
   void gather(std::span<const std::int64_t> rows, std::byte* out) const;
 
+  /// Asks for the first few KiB of a resolved row, if they lie side by side.
+  void prefetch(std::int64_t row) const;
+
   /// Throws std::invalid_argument unless rows are bytes by height, width, and 1 or 3 channels.
   [[nodiscard]] Size image_size() const;
   [[nodiscard]] ByteImage image(std::int64_t row) const;

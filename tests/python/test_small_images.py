@@ -149,3 +149,16 @@ def moves(draw, api):
 def test_random_chains_on_grey_and_colour(name, size, steps):
     dataset = made_up(name, v1.Compose([*steps, v1.PILToTensor()]), 3, size)
     compare_whole(dataset, epochs(1), batch_size=3)
+
+
+@pytest.mark.parametrize("api", [v1, v2])
+@pytest.mark.parametrize("normalizations", [0, 1, 2])
+@pytest.mark.parametrize("name", ["MNIST", "SVHN"])
+def test_floats_are_computed_only_where_that_gives_the_table(
+    api, normalizations, name, vector_target
+):
+    *steps, normalize = chain(api, 1 if name == "MNIST" else 3).transforms
+    dataset = made_up(name, v1.Compose(steps + [normalize] * normalizations))
+    loader, _ = compare_whole(dataset, batch_size=16)
+    (images,) = loader._engine._plan.collation.images.values()
+    assert images.chains[0].native.computes == (normalizations < 2)

@@ -59,8 +59,6 @@ class _Bytes:
 
 
 class ArraySource(Source):
-    has_lasting_snapshot = True
-
     def __init__(self, facts: Facts, array: Any, label: str) -> None:
         super().__init__(label)
         require_ordinary(facts, array, label)

@@ -1,5 +1,6 @@
 """Makes of a program's result what `default_collate` makes of the samples."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +13,13 @@ from .. import _core
 from .._facts import NotNative
 from .arrays import Taken
 from .lists import require_plain
-from .nodes import Container, Node, Program, Run
+from .nodes import Container, Node, Program, Run, itself
 from .pictures import Images, Picture
 from .sources import Data
-from .values import ARRAYS, Irregular, as_tensor, dtype_of
+from .values import ARRAYS, Dense, Irregular, as_tensor, dtype_of
 
 _IMAGE_COST = 16 << 10
+_MOST_FIELDS = 32
 
 
 def _stack_as_workers_do(batch: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
@@ -50,6 +52,31 @@ class _Field:
     stacks_densely: bool
 
 
+class _Record(Node):
+    """Passes on tuples, lists or dicts from a source, if they all have the example's form."""
+
+    def listed(self, run: Run) -> list[Any]:
+        records, example = run.listed(self.arguments[0]), self.example
+        if set(map(type, records)) != {type(example)} or set(map(len, records)) != {len(example)}:
+            raise Irregular
+        if type(example) is dict and [*map(repr, records[0])] != [*map(repr, example)]:
+            raise Irregular
+        return records
+
+
+def _opened(node: Node) -> Node:
+    """With a node for each field, so that each can be gathered on its own."""
+    if isinstance(node, Container):
+        return Container(node.kind, node.keys, map(_opened, node.arguments))
+    example, kind = node.example, type(node.example)
+    if kind not in (tuple, list, dict) or not 0 < len(example) <= _MOST_FIELDS:
+        return node
+    record = _Record(itself, (node,), example)
+    keys = tuple(example if kind is dict else range(len(example)))
+    items = (_opened(Node(operator.getitem, (record, key), example[key])) for key in keys)
+    return Container(kind, keys, items)
+
+
 def _fields(node: Node, container: type = list) -> Iterator[_Field]:
     if isinstance(node, Container):
         for item in node.arguments:
@@ -65,6 +92,17 @@ def _fields(node: Node, container: type = list) -> Iterator[_Field]:
         yield _Field(node, container, dense and batch.is_contiguous() and batch.numel() > 0)
 
 
+def _own_tensor(batch: Dense, handed_out: set[int]) -> torch.Tensor:
+    """With stock's strides, no view, and sharing no memory with an earlier field."""
+    tensor = as_tensor(batch).contiguous()
+    is_view = tensor._base is not None
+    address = tensor.untyped_storage().data_ptr() if is_view else tensor.data_ptr()
+    if address in handed_out:
+        tensor = tensor.clone()
+    handed_out.add(address)
+    return tensor.view(-1).view(tensor.shape).detach() if is_view or 1 in tensor.shape else tensor
+
+
 def _arrange(node: Node, values: Iterator[Any]) -> Any:
     if not isinstance(node, Container):
         return next(values)
@@ -75,7 +113,8 @@ def _arrange(node: Node, values: Iterator[Any]) -> Any:
 class Collation:
     def __init__(self, program: Program, plan_images: Callable[[Picture], Images]) -> None:
         self._program = program
-        self._fields = list(_fields(program.result))
+        result = self._result = _opened(program.result)
+        self._fields = list(_fields(result))
         self.images = {
             place: plan_images(field.node)
             for place, field in enumerate(self._fields)
@@ -83,7 +122,6 @@ class Collation:
         }
         # Nothing may fail after the draws.
         self.images_in_drawing_order = sorted(self.images.items(), key=lambda item: item[1].random)
-        result = program.result
         self._is_flat = (
             isinstance(result, Container)
             and result.kind is not dict
@@ -135,15 +173,11 @@ class Collation:
             elif field.stacks_densely and isinstance(node, Taken):
                 values.append(node.start(run) if ahead else node.dense(run))
             elif field.stacks_densely and (batch := run.dense(node)) is not None:
-                tensor = as_tensor(batch).contiguous()
-                if (address := tensor.untyped_storage().data_ptr()) in handed_out:
-                    tensor = tensor.clone()
-                handed_out.add(address)
-                values.append(tensor.view(-1).view(tensor.shape).detach())
+                values.append(_own_tensor(batch, handed_out))
             else:
                 stack = collate_as_workers_do if run.data.is_snapshot else collate.default_collate
                 values.append(stack(field.container(run.listed(node))))
         return values
 
     def arrange(self, values: list[Any]) -> Any:
-        return values if self._is_flat else _arrange(self._program.result, iter(values))
+        return values if self._is_flat else _arrange(self._result, iter(values))

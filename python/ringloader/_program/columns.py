@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
-from .._facts import NotNative
+from .._facts import NotNative, same_objects
 from .lists import require_plain, survey
 from .nodes import Node, Run
 from .sources import Data, Held, Source
@@ -43,7 +44,11 @@ class ColumnSource(Source):
         return Held(self._live.value.copy())
 
     def equals(self, held: Held) -> bool:
-        return bool(self._live.value.equals(held.value))
+        now, then = self._live.value, held.value
+        if now.dtype == object:  # Where 1 equals 1.0 and True.
+            return same_objects(now.tolist(), then.tolist())
+        is_float = isinstance(now.dtype, np.dtype) and now.dtype.kind in "fc"
+        return now.values.tobytes() == then.values.tobytes() if is_float else bool(now.equals(then))
 
 
 class Cell(Node):

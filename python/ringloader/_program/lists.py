@@ -1,16 +1,18 @@
 """Lists, tuples, ranges, dicts and arrays of text as sources, and the node that picks from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import torch
 
 from .. import _core
+from .._dlpack import EXCHANGE_API
 from .._facts import NotNative
 from .nodes import Node, Run
 from .sources import Data, Held, Source
-from .values import ARRAYS, SCALARS, Dense, Irregular, flaw_of
+from .values import ARRAYS, SCALARS, Dense, Indices, Irregular, flaw_of
 
 _SMALL = 1 << 31
 
@@ -25,21 +27,27 @@ def survey(container: Any, label: str) -> tuple[list[Any], int]:
 
 def require_plain(items: list[Any]) -> None:
     stranger, arrays, _ = _core.survey(items, SCALARS, ARRAYS)
-    if stranger is not None or any(a.dtype.hasobject for a in arrays if type(a) is np.ndarray):
+    if stranger is not None:
+        raise Irregular
+    may_hold_objects = np.ndarray in map(type, arrays)
+    if may_hold_objects and any(a.dtype.hasobject for a in arrays if type(a) is np.ndarray):
         raise Irregular
 
 
 def _is_shared(array: Any, forked: bool) -> bool:
     if type(array) is torch.Tensor:
-        return not forked or array.is_shared()
+        return not forked or array.untyped_storage().is_shared()
     return type(array) is np.memmap and forked
 
 
 @dataclass
 class _Copy(Held):
     digest: int
-    arrays: list[tuple[Any, Any]]
-    """Each with its copy."""
+    originals: list[Any] = field(default_factory=list)
+    """The arrays that were copied."""
+    copies: list[Any] = field(default_factory=list)
+    integers: Indices | None = None
+    """If that is all that it holds."""
 
 
 class ListSource(Source):
@@ -78,14 +86,14 @@ class ListSource(Source):
 
     def snapshot(self, data: Data, copy: bool, forked: bool) -> _Copy:
         container, arrays, self._arrays = self._container, self._arrays, []
-        held = _Copy(container, _core.identity_digest(container), [])
+        held = _Copy(container, _core.identity_digest(container))
 
         def copy_array(array: Any) -> Any:
             if _is_shared(array, forked):
                 return array
-            twin = array.clone() if type(array) is torch.Tensor else array.copy("K")
-            held.arrays.append((array, twin))
-            return twin
+            held.originals.append(array)
+            held.copies.append(array.clone() if type(array) is torch.Tensor else array.copy("K"))
+            return held.copies[-1]
 
         is_array = type(container) in ARRAYS
         has_inner_state = bool(arrays or self._inner_bytes)
@@ -93,17 +101,24 @@ class ListSource(Source):
             held.value = _core.deep_copy(container, ARRAYS, copy_array)
         elif type(container) in (list, dict):
             held.value = container.copy()
-        if (is_array and (has_inner_state or not copy)) or (has_inner_state and not copy):
+        # The objects in an array are never copied.
+        if (is_array and not copy) or (has_inner_state and (is_array or not copy)):
             data.uncopied.append(self.label)
             for array in arrays:
                 if type(array) is torch.Tensor:
                     data.watch(array)
+        if (integers := _core.integers(held.value)) is not None:
+            held.integers = np.frombuffer(integers, np.int64)
         return held
 
     def equals(self, held: _Copy) -> bool:
-        return held.digest == _core.identity_digest(self._container) and all(
-            (torch.equal if type(array) is torch.Tensor else np.array_equal)(array, twin)
-            for array, twin in held.arrays
+        container = self._container
+        if type(container) in ARRAYS:  # Objects are compared by their addresses.
+            return held.value is container or held.value.tobytes() == container.tobytes()
+        return (
+            held.digest == _core.identity_digest(container)
+            and _core.same_items(held.originals, held.copies, EXCHANGE_API)
+            and not any(map(getattr, held.originals, repeat("requires_grad"), repeat(False)))
         )
 
 
@@ -127,6 +142,8 @@ class Picked(Node):
     def dense(self, run: Run) -> Dense | None:
         if self._is_row and type(self.example) is int and run.dense(self._key) is not None:
             container, rows = run.data.resolve(self._source), run.indices(self._key)
+            if run.data.is_snapshot and (table := run.data.held[self._source].integers) is not None:
+                return table[rows]  # type: ignore[no-any-return]
             if (found := _core.integers(container, rows)) is not None:
                 return np.frombuffer(found, np.int64)
             small = type(container) is range and all(

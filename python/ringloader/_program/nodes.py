@@ -4,16 +4,20 @@ A node is one call of a library function. Making that very call for each sample 
 a node only adds a `dense` form where one operation on the whole batch gives the same bits.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import torch
 
 from .. import _core
+from .._dlpack import ELEMENT_TYPES, EXCHANGE_API, from_capsule
 from .._facts import NotNative, Unproved
 from .sources import Data
-from .values import NUMBER_DTYPES, Dense, Indices, Irregular, as_numpy, is_integer
+from .values import ARRAYS, NUMBER_DTYPES, Dense, Indices, Irregular, as_numpy, dtype_of, is_integer
 
 Values = dict["Node", Any]
 
@@ -43,16 +47,35 @@ class Node:
 
     def dense(self, run: "Run") -> Dense | None:
         kind = type(self.example)
-        if kind not in NUMBER_DTYPES or set(map(type, numbers := run.listed(self))) != {kind}:
+        if dtype_of(self.example) is None or set(map(type, items := run.listed(self))) != {kind}:
             return None
+        if kind in ARRAYS:
+            return _stacked(items, self.example, run)
         try:
-            return np.array(numbers, NUMBER_DTYPES[kind])
+            return np.array(items, NUMBER_DTYPES[kind])
         except OverflowError:
             return None
 
     def fix_type(self) -> None:
         """Sees to it that each sample's value has the example's type."""
         raise Unproved("depends on the type of a sample")
+
+
+def _stacked(items: list[Any], example: Any, run: "Run") -> Dense | None:
+    dtype, size = dtype_of(example), math.prod(example.shape)
+    if dtype not in ELEMENT_TYPES or dtype.is_complex or size == 0:
+        return None
+    if type(example) is not torch.Tensor:
+        if set(map(attrgetter("dtype"), items)) != {example.dtype}:
+            return None
+    elif not run.data.is_snapshot:  # Whose tensors have been checked.
+        # Lazily negated tensors are imaginary parts, so only a single element is contiguous.
+        is_lazy = size == 1 and any(map(torch.Tensor.is_neg, items))
+        if is_lazy or any(map(attrgetter("requires_grad"), items)):
+            return None
+    ring, element_type = run.gatherer.ring, ELEMENT_TYPES[dtype]
+    capsule = _core.stack(ring, items, example.shape, element_type, EXCHANGE_API)
+    return None if capsule is None else from_capsule(capsule)
 
 
 def itself(value: Any) -> Any:

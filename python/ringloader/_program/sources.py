@@ -5,7 +5,8 @@ started, so with workers we read a snapshot of as much as fits in `SNAPSHOT_BYTE
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import torch
@@ -31,7 +32,9 @@ class Data:
     """Whether threads may read it while the user's code runs. A tensor's memory can move."""
     uncopied: list[str] = field(default_factory=list)
     """The sources that are read live, though stock's workers would not see them change."""
-    watched: list[tuple[torch.Tensor, int]] = field(default_factory=list)
+    watched: list[torch.Tensor] = field(default_factory=list)
+    """The tensors among those."""
+    versions: list[int] = field(default_factory=list)
     direct_arrays: tuple[Any, ...] | None = None
     """A cache of the collation's."""
 
@@ -40,10 +43,16 @@ class Data:
 
     def watch(self, tensor: torch.Tensor) -> None:
         if not tensor.is_inference():  # Those have no version.
-            self.watched.append((tensor, tensor._version))
+            self.watched.append(tensor)
+
+    def _current_versions(self) -> list[int]:
+        return list(map(attrgetter("_version"), self.watched))
+
+    def watched_from_now(self) -> "Data":
+        return replace(self, versions=self._current_versions()) if self.watched else self
 
     def has_changed(self) -> bool:
-        return any(tensor._version != version for tensor, version in self.watched)
+        return self._current_versions() != self.versions
 
     def equals_sources(self) -> bool:
         """For a snapshot, as far as it was copied."""
@@ -51,9 +60,6 @@ class Data:
 
 
 class Source:
-    has_lasting_snapshot = False
-    """Whether `equals` sees every change, so that a snapshot can serve for another epoch."""
-
     def __init__(self, label: str) -> None:
         self.label = label
 
@@ -73,6 +79,7 @@ class Source:
         raise NotImplementedError
 
     def equals(self, held: Any) -> bool:
+        """Whether the snapshot could serve for another epoch. False where that is unknown."""
         raise NotImplementedError
 
 
@@ -99,13 +106,12 @@ class Sources:
     def snapshot(self, forked: bool) -> Data:
         """Raises NotNative as `check` does."""
         data = self._kept.get(forked)
-        if data is not None and not data.uncopied and data.equals_sources():
-            return data
+        if data is not None and data.equals_sources():
+            return data.watched_from_now()
         sizes = {source: source.measure(forked) for source in self._all.values()}
         data, room = Data(is_snapshot=True), SNAPSHOT_BYTES
         for source in sorted(sizes, key=sizes.__getitem__):
             room -= sizes[source]
             data.held[source] = source.snapshot(data, room >= 0, forked)
-        if all(source.has_lasting_snapshot for source in sizes):
-            self._kept = {forked: data}
-        return data
+        self._kept = {forked: data}
+        return data.watched_from_now()

@@ -96,6 +96,7 @@ class _Values:
         self.ramp: Any = _ramp(origin)
         self._is_first = True
         self._type_is_random = False
+        self._normalize: Any = None
 
     def convert(self, transform: Any) -> None:
         arguments = Arguments(self._facts, transform)
@@ -109,6 +110,7 @@ class _Values:
             arguments.per_channel("mean")
             arguments.per_channel("std")
             arguments.flag("inplace")
+            self._normalize = transform
         elif name in ("ToDtype", "ConvertImageDtype"):
             dtype = arguments.read("dtype")
             if name == "ToDtype":
@@ -144,6 +146,15 @@ class _Values:
             raise NotNative(f"{name_of(transform)} pads a tensor with something other than black")
         self._type_is_random |= not arguments.v2
 
+    def guess_formula(self, channels: int) -> list[list[float]]:
+        """Means and deviations. The core uses them only if they give the table bit for bit."""
+        last = self._normalize
+        given = (0, 1) if last is None else (last.mean, last.std)
+        flat = [
+            torch.as_tensor(numbers, dtype=torch.float32).flatten().tolist() for numbers in given
+        ]
+        return [numbers * channels if len(numbers) == 1 else numbers for numbers in flat]
+
     def table(self) -> torch.Tensor:
         ramp = self.ramp
         if not torch.is_tensor(ramp):
@@ -177,7 +188,9 @@ def plan_chain(facts: Facts, origin: Origin) -> ImageChain:
     table = values.table()
     entries = table.view(torch.uint8).numpy().tobytes()
     return ImageChain(
-        native=_core.Chain([move.native for move in moves], entries, len(table)),
+        native=_core.Chain(
+            [move.native for move in moves], entries, len(table), *values.guess_formula(len(table))
+        ),
         channels=len(table),
         dtype=table.dtype,
         random=any(move.random for move in moves),
