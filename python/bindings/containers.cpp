@@ -1,7 +1,6 @@
 // Walks over a dataset's lists, tuples and dicts, which are too long to walk in Python. Only those
 // exact types are entered, so no Python code runs unless it is passed in.
 #include <algorithm>
-#include <cstring>
 #include <span>
 #include <vector>
 
@@ -168,12 +167,6 @@ void bind_containers(nb::module_& module) {
              });
   module.def("entries_hold", entries_hold);
   module.def("integers", integers, "sequence"_a, "rows"_a = nb::none());
-  module.def("same_bytes", [](nb::handle first, nb::handle second) {
-    const Borrowed left(first, PyBUF_SIMPLE);
-    const Borrowed right(second, PyBUF_SIMPLE);
-    return left.view().len == right.view().len &&
-           std::memcmp(left.view().buf, right.view().buf, left.view().len) == 0;
-  });
 }
 
 }  // namespace ringloader::python

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cstring>
 
 #include "bindings.h"
 #include "borrowed.h"
@@ -116,6 +118,21 @@ struct Gatherer {
     return to_dlpack(field, shape, {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int), 64});
   }
 
+  bool same_bytes(nb::handle first, nb::handle second) {
+    const Borrowed left(first, PyBUF_SIMPLE);
+    const Borrowed right(second, PyBUF_SIMPLE);
+    if (left.view().len != right.view().len) return false;
+    std::atomic<bool> same = true;
+    const auto compare = [&](std::size_t begin, std::size_t end, Scratch&) {
+      const auto at = [=](const Borrowed& side) {
+        return static_cast<const std::byte*>(side.view().buf) + begin;
+      };
+      if (same && std::memcmp(at(left), at(right), end - begin) != 0) same = false;
+    };
+    pool.start({static_cast<std::size_t>(left.view().len), 1, compare}).finish();
+    return same;
+  }
+
   /// Each share is an array, a chain, rows of the array, and their places in the batch or None.
   std::optional<Pending> augment(const nb::tuple& shares, std::size_t count, ElementType type,
                                  Stream& stream, const std::function<float(float)>& exp) {
@@ -162,6 +179,7 @@ void bind_gather(nb::module_& module) {
       .def("start", &Gatherer::start)
       .def("take", &Gatherer::take)
       .def("take_each", &Gatherer::take_each)
+      .def("same_bytes", &Gatherer::same_bytes)
       .def("augment", &Gatherer::augment);
 }
 

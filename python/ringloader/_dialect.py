@@ -82,7 +82,7 @@ def permutations_are_known() -> bool:
     theirs = torch.randperm(len(ours), generator=generator, device="cpu")
     stream.permute(ours)
     state = state_of(generator)
-    return _generator_is_known() and (ours.tolist(), stream.merged_into(state)) == (
+    return _generator_is_known() and (ours.tolist(), bytes(stream.merged_into(state))) == (
         theirs.tolist(),
         state,
     )

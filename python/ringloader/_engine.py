@@ -49,7 +49,7 @@ class Engine:
             self._collate_fn = loader.collate_fn
         return plan
 
-    def _snapshot(self, loader: "DataLoader[Any]", plan: Plan) -> Data:
+    def _snapshot(self, loader: "DataLoader[Any]", plan: Plan, settings: Settings) -> Data:
         """Raises NotNative if only workers can do what stock's do."""
         forked = start_method(loader) == "fork"
         if self._changing is not None:
@@ -58,7 +58,7 @@ class Engine:
             raise NotNative(plan.needs_fork)
         if plan.program.position.has_fixed_type and not gives_ints(loader.batch_sampler):
             raise NotNative("the dataset depends on its index's type, and the sampler is unknown")
-        return plan.sources.snapshot(forked)
+        return plan.sources.snapshot(forked, settings.gatherer)
 
     def _note_change(self, data: Data) -> None:
         self._changing = " or ".join(data.uncopied)
@@ -85,8 +85,7 @@ class Engine:
         return self._settings
 
     def iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
-        skip = loader.on_error == "skip"
-        options = loader.num_threads, loader.prefetch_factor, skip
+        _, _, skip = options = _options(loader)
         begun = None
         try:
             if loader.num_workers == 0:
@@ -97,12 +96,12 @@ class Engine:
             # This starts the sampler, which may change the dataset before stock's workers start.
             begun = WithStreams(loader)
             plan = self._current_plan(loader)
-            data = self._snapshot(loader, plan)
+            settings = self._current_settings(*options)
+            data = self._snapshot(loader, plan, settings)
             streams = self._seeding.streams(loader, plan, data, int(begun._base_seed))
         except NotNative:
             pass
         else:
-            settings = self._current_settings(*options)
             begun.start(loader, plan, data, streams, settings, self._note_change)
             return begun
         loader._warn_of_too_many_workers()
@@ -117,7 +116,7 @@ class Engine:
             if loader.num_workers == 0:
                 plan.sources.check()
             else:
-                data = self._snapshot(loader, plan)
+                data = self._snapshot(loader, plan, self._current_settings(*_options(loader)))
                 self._seeding.check(loader, plan, data)
             if kept is not None:
                 raise NotNative("persistent workers are running already")
@@ -126,6 +125,10 @@ class Engine:
             place = f"with {_count(workers, 'worker')}" if workers else "in the training process"
             return Explanation("python", (str(reason),), f"stock's own iterator runs, {place}")
         return _explain_native(loader, plan, data)
+
+
+def _options(loader: "DataLoader[Any]") -> tuple[int | None, int | None, bool]:
+    return loader.num_threads, loader.prefetch_factor, loader.on_error == "skip"
 
 
 def _count(number: int, noun: str) -> str:

@@ -70,10 +70,12 @@ class Seeding:
         if data.uncopied:
             raise NotNative(f"the worker_init_fn {name} might change {data.uncopied[0]}")
         self._has_run = True
+
+        def unchanged() -> bool:
+            return plan.facts.hold() and data.equals_sources(_core.Gatherer(_core.Ring(), 0))
+
         try:
-            return _run_in_children(
-                loader, base_seed, lambda: plan.facts.hold() and data.equals_sources()
-            )
+            return _run_in_children(loader, base_seed, unchanged)
         except NotNative as reason:
             self._needs_workers = str(reason)
             raise

@@ -53,7 +53,6 @@ def other_pythons():
     folders = [
         "/usr/bin",
         os.path.expanduser("~/.pyenv/versions/*/bin"),
-        f"{sys.prefix}/other/*/bin",
     ]
     found = {
         minor: path

@@ -104,8 +104,8 @@ class ArraySource(Source):
                 data.watch(self._array)
         return self._live
 
-    def equals(self, held: "Memory") -> bool:
-        return held is self._live or _core.same_bytes(self._live.last_extent, held.last_extent)
+    def equals(self, held: "Memory", gatherer: _core.Gatherer) -> bool:
+        return held is self._live or gatherer.same_bytes(self._live.last_extent, held.last_extent)
 
 
 class Memory:

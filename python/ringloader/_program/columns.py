@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import _core
 from .._facts import NotNative, same_objects
 from .lists import require_plain, survey
 from .nodes import Node, Run
@@ -43,7 +44,7 @@ class ColumnSource(Source):
     def snapshot(self, data: Data, copy: bool, forked: bool) -> Held:
         return Held(self._live.value.copy())
 
-    def equals(self, held: Held) -> bool:
+    def equals(self, held: Held, gatherer: _core.Gatherer) -> bool:
         now, then = self._live.value, held.value
         if now.dtype == object:  # Where 1 equals 1.0 and True.
             return same_objects(now.tolist(), then.tolist())

@@ -111,7 +111,7 @@ class ListSource(Source):
             held.integers = np.frombuffer(integers, np.int64)
         return held
 
-    def equals(self, held: _Copy) -> bool:
+    def equals(self, held: _Copy, gatherer: _core.Gatherer) -> bool:
         container = self._container
         if type(container) in ARRAYS:  # Objects are compared by their addresses.
             return held.value is container or held.value.tobytes() == container.tobytes()

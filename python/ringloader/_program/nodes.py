@@ -25,7 +25,9 @@ Values = dict["Node", Any]
 class Node:
     may_be_unused = True
 
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], example: Any):
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], example: Any
+    ) -> None:
         self.function = function
         self.arguments = arguments
         """Nodes, sources and constants."""

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from .. import _core
+
 SNAPSHOT_BYTES = 16 << 20
 
 S = TypeVar("S", bound="Source")
@@ -54,9 +56,9 @@ class Data:
     def has_changed(self) -> bool:
         return self._current_versions() != self.versions
 
-    def equals_sources(self) -> bool:
+    def equals_sources(self, gatherer: _core.Gatherer) -> bool:
         """For a snapshot, as far as it was copied."""
-        return all(source.equals(held) for source, held in self.held.items())
+        return all(source.equals(held, gatherer) for source, held in self.held.items())
 
 
 class Source:
@@ -78,7 +80,7 @@ class Source:
         """Call `measure` first. Workers that are not `forked` share tensors with this process."""
         raise NotImplementedError
 
-    def equals(self, held: Any) -> bool:
+    def equals(self, held: Any, gatherer: _core.Gatherer) -> bool:
         """Whether the snapshot could serve for another epoch. False where that is unknown."""
         raise NotImplementedError
 
@@ -103,10 +105,10 @@ class Sources:
             self._live = Data({source: source.live() for source in self._all.values()})
         return self._live
 
-    def snapshot(self, forked: bool) -> Data:
+    def snapshot(self, forked: bool, gatherer: _core.Gatherer) -> Data:
         """Raises NotNative as `check` does."""
         data = self._kept.get(forked)
-        if data is not None and data.equals_sources():
+        if data is not None and data.equals_sources(gatherer):
             return data.watched_from_now()
         sizes = {source: source.measure(forked) for source in self._all.values()}
         data, room = Data(is_snapshot=True), SNAPSHOT_BYTES

@@ -14,7 +14,9 @@ Dense: TypeAlias = torch.Tensor | NDArray[Any]
 
 NUMPY_ARRAYS = (np.ndarray, np.memmap)
 ARRAYS = (torch.Tensor, *NUMPY_ARRAYS)
-NUMPY_NUMBERS = tuple(dict.fromkeys(np.dtype(code).type for code in "lfd?bhiqBHILQeFD"))
+NUMPY_NUMBERS: tuple[type, ...] = tuple(
+    dict.fromkeys(np.dtype(code).type for code in "lfd?bhiqBHILQeFD")
+)
 PATHS = (str, bytes, PosixPath, np.str_)
 SCALARS = (int, float, bool, *PATHS, *NUMPY_NUMBERS, type(None))
 

@@ -193,7 +193,7 @@ class Reader(Objects):
             if function.holder in datasets.OWN and function.function.__name__ == "__getitem__":
                 if len(arguments) != 2 or keywords:
                     raise Unproved("calls __getitem__ wrongly")
-                return datasets.read_own(self, function.holder, *arguments, False)
+                return datasets.read_own(self, function.holder, arguments[0], arguments[1], False)
             label = f"{function.holder.__name__}.{function.function.__name__}"
             return Frame(self, function.function, label).run(arguments, keywords)
         if kind is Method and not isinstance(function.owner, Picture):

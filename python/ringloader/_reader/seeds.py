@@ -34,7 +34,7 @@ _DEVICE_SEEDS = ("torch.cuda.random.manual_seed", "torch.cuda.random.manual_seed
 class Seeder:
     facts: Facts
     seeds: Callable[[int, int], list[int]]
-    """Torch's seed in each worker, from the base seed and their number. Raises if a worker would."""
+    """Torch's seed in each worker, from the base seed and their number. Raises as they would."""
     may_raise: bool
     needs_fork: str | None = None
 
