@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "augment/transforms.h"
+#include "pipeline/stage_times.h"
 #include "ring/ring.h"
 
 namespace ringloader::python {
@@ -28,6 +30,21 @@ void bind_gather(nb::module_& module);
 void bind_items(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ring(nb::module_& module);
+void bind_single(nb::module_& module);
+
+inline double to_seconds(std::int64_t nanoseconds) {
+  return 1e-9 * static_cast<double>(nanoseconds);
+}
+
+/// Seconds of reading, decoding and augmenting since the last call.
+inline nb::tuple collect_seconds(StageTimes& times) {
+  return nb::make_tuple(to_seconds(times.read.exchange(0)), to_seconds(times.decode.exchange(0)),
+                        to_seconds(times.augment.exchange(0)));
+}
+
+/// Takes what `open` takes. A name that cannot be encoded becomes one that cannot be opened, so
+/// that the fallback decoder reports it.
+std::string encode_path(nb::handle path, const std::string& directory = {});
 
 inline std::span<const std::uint8_t> as_span(const nb::bytes& bytes) {
   return {static_cast<const std::uint8_t*>(bytes.data()), bytes.size()};

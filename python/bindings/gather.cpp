@@ -180,6 +180,7 @@ void bind_gather(nb::module_& module) {
       .def("take", &Gatherer::take)
       .def("take_each", &Gatherer::take_each)
       .def("same_bytes", &Gatherer::same_bytes)
+      .def("collect_seconds", [](Gatherer& self) { return to_seconds(self.pool.collect_time()); })
       .def("augment", &Gatherer::augment);
 }
 

@@ -13,6 +13,7 @@ NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-p
   ringloader::python::bind_gather(module);
   ringloader::python::bind_containers(module);
   ringloader::python::bind_items(module);
+  ringloader::python::bind_single(module);
   module.def("default_thread_count", ringloader::default_thread_count);
   module.def("vector_targets", ringloader::vector_targets);
   module.def("force_vector_target", ringloader::force_vector_target);

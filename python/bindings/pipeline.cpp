@@ -15,19 +15,6 @@ namespace {
 
 using namespace nb::literals;
 
-/// Takes what `open` takes. A name that cannot be encoded becomes one that cannot be opened, so
-/// that the fallback decoder reports it.
-std::string encode_path(nb::handle path, const std::string& directory) {
-  PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0) {
-    PyErr_Clear();
-    return {};
-  }
-  const auto bytes = nb::steal<nb::bytes>(encoded);
-  const std::string name(bytes.c_str(), bytes.size());
-  return name.empty() || name.front() == '/' ? name : directory + name;
-}
-
 void submit(Pipeline& pipeline, const nb::list& paths, const nb::list& chains, std::size_t stream,
             const nb::bytes& directory) {
   if (chains.size() != paths.size()) throw nb::value_error("each path needs a chain");
@@ -107,6 +94,17 @@ void bind_values(nb::module_& module) {
 
 }  // namespace
 
+std::string encode_path(nb::handle path, const std::string& directory) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0) {
+    PyErr_Clear();
+    return {};
+  }
+  const auto bytes = nb::steal<nb::bytes>(encoded);
+  const std::string name(bytes.c_str(), bytes.size());
+  return name.empty() || name.front() == '/' ? name : directory + name;
+}
+
 void bind_pipeline(nb::module_& module) {
   bind_values(module);
   module.def("decode", decode_whole);
@@ -133,6 +131,7 @@ void bind_pipeline(nb::module_& module) {
       .def("answer_undecodable",
            [](Pipeline& self, const Question& question) { self.answer_decode(question, nullptr); })
       .def("answer_exp", &Pipeline::answer_exp)
+      .def("collect_seconds", [](Pipeline& self) { return collect_seconds(self.times()); })
       .def("close", &Pipeline::close, nb::call_guard<WithoutGil>());
 }
 

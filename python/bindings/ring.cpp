@@ -1,14 +1,47 @@
 #include "bindings.h"
+#include "ring/producer.h"
 
 namespace ringloader::python {
+namespace {
+
+std::uintptr_t address_of(std::span<std::byte> memory) {
+  return reinterpret_cast<std::uintptr_t>(memory.data());
+}
+
+void bind_workers(nb::module_& module) {
+  nb::class_<Lease>(module, "Slot")
+      .def("__init__", [](Lease* self, const SharedRing& shared,
+                          std::size_t bytes) { new (self) Lease(shared.ring->acquire(bytes)); })
+      .def_prop_ro("offset", &Lease::offset)
+      .def_prop_ro("address", [](const Lease& self) { return address_of(self.bytes()); })
+      .def("take_over", [](const Lease& self, std::size_t used) {
+        self.shrink(used);
+        if (!self.publish() || !self.take()) throw std::logic_error("a slot was taken twice");
+      });
+  nb::class_<SharedFile>(module, "SharedFile")
+      .def(nb::init<>())
+      .def(nb::init<int>())
+      .def_prop_ro("descriptor", &SharedFile::descriptor)
+      .def("discard", &SharedFile::discard);
+  nb::class_<ProducerView>(module, "ProducerView")
+      .def(nb::init<const SharedFile&, std::uint64_t, std::size_t>(), nb::keep_alive<1, 2>())
+      .def_prop_ro("address", [](const ProducerView& self) { return address_of(self.bytes()); })
+      .def("prepare", &ProducerView::prepare)
+      .def("detach", &ProducerView::detach);
+  module.def("exit_with", exit_with);
+}
+
+}  // namespace
 
 void bind_ring(nb::module_& module) {
   nb::class_<SharedRing>(module, "Ring")
       .def(nb::init<>())
       .def("keep_warm",
            [](const SharedRing& self, std::size_t slots) { self.ring->keep_warm(slots); })
+      .def_prop_ro("descriptor", [](const SharedRing& self) { return self.ring->descriptor(); })
       .def_prop_ro("leased", [](const SharedRing& self) { return self.ring->usage().leased; })
       .def_prop_ro("warm", [](const SharedRing& self) { return self.ring->usage().warm; });
+  bind_workers(module);
 }
 
 }  // namespace ringloader::python

@@ -120,7 +120,7 @@ class Facts:
         cls: type = type(instance)
         if self.attribute(cls, "__getattribute__") not in _PLAIN_ACCESS:
             return cls
-        if self._attributes.read(instance, "__class__") is not cls:
+        if id(self._attributes.read(instance, "__class__")) != id(cls):
             raise NotNative(f"{name_of(instance)} misreports its class")
         return cls
 

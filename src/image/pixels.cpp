@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "image/pixels.cpp"
@@ -42,6 +43,10 @@ void unpack_kernel(ByteImage in, View out) {
   for (int y = 0; y < out.size.height; ++y) {
     const std::uint8_t* from = in.data + y * in.row_stride;
     Pixel* to = out.row(y);
+    if (in.pixel_stride == sizeof(Pixel) && plane == 1) {  // The last pixel may have only 3 bytes.
+      std::memcpy(to, from, width * sizeof(Pixel) - 1);
+      continue;
+    }
     for (std::ptrdiff_t x = 0; !vectorised && x < width; ++x) {
       const std::uint8_t* pixel = from + x * in.pixel_stride;
       to[x] = make_pixel(pixel[0], pixel[plane], pixel[2 * plane]);

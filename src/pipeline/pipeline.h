@@ -50,6 +50,8 @@ class Pipeline {
   void answer_decode(const Question& question, std::unique_ptr<OwnedImage> image);
   void answer_exp(const Question& question, float value);
 
+  StageTimes& times() { return schedule().times(); }
+
   /// Drops all batches and ends the threads. Answers that arrive later are ignored.
   void close();
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "pipeline/executor.h"
+#include "pipeline/stage_times.h"
 
 namespace ringloader {
 
@@ -93,8 +94,12 @@ class LoopQueue final : public Work {
   void draw(int /*lane*/) noexcept override {}
 
   void render(int lane) noexcept override {
+    Stopwatch watch;
     std::exchange(lanes_[lane].loop, nullptr)->run_chunks(lanes_[lane].scratch);
+    busy_ += watch.lap();
   }
+
+  std::int64_t collect_time() { return busy_.exchange(0); }
 
  private:
   struct Lane {
@@ -102,6 +107,7 @@ class LoopQueue final : public Work {
     Scratch scratch;
   };
   std::vector<Lane> lanes_;
+  std::atomic<std::int64_t> busy_ = 0;
   std::mutex lock_;
   std::deque<std::shared_ptr<RunningLoop::State>> loops_;
 };
@@ -118,6 +124,7 @@ struct Pool::Parts {
 Pool::Pool(int threads) : owner_(getpid()), parts_(std::make_unique<Parts>()) {
   if (threads < 0) throw std::invalid_argument("a pool cannot have a negative number of threads");
   parts_->threads = threads;
+  parts_->queue = std::make_shared<LoopQueue>(threads);
 }
 
 Pool::~Pool() {
@@ -125,12 +132,13 @@ Pool::~Pool() {
     const Parts* leaked = parts_.release();
 }
 
+std::int64_t Pool::collect_time() { return parts_->queue->collect_time(); }
+
 RunningLoop Pool::start(Loop loop) {
   const bool small = loop.count * loop.cost < kWorthAThread;
   auto state = std::make_shared<RunningLoop::State>(std::move(loop));
   if (!small && parts_->threads > 0 && getpid() == owner_) {
     std::call_once(parts_->started, [this] {
-      parts_->queue = std::make_shared<LoopQueue>(parts_->threads);
       parts_->executor = std::make_unique<Executor>(parts_->queue, parts_->threads);
     });
     state->shared_in = owner_;

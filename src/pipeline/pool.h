@@ -54,6 +54,9 @@ class Pool {
   /// Any thread of the process that made the pool. Never blocks.
   RunningLoop start(Loop loop);
 
+  /// The nanoseconds that its threads have worked since the last call.
+  std::int64_t collect_time();
+
  private:
   struct Parts;
   pid_t owner_;

@@ -3,23 +3,21 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "io/file.h"
-
 namespace ringloader {
 namespace {
 
-/// A longer file is left to the fallback decoder, which looks at the header before it reads on.
-constexpr std::size_t kLongestFile = std::size_t{256} << 20;
-
 /// False if the native decoder declines the file after all.
-bool render_sample(Sample& sample, const Chain& chain, Scratch& scratch) {
+bool render_sample(Sample& sample, const Chain& chain, Scratch& scratch, StageTimes& times) {
+  Stopwatch watch;
   const Rect region =
       sample.output != nullptr ? sample.recipe.trace() : Rect::whole(sample.info.size);
   const std::optional<View> source =
       sample.fallback ? sample.fallback->view.part(region)
                       : decode(sample.file.bytes(), sample.info, region, scratch.source);
+  times.decode += watch.lap();
   if (source && sample.output != nullptr) {
     write_tensor(sample.recipe.render(*source, scratch), chain.table, sample.output);
+    times.augment += watch.lap();
   }
   return source.has_value();
 }
@@ -281,16 +279,9 @@ void Schedule::recycle(Buffer buffer) {
 void Schedule::read(int lane) noexcept {
   Lane& self = lanes_[lane];
   Sample& sample = self.attempt->sample(self.index);
-  std::optional<ImageInfo> info;
-  try {
-    if (read_file(self.attempt->job().requests[self.index].path, kLongestFile, sample.file)) {
-      info = probe(sample.file.bytes());
-    }
-  } catch (const std::bad_alloc&) {
-    info.reset();  // The fallback decoder needs less, or reports it.
-  }
-  self.readable = info && info->size.area() <= limits_.most_pixels &&
-                  std::ranges::count(limits_.formats, info->format) > 0;
+  const std::optional<ImageInfo> info =
+      read_image(self.attempt->job().requests[self.index].path, limits_, sample.file, times_);
+  self.readable = info.has_value();
   if (info) sample.info = *info;
 }
 
@@ -315,7 +306,8 @@ void Schedule::render(int lane) noexcept {
   bool decoded = true;
   std::optional<Failure> failure;
   try {
-    decoded = render_sample(sample, *attempt.job().requests[self.index].chain, self.scratch);
+    decoded =
+        render_sample(sample, *attempt.job().requests[self.index].chain, self.scratch, times_);
   } catch (const std::exception& error) {
     failure = {Failure::Kind::system, self.index, error.what()};
   }

@@ -11,6 +11,7 @@
 
 #include "pipeline/attempt.h"
 #include "pipeline/executor.h"
+#include "pipeline/sample.h"
 
 namespace ringloader {
 
@@ -19,12 +20,6 @@ struct PipelineOptions {
   /// How many batches are worked on at once; more if they are too small to occupy the threads.
   std::size_t depth = 2;
   bool skip_errors = false;
-};
-
-/// Which files the native decoders may take. The rest go to the fallback decoder.
-struct DecoderLimits {
-  std::int64_t most_pixels = std::numeric_limits<std::int64_t>::max();
-  std::vector<Format> formats{Format::jpeg, Format::png, Format::webp};
 };
 
 class Schedule final : public Work {
@@ -44,6 +39,7 @@ class Schedule final : public Work {
   void answer_decode(const Question& question, std::unique_ptr<OwnedImage> image);
   void answer_exp(const Question& question, float value);
   void close();
+  StageTimes& times() { return times_; }
 
   Claim claim(int lane) noexcept override;
   void read(int lane) noexcept override;
@@ -81,6 +77,7 @@ class Schedule final : public Work {
   const std::size_t most_open_;  ///< Bounds the files and fallback images in memory.
   const std::shared_ptr<Ring> ring_;
   std::vector<Lane> lanes_;
+  StageTimes times_;
 
   std::mutex lock_;
   std::condition_variable consumer_wanted_;

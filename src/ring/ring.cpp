@@ -27,6 +27,7 @@ struct Ring::State {
   std::atomic<std::size_t> warm_limit = 2;
 
   // Guarded by the process's lock.
+  std::shared_ptr<SharedFile> lent_file;
   std::vector<std::unique_ptr<Segment>> segments;
   std::vector<Slot*> warm;  // Most recently released last.
   struct SizeClass {
@@ -174,6 +175,7 @@ struct Lease::Tenancy {
   std::shared_ptr<Ring::State> ring;
   Slot* slot = nullptr;
   std::size_t bytes = 0;
+  std::size_t resident_before = 0;
   SlotWord::Ticket ticket = 0;
 
   Tenancy() = default;
@@ -185,6 +187,19 @@ struct Lease::Tenancy {
 };
 
 std::span<std::byte> Lease::bytes() const { return tenancy_->slot->memory.first(tenancy_->bytes); }
+std::uint64_t Lease::offset() const { return tenancy_->slot->offset; }
+
+void Lease::shrink(std::size_t used) const {
+  Slot& slot = *tenancy_->slot;
+  tenancy_->bytes = std::min(used, tenancy_->bytes);
+  const std::size_t paged = round_up_to_pages(std::max<std::size_t>(tenancy_->bytes, 1));
+  slot.resident = std::max(tenancy_->resident_before, paged);
+  if (used > 0 && slot.resident / 4 > paged) {  // A small batch must not hold a large one's memory.
+    slot.file->discard(slot.offset + paged, slot.resident - paged);
+    slot.resident = paged;
+  }
+}
+
 bool Lease::publish() const { return tenancy_->slot->word->publish(tenancy_->ticket); }
 bool Lease::take() const { return tenancy_->slot->word->take(tenancy_->ticket); }
 
@@ -217,6 +232,7 @@ Lease Ring::acquire(std::size_t bytes) {
   lease.tenancy_ = std::make_shared<Lease::Tenancy>();
   const std::scoped_lock guard(process().lock);
   Slot& slot = state_->pick(paged);
+  lease.tenancy_->resident_before = slot.resident;
   slot.resident = std::max(slot.resident, paged);
   slot.tenant = lease.tenancy_;
   ++state_->leased;
@@ -225,6 +241,12 @@ Lease Ring::acquire(std::size_t bytes) {
   lease.tenancy_->bytes = bytes;
   lease.tenancy_->ticket = slot.word->assign(static_cast<std::uint32_t>(state_->creator));
   return lease;
+}
+
+int Ring::descriptor() {
+  const std::scoped_lock guard(process().lock);
+  state_->lent_file = shared_file();
+  return state_->lent_file->descriptor();
 }
 
 void Ring::keep_warm(std::size_t slots) {

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -24,6 +25,13 @@ class Lease {
 
   /// Page-aligned, and as long as was asked for. Holds arbitrary bytes at first.
   [[nodiscard]] std::span<std::byte> bytes() const;
+
+  /// Where the slot lies in the ring's file, for a producer in another process.
+  [[nodiscard]] std::uint64_t offset() const;
+
+  /// The producer has written only the first `used` bytes. Asking for far more than is used then
+  /// costs nothing but addresses. Call it before `publish`.
+  void shrink(std::size_t used) const;
 
   /// The producer has finished writing. It may be a thread, or a child forked after `acquire`.
   /// False if the consumer has given the slot up since.
@@ -47,6 +55,9 @@ class Ring {
 
   /// Any thread of the creating process. Throws std::bad_alloc or std::system_error.
   Lease acquire(std::size_t bytes);
+
+  /// Of the file that holds the slots. It stays open as long as the ring exists.
+  [[nodiscard]] int descriptor();
 
   /// Keeps up to this many free slots in memory, so that reusing them causes no page faults.
   /// The number only rises.

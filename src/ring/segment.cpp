@@ -8,12 +8,10 @@
 #include <utility>
 
 namespace ringloader {
-namespace {
 
 namespace ipc = boost::interprocess;
 
-/// Forces a private copy of each page, without changing what any thread sees in it.
-void copy_pages(std::span<std::byte> memory) {
+void touch_pages(std::span<std::byte> memory) {
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, since Linux 5.14
   if (madvise(memory.data(), memory.size(), kPopulateWrite) == 0) return;
   for (std::size_t at = 0; at < memory.size(); at += ipc::mapped_region::get_page_size()) {
@@ -31,8 +29,6 @@ ipc::mapped_region map(const SharedFile& file, std::uint64_t offset, std::size_t
     throw std::bad_alloc();
   }
 }
-
-}  // namespace
 
 std::size_t round_up_to_pages(std::size_t bytes) {
   const std::size_t page = ipc::mapped_region::get_page_size();
@@ -55,7 +51,7 @@ void Slot::detach() noexcept {
     backing = Backing::lost;
     return;
   }
-  copy_pages(used);
+  touch_pages(used);
   file->discard(offset, resident);
   backing = Backing::detached;
 }

@@ -59,4 +59,12 @@ class Segment {
 
 std::size_t round_up_to_pages(std::size_t bytes);
 
+/// Throws std::bad_alloc.
+boost::interprocess::mapped_region map(const SharedFile& file, std::uint64_t offset,
+                                       std::size_t bytes);
+
+/// Faults each page in for writing, without changing what any thread sees in it. In a private
+/// mapping that makes a copy.
+void touch_pages(std::span<std::byte> memory);
+
 }  // namespace ringloader

@@ -15,9 +15,13 @@ namespace ringloader {
 class SharedFile {
  public:
   SharedFile();
+  /// Another process's file. It takes the descriptor over, and only maps and discards.
+  explicit SharedFile(int descriptor) : descriptor_(descriptor) {}
   ~SharedFile();
   SharedFile(const SharedFile&) = delete;
   SharedFile& operator=(const SharedFile&) = delete;
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
 
   /// Appends `bytes` of zeros and returns their offset. Offsets are never handed out twice.
   std::uint64_t extend(std::size_t bytes);

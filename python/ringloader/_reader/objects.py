@@ -29,7 +29,7 @@ class Objects:
     def global_variable(self, function: FunctionType, name: str) -> Any:
         value = self.facts.entry(function.__globals__, name)
         if value is MISSING:
-            value = self.facts.entry(function.__builtins__, name)
+            value = self.facts.entry(self.facts.attribute(function, "__builtins__"), name)
         return self._shared(self._variable(name, value), name, function.__globals__.get("__name__"))
 
     def free_variable(self, function: FunctionType, name: str) -> Any:

@@ -1,0 +1,100 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "bindings.h"
+#include "dlpack.h"
+#include "pipeline/sample.h"
+
+namespace ringloader::python {
+namespace {
+
+using HeightAndWidth = std::optional<std::array<int, 2>>;
+
+/// Keeps the image that it made last, to hand it out in either form.
+struct Maker {
+  SampleMaker maker;
+  std::optional<View> image;
+
+  [[nodiscard]] HeightAndWidth size() const {
+    return image ? HeightAndWidth({image->size.height, image->size.width}) : std::nullopt;
+  }
+
+  [[nodiscard]] View made() const {
+    if (!image) throw nb::value_error("no image has been made");
+    return *image;
+  }
+
+  HeightAndWidth from_file(const SharedChain& chain, Stream& stream, nb::handle path,
+                           std::int64_t most_pixels, std::vector<Format> formats) {
+    const std::string name = encode_path(path);
+    const WithoutGil unlocked;
+    image.reset();
+    image = maker.from_file(*chain.chain, stream, name, {most_pixels, std::move(formats)});
+    return size();
+  }
+
+  /// `crop` takes one of Pillow's boxes, and returns 1 or 4 bytes for each pixel in it.
+  HeightAndWidth from_pixels(const SharedChain& chain, Stream& stream, std::array<int, 2> whole,
+                             const nb::callable& crop) {
+    image.reset();
+    image = maker.from_pixels(*chain.chain, stream, {whole[0], whole[1]}, [&](Rect part, View out) {
+      const auto bytes = nb::cast<nb::bytes>(crop(
+          nb::make_tuple(part.columns.begin, part.rows.begin, part.columns.end, part.rows.end)));
+      const std::ptrdiff_t depth = std::cmp_equal(bytes.size(), out.size.area()) ? 1 : 4;
+      if (std::cmp_not_equal(bytes.size(), depth * out.size.area())) {
+        throw nb::value_error("wrong byte count");
+      }
+      unpack({as_span(bytes).data(), depth * out.size.width, depth, depth == 1 ? 0 : 1}, out);
+    });
+    return size();
+  }
+
+  nb::object tensor(const SharedChain& chain, ElementType type, const SharedRing& ring) {
+    const ValueTable& table = chain.chain->table;
+    if (type.second != 8 * table.element_size) throw nb::type_error("wrong element type");
+    Stopwatch watch;
+    const View view = made();
+    const Field field(table.bytes_for(view.size), *ring.ring);
+    write_tensor(view, table, field.data());
+    field.hand_over();
+    maker.times().augment += watch.lap();
+    const std::array<std::int64_t, 3> shape{table.channels, view.size.height, view.size.width};
+    return to_dlpack(field, shape, type);
+  }
+
+  /// As Pillow's raw modes L and RGBX.
+  [[nodiscard]] nb::bytes pixels(const SharedChain& chain) const {
+    const View view = made();
+    const bool grey = chain.chain->table.channels == 1;
+    const std::size_t row_bytes = view.size.width * (grey ? 1 : sizeof(Pixel));
+    nb::bytes bytes(nullptr, row_bytes * view.size.height);
+    char* out = PyBytes_AsString(bytes.ptr());
+    for (int y = 0; y < view.size.height; ++y, out += row_bytes) {
+      if (grey) {
+        std::transform(view.row(y), view.row(y) + view.size.width, out,
+                       [](Pixel pixel) { return static_cast<char>(pixel); });
+      } else {
+        std::memcpy(out, view.row(y), row_bytes);
+      }
+    }
+    return bytes;
+  }
+};
+
+}  // namespace
+
+void bind_single(nb::module_& module) {
+  nb::class_<Maker>(module, "SampleMaker")
+      .def(nb::init<>())
+      .def("from_file", &Maker::from_file)
+      .def("from_pixels", &Maker::from_pixels)
+      .def("tensor", &Maker::tensor)
+      .def("pixels", &Maker::pixels)
+      .def("collect_seconds", [](Maker& self) { return collect_seconds(self.maker.times()); });
+}
+
+}  // namespace ringloader::python
