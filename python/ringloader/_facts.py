@@ -4,14 +4,16 @@ The planner reads every object through a `Facts`, which remembers what it saw. A
 as long as all of that is still so, which is far cheaper to check than planning again.
 """
 
+import functools
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from operator import is_
 from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from . import _core
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 MISSING: Any = object()
@@ -23,6 +25,25 @@ class NotNative(Exception):
 
 class Unproved(NotNative):
     """The message is a predicate, such as "calls cv2.imread". Whoever knows its subject adds it."""
+
+
+UNFORESEEN: tuple[type[Exception], ...] = (Exception,)
+"""The tests empty it, so that it hides no fault from them."""
+
+
+def never_fails(planner: Callable[P, T]) -> Callable[P, T]:
+    """An object that upsets the planner is one more that it has no proof for."""
+
+    @functools.wraps(planner)
+    def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return planner(*arguments, **keywords)
+        except NotNative:
+            raise
+        except UNFORESEEN as error:
+            raise NotNative(f"reading it raises {type(error).__name__}: {error}") from error
+
+    return guarded
 
 
 def name_of(thing: Any) -> str:

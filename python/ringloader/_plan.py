@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils import collate, fetch
 
-from ._facts import Facts, NotNative, Unproved, name_of
+from ._facts import Facts, NotNative, Unproved, name_of, never_fails
 from ._original import require_attributes, require_function
 from ._program.collation import Collation
 from ._program.nodes import Position, Program
@@ -34,6 +34,7 @@ class Plan:
     description: str
 
 
+@never_fails
 def make_plan(dataset: object, collate_fn: object) -> Plan:
     """How to make what `collate_fn([dataset[i] for i in indices])` makes. Raises NotNative."""
     facts = Facts()

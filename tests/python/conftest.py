@@ -10,7 +10,9 @@ pytest.register_assert_rewrite("parity")
 from torchvision.datasets import ImageFolder  # noqa: E402
 
 from parity import picture, training_chain  # noqa: E402
-from ringloader import _core  # noqa: E402
+from ringloader import _core, _facts  # noqa: E402
+
+_facts.UNFORESEEN = ()
 
 settings.register_profile(
     "seeded",

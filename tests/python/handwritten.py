@@ -161,6 +161,13 @@ LISTED = {
     "list to tensor": "return torch.tensor(self.rows[i]), torch.tensor(self.labels[i : i + 4])",
     "records": 'r = self.records[i]\nreturn torch.Tensor(r["x"]), self.numbers[r["name"]]',
     "constants": 'return self.x[i], 0, 1.5, "text", self.mean',
+    "whole arrays": "return (self.x[i] - self.mean[0]) / self.mean.view(-1), torch.zeros(3), self.x[i].size(0)",
+    "odd spellings": """
+        if self.labels != None:
+            x = self.array[i % len(self.table)].astype("f4")
+        return (*self.inner[i], torch.from_numpy(x).to(torch.device("cpu")))
+    """,
+    "strides of length 1": "return self.cube[i, None, :1, :1].permute(0, 3, 1, 2) * 2",
     "chosen columns": "return self.x[i, self.columns], self.cube[i][i % 2]",
     "half": "return self.x[i].half(), self.array[i].astype(np.float16), self.x[i].bfloat16()",
     "narrowing": "return self.x[i].byte(), (self.x[i] * 1e30).long(), self.y[i] > 4",

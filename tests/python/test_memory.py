@@ -328,3 +328,50 @@ def test_skipping_a_sample_that_cannot_be_converted(workers):
     with pytest.warns(RuntimeWarning, match="sample 2: ValueError"):
         assert [batch.tolist() for batch in loader] == [[1, 2], [4]]
     assert (loader.stats().native_batches, loader.stats().skipped) == (1, 1)
+
+
+class Scaled(data.Dataset):
+    def __init__(self, rows, scale):
+        self.rows, self.scale = rows, scale
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.rows[index] * self.scale
+
+
+def shared_array():
+    return np.ctypeslib.as_array(multiprocessing.RawArray("f", [1, 2, 3, 4]))
+
+
+SHARED = {
+    "torch's": lambda: torch.arange(4.0).share_memory_(),
+    "multiprocessing's": shared_array,
+    "behind a tensor": lambda: torch.from_numpy(shared_array()),
+    "in a list": lambda: list(shared_array()[:, None]),
+}
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_persistent_workers_see_shared_memory_change(name):
+    def program(loader):
+        before = drain(loader)
+        loader.dataset.scale[...] = 10
+        for row in range(4):
+            loader.dataset.rows[row] += 1
+        return before, drain(loader)
+
+    def make():
+        scale = torch.ones(()).share_memory_()
+        rows = SHARED[name]()
+        return Scaled(rows, scale if torch.is_tensor(rows) else scale.numpy())
+
+    _, (before, after) = compare_whole(make, program, num_workers=2, persistent_workers=True)
+    assert after[0] == (before[0] + 1) * 10
+
+
+def test_an_array_with_negative_strides_in_a_list_raises_as_under_stock():
+    row = np.arange(3)
+    _, result = compare(lambda: [row, row[::-1]], path="python", num_workers=2)
+    assert result[0][1] is ValueError

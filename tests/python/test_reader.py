@@ -17,7 +17,7 @@ from torchvision import transforms as v1
 
 from handwritten import DENSE, FORMS, define
 from parity import compare, compare_whole, drain, epochs
-from ringloader import DataLoader
+from ringloader import DataLoader, _facts
 from ringloader._program import nodes
 from ringloader._reader import machine
 
@@ -37,7 +37,7 @@ def test_a_form_equals_stock(own, form, workers):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_form_equals_stock_on_odd_indices(own, form, workers):
     batches = [[1, 2], [3, 400], [-1, -7], [36, 38], [39], [], [5, -400], [6, 7]]
-    if form != "a tensor as index" and form != "offset in place":
+    if form not in ("a tensor as index", "offset in place", "whole arrays"):  # They ask for its type.
         batches += [np.array([4, 9]), torch.tensor([8, 3]), [1, 2.0], [True], ["a"], [1, None]]
     compare(own(FORMS[form]), drain, batch_sampler=batches, num_workers=workers)
 
@@ -163,6 +163,27 @@ NEAR_MISSES = {
         "return int(self.y[i])",
         "def int(y):\n    return y + torch.rand(1)",
     ),
+    "a window's shape": (
+        "shorter at the end",
+        "w = self.x[2 * i : 2 * i + 3]\nreturn w.shape[0]",
+    ),
+    "a categorical row": (
+        "categorical",
+        "return table['t'].iloc[i]['label']",
+        "import pandas as pd\n"
+        "table = {'t': pd.DataFrame({'f': np.arange(24) / 3, 'label': pd.Categorical([0, 1] * 12)})}",
+    ),
+    "a table as a condition": ("branches", "return 1 if self.table else 2"),
+    "a TypedDict": (
+        "Sample",
+        "return Sample(x=self.x[i])",
+        "from typing import TypedDict\nclass Sample(TypedDict):\n    x: int",
+    ),
+    "a sparse constant": (
+        "dense",
+        "return (self.x[i] * sparse).to_dense()",
+        "sparse = torch.ones(6).to_sparse()",
+    ),
     "a loop": ("loop", "for _ in (1, 2):\n    i = i + 1\nreturn self.x[i]"),
     "a try": ("", "try:\n    return self.x[i + 30]\nexcept IndexError:\n    return self.x[0]"),
     "a branch on the data": (
@@ -263,6 +284,21 @@ def test_a_change_after_the_loader_was_made_is_left_to_stock(own, name, workers)
 
     loader, _ = compare(lambda: own(body), program, batch_size=8, num_workers=workers)
     assert loader.stats().native_batches == 3
+
+
+def test_reading_never_renames_a_file(own, tmp_path):
+    dataset = own("return str(self.paths[i].replace(self.files[i]))")
+    dataset.paths, dataset.files = [tmp_path / "a"], [tmp_path / "b"]
+    dataset.paths[0].touch()
+    assert DataLoader(dataset).explain().path == "python"
+    assert dataset.paths[0].exists()
+
+
+def test_a_fault_of_the_planner_costs_only_the_native_path(own, monkeypatch):
+    monkeypatch.setattr(_facts, "UNFORESEEN", (Exception,))
+    monkeypatch.setattr(machine, "_instructions", None)
+    loader, _ = compare(own("return i"), path="python")
+    assert "TypeError" in loader.explain().reasons[0]
 
 
 def test_the_reason_names_the_line(own):

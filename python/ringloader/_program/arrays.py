@@ -14,8 +14,9 @@ from .. import _core
 from .._dlpack import ELEMENT_TYPES, from_capsule
 from .._facts import Facts, NotNative
 from .nodes import Node, Run
+from .sharing import SharedMemory
 from .sources import Data, Source
-from .values import Indices, Irregular, dtype_of, flaw_of
+from .values import Indices, Irregular, address_of, dtype_of, flaw_of
 
 _PAGE = 4096
 # By element size: stand-ins for dtypes that NumPy or DLPack lack.
@@ -33,10 +34,6 @@ class Layout:
 
     def over(self, extent: NDArray[np.uint8], dtype: Any) -> NDArray[Any]:
         return np.ndarray(self.shape, dtype, extent, self.offset, self.strides)
-
-
-def address_of(array: Any) -> int:
-    return int(array.data_ptr() if type(array) is torch.Tensor else array.ctypes.data)
 
 
 def require_ordinary(facts: Facts, array: Any, label: str) -> None:
@@ -76,6 +73,7 @@ class ArraySource(Source):
         self.layout = Layout(offset, tuple(array.shape), tuple(strides))
         self.size = sum(map(abs, reaches)) + dtype.itemsize
         self._array = array
+        self._sharing: dict[bool, bool] = {}
         try:
             self._live = Memory(self, array.detach() if self.is_tensor else array)
         except Irregular:
@@ -84,21 +82,18 @@ class ArraySource(Source):
     def live(self) -> "Memory":
         return self._live
 
-    def _is_shared(self, forked: bool) -> bool:
-        if self.is_tensor:
-            return not forked or self._array.is_shared()
-        return self.is_mapped and self._array.mode not in ("c", None) and forked
-
     def measure(self, forked: bool) -> int:
-        return 0 if self._is_shared(forked) else self.size
+        if forked not in self._sharing:
+            self._sharing[forked] = SharedMemory(forked).holds(self._array)
+        return 0 if self._sharing[forked] else self.size
 
     def snapshot(self, data: Data, copy: bool, forked: bool) -> "Memory":
-        if copy and not self._is_shared(forked):
+        if copy and not self._sharing[forked]:
             dtype = _NUMPY_CARRIERS[self.dtype.itemsize] if self.is_tensor else self._array.dtype
             twin = self.layout.over(self._live.extent().copy(), dtype)
             return Memory(self, torch.from_numpy(twin).view(self.dtype) if self.is_tensor else twin)
         data.stays_in_place &= not self.is_tensor
-        if not self._is_shared(forked):
+        if not self._sharing[forked]:
             data.uncopied.append(self.label)
             if self.is_tensor:
                 data.watch(self._array)

@@ -89,7 +89,14 @@ def _fields(node: Node, container: type = list) -> Iterator[_Field]:
         except Exception as error:
             raise NotNative(f"the samples cannot be collated: {error}") from None
         dense = type(batch) is torch.Tensor and batch.dtype is dtype_of(node.example)
-        yield _Field(node, container, dense and batch.is_contiguous() and batch.numel() > 0)
+        yield _Field(
+            node,
+            container,
+            dense
+            and batch.numel() > 0
+            and batch.stride()
+            == torch.empty_like(batch, memory_format=torch.contiguous_format).stride(),
+        )
 
 
 def _own_tensor(batch: Dense, handed_out: set[int]) -> torch.Tensor:

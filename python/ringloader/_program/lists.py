@@ -11,6 +11,7 @@ from .. import _core
 from .._dlpack import EXCHANGE_API
 from .._facts import NotNative
 from .nodes import Node, Run
+from .sharing import SharedMemory
 from .sources import Data, Held, Source
 from .values import ARRAYS, SCALARS, Dense, Indices, Irregular, flaw_of
 
@@ -32,12 +33,6 @@ def require_plain(items: list[Any]) -> None:
     may_hold_objects = np.ndarray in map(type, arrays)
     if may_hold_objects and any(a.dtype.hasobject for a in arrays if type(a) is np.ndarray):
         raise Irregular
-
-
-def _is_shared(array: Any, forked: bool) -> bool:
-    if type(array) is torch.Tensor:
-        return not forked or array.untyped_storage().is_shared()
-    return type(array) is np.memmap and forked
 
 
 @dataclass
@@ -80,16 +75,23 @@ class ListSource(Source):
         self.check()
         if flaw := next(filter(None, map(flaw_of, self._arrays)), None):
             raise NotNative(f"an item of {self.label} {flaw}")
-        self._arrays = [array for array in self._arrays if not _is_shared(array, forked)]
+        if any(min(a.strides, default=0) < 0 for a in self._arrays if type(a) is not torch.Tensor):
+            raise NotNative(
+                f"an item of {self.label} has negative strides, which a copy would lose"
+            )
+        if self._arrays:
+            shared = SharedMemory(forked)
+            self._arrays = [array for array in self._arrays if not shared.holds(array)]
         own = self._container.nbytes if type(self._container) in ARRAYS else 0
         return own + self._inner_bytes + sum(int(array.nbytes) for array in self._arrays)
 
     def snapshot(self, data: Data, copy: bool, forked: bool) -> _Copy:
         container, arrays, self._arrays = self._container, self._arrays, []
         held = _Copy(container, _core.identity_digest(container))
+        private = set(map(id, arrays))
 
         def copy_array(array: Any) -> Any:
-            if _is_shared(array, forked):
+            if id(array) not in private and array is not container:
                 return array
             held.originals.append(array)
             held.copies.append(array.clone() if type(array) is torch.Tensor else array.copy("K"))

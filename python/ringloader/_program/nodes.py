@@ -16,7 +16,7 @@ import torch
 from .. import _core
 from .._dlpack import ELEMENT_TYPES, EXCHANGE_API, from_capsule
 from .._facts import NotNative, Unproved
-from .sources import Data
+from .sources import Data, Source
 from .values import ARRAYS, NUMBER_DTYPES, Dense, Indices, Irregular, as_numpy, dtype_of, is_integer
 
 Values = dict["Node", Any]
@@ -78,6 +78,12 @@ def _stacked(items: list[Any], example: Any, run: "Run") -> Dense | None:
     ring, element_type = run.gatherer.ring, ELEMENT_TYPES[dtype]
     capsule = _core.stack(ring, items, example.shape, element_type, EXCHANGE_API)
     return None if capsule is None else from_capsule(capsule)
+
+
+def example_of(argument: Any) -> Any:
+    if isinstance(argument, Source):
+        return argument.live().value
+    return argument.example if isinstance(argument, Node) else argument
 
 
 def itself(value: Any) -> Any:

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from .arrays import Taken
-from .nodes import Node, Run
+from .nodes import Node, Run, example_of
 from .values import (
     ARRAYS,
     NUMPY_ARRAYS,
@@ -43,7 +43,9 @@ class _Derived(Node):
         self._operands = operands
 
     def dense(self, run: Run) -> Dense | None:
-        operands = [run.dense(a) if isinstance(a, Node) else a for a in self._operands]
+        operands = [
+            run.dense(a) if isinstance(a, Node) else run.data.resolve(a) for a in self._operands
+        ]
         result = None if any(a is None for a in operands) else self._compute(*operands)
         return super().dense(run) if result is None else result
 
@@ -114,6 +116,8 @@ def _view(call: Node, strides: tuple[int, ...]) -> tuple[int, tuple[int, ...]] |
 def rearranged(call: Node) -> Node:
     """`call` picks elements of its first argument by their place. Its others are constants."""
     operand = call.arguments[0]
+    if not isinstance(operand, Node):
+        return call
     before, shape = shape_of(operand.example), shape_of(call.example)
     if type(operand.example) not in (*ARRAYS, *NUMPY_NUMBERS) or math.prod(before) > _MOST_PROBED:
         return call
@@ -140,7 +144,7 @@ _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 def computed(call: Node) -> Node:
     """`call` is a binary operator."""
     function = call.function
-    examples = [a.example if isinstance(a, Node) else a for a in call.arguments]
+    examples = list(map(example_of, call.arguments))
 
     def on_integers(left: Any, right: Any) -> Dense | None:
         left, right = (n if type(n) is int else as_numpy(n) for n in (left, right))

@@ -53,6 +53,10 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return tuple(value.shape) if type(value) in ARRAYS else ()
 
 
+def address_of(array: Any) -> int:
+    return int(array.data_ptr() if type(array) is torch.Tensor else array.ctypes.data)
+
+
 def is_integer(value: Any) -> bool:
     """Whether it picks one row of any list, array or tensor."""
     if type(value) is torch.Tensor:

@@ -124,6 +124,8 @@ def _as_in_a_row(reader: "Reader", part: Part, cell: Node) -> Any:
     if not all(is_numeric or d.kind == "O" for is_numeric, d in zip(numeric, dtypes, strict=True)):
         raise Unproved("reads a row of a DataFrame that has more than numbers and text")
     row = part.table.iloc[0]
-    if all(numeric) and row.dtype.kind != "O":
+    if row.dtype.kind != "O":
+        if not all(numeric):
+            raise Unproved("reads a row of numbers that has a categorical column")
         return reader.convert(row.dtype.type, cell)
     return cell

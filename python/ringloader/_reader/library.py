@@ -1,6 +1,7 @@
 """The closed list of library functions and methods. None has a side effect on plain data."""
 
 import operator
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +10,15 @@ import torch
 
 from .._facts import MISSING, Unproved, name_of
 from .._original import require_function, require_tensor_method
+from .._program.arrays import Taken
 from .._program.lists import Picked
-from .._program.nodes import Node, itself
+from .._program.nodes import Node, example_of, itself
 from .._program.numeric import converted, rearranged
 from .._program.pictures import Picture
-from .._program.values import ARRAYS, NUMPY_NUMBERS, shape_of
+from .._program.values import ARRAYS, NUMPY_ARRAYS, NUMPY_NUMBERS, shape_of
 from . import operators
 from .subscripts import CONTAINERS, subscript
-from .symbols import BuiltDict, BuiltList, is_class, is_immutable, library_name
+from .symbols import BuiltDict, BuiltList, Zeros, is_class, is_immutable, library_name
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -55,6 +57,7 @@ _OTHERS = [
     *_names("posixpath.", "join basename dirname splitext"),
     *_names("pathlib.", "Path PosixPath"),
     "posix.fspath",
+    "torch.device",
     "torch._C._nn.one_hot",
 ]
 _TEXT_METHODS = {*_names("", "strip rstrip split replace lower zfill format joinpath with_suffix")}
@@ -68,7 +71,7 @@ def _is_conversion_option(value: Any) -> bool:
     if type(value) is torch.device:
         return value.type == "cpu"
     if type(value) is str:
-        return value == "cpu" or value in np.sctypeDict
+        return value == "cpu" or value in np.sctypeDict or bool(re.fullmatch("[iuf][1248]", value))
     return value is None or type(value) in (bool, torch.dtype) or isinstance(value, np.dtype)
 
 
@@ -151,14 +154,6 @@ def _dictionary(reader: "Reader", function: Any, arguments: Arguments, keywords:
     return BuiltDict(keywords)
 
 
-class Zeros:
-    """From `torch.zeros`, for the one-hot idiom `torch.zeros(n).scatter_(0, label, value=1)`."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor: torch.Tensor | None = tensor
-        """None once it has been changed."""
-
-
 def _zeros(reader: "Reader", function: Any, arguments: Arguments, keywords: Keywords) -> Zeros:
     fixed = all(map(is_immutable, (*arguments, *keywords.values())))
     if not fixed or not set(keywords) <= {"dtype"}:
@@ -188,14 +183,22 @@ def call_method(
     reader: "Reader", owner: Any, name: str, arguments: Arguments, keywords: Keywords
 ) -> Any:
     def method(instance: Any, *rest: Any, **named: Any) -> Any:
+        if name == "replace" and not isinstance(instance, str | bytes):  # A path's renames a file.
+            raise TypeError(f"replace is called on a {name_of(instance)}")
         return getattr(instance, name)(*rest, **named)
 
     require_tensor_method(reader.facts, name)
     kind = type(owner)
-    if kind is Zeros and name == "scatter_" and owner.tensor is not None:
+    if kind is Zeros and name == "scatter_" and owner.tensor is not None and owner.may_change:
         zeros, owner.tensor = owner.tensor, None
         return _call(reader, zeros.scatter, arguments, keywords)
-    if kind in (*CONTAINERS, *ARRAYS) and not keywords:
+    is_tensor = kind is torch.Tensor or (kind is Taken and type(owner.example) is torch.Tensor)
+    if name == "size" and is_tensor and len(arguments) <= 1 and not keywords:
+        shape = reader.attribute(owner, "shape")
+        return reader.apply(operator.getitem if arguments else itself, shape, *arguments)
+    if kind in ARRAYS and name != "__getitem__":
+        owner = reader.as_node(owner)
+    elif kind in (*CONTAINERS, *ARRAYS) and not keywords:
         return _call_on_source(reader, owner, name, arguments)
     if isinstance(owner, Node) and not isinstance(owner, Picture):
         if name in _CONVERTING_METHODS:
@@ -205,7 +208,7 @@ def call_method(
         if name in _ARITHMETIC_METHODS and len(arguments) == 1 and not keywords:
             tensor = reader.apply(_require_tensor, owner, refine=lambda n: converted(n, owner))
             operand = reader.lift(arguments[0])
-            if type(operand.example if isinstance(operand, Node) else operand) is not np.ndarray:
+            if type(example_of(operand)) not in NUMPY_ARRAYS:
                 return operators.binary(reader, _ARITHMETIC_METHODS[name], tensor, operand)
     if name in _TEXT_METHODS and (isinstance(owner, Node) or is_immutable(owner)):
         return _call(reader, method, [owner, *arguments], keywords)
@@ -222,9 +225,6 @@ def _call_on_source(reader: "Reader", owner: Any, name: str, arguments: Argument
     kind = type(owner)
     if name == "__getitem__" and len(arguments) == 1:
         return subscript(reader, owner, arguments[0])
-    if name == "size" and kind is torch.Tensor and len(arguments) <= 1:
-        shape = reader.attribute(owner, "shape")
-        return reader.apply(operator.getitem if arguments else itself, shape, *arguments)
     is_lookup = (kind, name) in ((dict, "get"), (list, "index"), (tuple, "index"))
     if is_lookup and arguments and isinstance(arguments[0], Node):
         rest = map(reader.lift, arguments[1:])

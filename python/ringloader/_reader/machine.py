@@ -187,6 +187,14 @@ class Frame:
             case "LIST_EXTEND" if type(stack[-1]) in (tuple, BuiltList):
                 items = stack.pop()
                 stack[-count].extend(items)
+            case "LIST_APPEND":
+                item = stack.pop()
+                stack[-count].append(item)
+            case _ if (
+                "LIST_TO_TUPLE" in instruction.opname
+                or instruction.argrepr == "INTRINSIC_LIST_TO_TUPLE"
+            ):
+                stack.append(tuple(stack.pop()))
             case "BUILD_MAP":
                 items = self._pop(2 * count)
                 stack.append(_dictionary(items[::2], items[1::2]))

@@ -13,7 +13,8 @@ from .._program.nodes import Node
 from .._program.numeric import computed
 from .._program.pictures import Picture
 from .._program.values import ARRAYS
-from .symbols import Bound, BuiltDict, BuiltList, Method, Super, is_immutable
+from .frames import Part
+from .symbols import Bound, BuiltDict, BuiltList, Method, Super, Zeros, is_immutable
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -44,6 +45,8 @@ def binary(reader: "Reader", symbol: str, left: Any, right: Any) -> Any:
         raise Unproved(f"uses the operator {symbol}")
     if symbol in ("==", "!=") and (left is None or right is None):
         other = right if left is None else left
+        if type(other) in (list, dict):
+            return symbol == "!="
         if reader.is_object(other):
             _require_absent(reader, other, "__eq__", "__ne__")
             return symbol == "!="
@@ -80,6 +83,8 @@ def length(reader: "Reader", value: Any) -> Any:
         return len(value)
     if kind in (list, dict):
         return reader.facts.result(value.__len__)
+    if kind is Part and value.accessor == "[]" and value.row is None:
+        return reader.facts.result(value.table.__len__)
     if kind in ARRAYS:
         return reader.apply(operator.itemgetter(0), reader.attribute(value, "shape"))
     if reader.is_object(value):
@@ -89,7 +94,7 @@ def length(reader: "Reader", value: Any) -> Any:
 
 def truth(reader: "Reader", value: Any) -> bool:
     kind = type(value)
-    if isinstance(value, Node) or kind in ARRAYS:
+    if isinstance(value, Node) or kind in (*ARRAYS, Part, Zeros):
         raise Unproved("branches on the data")
     if kind in (list, dict, tuple, BuiltList, BuiltDict):
         return bool(length(reader, value))

@@ -17,7 +17,7 @@ from .._facts import Facts, NotNative, Unproved, name_of
 from .._original import is_library_module
 from .._program.arrays import ArraySource, Taken, require_ordinary
 from .._program.lists import ListSource, survey
-from .._program.nodes import Container, Node, Position, Program, itself
+from .._program.nodes import Container, Node, Position, Program, example_of, itself
 from .._program.numeric import rearranged
 from .._program.pictures import Picture
 from .._program.sources import Source, Sources
@@ -33,14 +33,16 @@ from .symbols import (
     BuiltList,
     Method,
     Super,
+    Zeros,
     is_class,
     is_immutable,
     library_name,
 )
 
 _DEEPEST = 16
-_LARGEST_CONSTANT = 1 << 14
-_SYMBOLS = (BuiltList, BuiltDict, Method, Bound, Super, Part, library.Zeros)
+_LONGEST_WHOLE_LIST = 1 << 14
+_LARGEST_WHOLE_ARRAY = 256 << 10
+_SYMBOLS = (BuiltList, BuiltDict, Method, Bound, Super, Part, Zeros)
 _IMAGE_LIBRARIES = ("PIL.", "torchvision.")
 
 
@@ -80,29 +82,36 @@ class Reader(Objects):
         return self.sources.add(id(container), make)
 
     def lift(self, value: Any) -> Any:
-        """A node, or a constant that nothing can change."""
+        """A node, an array's source, or a constant that nothing can change."""
         kind = type(value)
-        if issubclass(kind, Node) or is_immutable(value):
+        if issubclass(kind, Node | Source) or is_immutable(value):
             return value
         if kind is slice:
             return self.apply(slice, value.start, value.stop, value.step)
-        if kind in ARRAYS and value.nbytes <= _LARGEST_CONSTANT:
-            require_ordinary(self.facts, value, self.label_of(value))
-            self.facts.result(lambda: repr(value.tolist()))
-            return value.clone() if kind is torch.Tensor else value.copy()
-        if kind is list and len(value) <= _LARGEST_CONSTANT:
+        if kind is Zeros and value.tensor is not None:
+            value.may_change = False
+            return value.tensor
+        if kind in ARRAYS:
+            source = self.source(value)
+            if value.nbytes <= _LARGEST_WHOLE_ARRAY:
+                return source
+        if kind is list and len(value) <= _LONGEST_WHOLE_LIST:
             value = BuiltList(self.facts.contents(value))
         if type(value) not in (tuple, BuiltList, BuiltDict):
             raise Unproved(f"uses {self.label_of(value)} as a whole")
         keys = tuple(value) if kind is BuiltDict else ()
         built = dict if kind is BuiltDict else tuple if kind is tuple else list
         items = self._nested(lambda: [self.lift(value[at]) for at in keys or range(len(value))])
-        if built is not dict and not any(isinstance(item, Node) for item in items):
+        if built is not dict and not any(isinstance(item, Node | Source) for item in items):
             return built(items)
         return self.emit(Container(built, keys, map(self._constant_node, items)))
 
     def _constant_node(self, lifted: Any) -> Node:
-        return lifted if isinstance(lifted, Node) else self.emit(Node(itself, (lifted,), lifted))
+        return (
+            lifted
+            if isinstance(lifted, Node)
+            else self.emit(Node(itself, (lifted,), example_of(lifted)))
+        )
 
     def as_node(self, value: Any) -> Node:
         return self._constant_node(self.lift(value))
@@ -117,14 +126,9 @@ class Reader(Objects):
 
     def plain_call(self, function: Callable[..., Any], *arguments: Any) -> Node:
         """On lifted values and sources. The node is not yet a step of the program."""
-        examples = []
-        for argument in arguments:
-            if isinstance(argument, Node) and _has_no_example(argument):
-                raise Unproved("does more with an image than to transform and return it")
-            if isinstance(argument, Source):
-                argument = argument.live().value
-            examples.append(argument.example if isinstance(argument, Node) else argument)
-        example = self.attempt(function, *examples)
+        if any(isinstance(argument, Node) and _has_no_example(argument) for argument in arguments):
+            raise Unproved("does more with an image than to transform and return it")
+        example = self.attempt(function, *map(example_of, arguments))
         if not _is_key(example):
             arrays, _ = survey([example], "a sample")
             if flaw := next(filter(None, map(flaw_of, arrays)), None):
@@ -143,7 +147,7 @@ class Reader(Objects):
     ) -> Any:
         """`function` has no side effect. `refine` may give its node a dense form."""
         arguments = [self.lift(value) for value in values]
-        if not any(isinstance(argument, Node) for argument in arguments):
+        if not any(isinstance(argument, Node | Source) for argument in arguments):
             return self.attempt(function, *arguments)
         call = self.plain_call(function, *arguments)
         return self.emit(call if refine is None else refine(call))
@@ -161,6 +165,9 @@ class Reader(Objects):
             require_ordinary(self.facts, owner, self.label_of(owner))
             return owner.shape
         if name == "shape" and kind is Taken and type(owner.example) in ARRAYS:
+            if owner.window is not None:
+                raise Unproved("reads the shape of a window, which is shorter at the end")
+            owner.fix_type()
             return owner.example.shape
         if name == "T" and issubclass(kind, Node):
             return self.apply(operator.attrgetter("T"), owner, refine=rearranged)
@@ -246,7 +253,7 @@ def _is_key(value: Any) -> bool:
 
 def _has_method(owner: Any, name: str) -> bool:
     """Other attributes must not be mistaken for one, as in `if x.requires_grad:`."""
-    if isinstance(owner, Picture | library.Zeros):
+    if isinstance(owner, Picture | Zeros):
         return name in ("convert", "scatter_")
     example = owner.example if isinstance(owner, Node) else owner
     return callable(getattr(type(example), name, None))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._facts import Facts, NotNative, Unproved
+from .._facts import Facts, NotNative, Unproved, never_fails
 from .._program.nodes import Container, Node, Position
 from .._program.sources import Data
 from .reader import Reader
@@ -39,6 +39,7 @@ class Seeder:
     needs_fork: str | None = None
 
 
+@never_fails
 def read_init_function(function: Any) -> Seeder:
     """Raises NotNative if it may do more than to seed."""
     inner = function.func if type(function) is functools.partial else None
@@ -90,6 +91,9 @@ class _SeedReader(Reader):
         name = library_name(function)
         if name.startswith(_COMPILER):  # Once imported, it wraps torch.manual_seed.
             name = library_name(vars(function).get("__wrapped__"))
+        is_seeder = name == "torch.random.manual_seed" or _seeds_numpy(function)
+        if is_seeder and not arguments and list(keywords) == ["seed"]:
+            arguments, keywords = [keywords["seed"]], {}
         if not arguments and not keywords:
             if name == "torch.random.initial_seed":
                 return self.torch_seed

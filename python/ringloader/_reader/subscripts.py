@@ -9,13 +9,13 @@ import torch
 
 from .._facts import MISSING, Unproved, name_of
 from .._original import require_tensor_method
-from .._program.arrays import ArraySource, Layout, Taken, Window, address_of, require_ordinary
+from .._program.arrays import ArraySource, Layout, Taken, Window, require_ordinary
 from .._program.lists import Picked
 from .._program.nodes import Node
 from .._program.numeric import rearranged
 from .._program.pictures import Picture
-from .._program.values import ARRAYS, is_integer, shape_of
-from .frames import Part, subscript_part
+from .._program.values import ARRAYS, address_of, is_integer, shape_of
+from .frames import Part, as_part, subscript_part
 from .symbols import BuiltDict, BuiltList, is_immutable
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def subscript(reader: "Reader", container: Any, key: Any) -> Any:
     if kind in ARRAYS and all(map(_is_basic, _parts(key))):
         require_ordinary(reader.facts, container, reader.label_of(container))
         if not shape_of(view := reader.attempt(operator.getitem, container, key)):
-            raise Unproved(f"reads a fixed element of {reader.label_of(container)}")
+            return reader.apply(operator.getitem, container, key)
         return reader.labelled(view, reader.label_of(container))
     if kind in (*CONTAINERS, *ARRAYS):
         return _from_source(reader, container, key)
@@ -71,7 +71,7 @@ def _constant_item(reader: "Reader", container: Any, key: Any) -> Any:
             return BuiltList(item)
     if item is MISSING:
         raise Unproved(f"reads the missing item {key!r} of {reader.label_of(container)}")
-    return reader.labelled(item, f"{reader.label_of(container)}[{key!r}]")
+    return as_part(reader.labelled(item, f"{reader.label_of(container)}[{key!r}]"))
 
 
 def _from_source(reader: "Reader", container: Any, key: Any) -> Node:

@@ -46,6 +46,15 @@ class Super:
     instance: Any
 
 
+@dataclass(eq=False)
+class Zeros:
+    """From `torch.zeros`, for the one-hot idiom `torch.zeros(n).scatter_(0, label, value=1)`."""
+
+    tensor: torch.Tensor | None
+    """None once it has been changed."""
+    may_change: bool = True
+
+
 def is_immutable(value: Any) -> bool:
     kind = type(value)
     if kind is slice:
@@ -63,7 +72,7 @@ def library_name(function: Any) -> str:
     """Such as "torch.tensor". It comes from the function, not from the name it was found by."""
     if type(function) is FunctionType:
         return f"{function.__globals__.get('__name__')}.{function.__code__.co_name}"
-    if is_class(function) and issubclass(PosixPath, function) and function.__name__ != "object":
+    if is_class(function) and any(function is cls for cls in PosixPath.__mro__[:-1]):
         return f"pathlib.{function.__name__}"
     if is_class(function) or type(function) in _LIBRARY_FUNCTIONS:
         return f"{getattr(function, '__module__', None)}.{function.__name__}"
