@@ -30,7 +30,7 @@ $(VENV)/.installed: $(VENV)/.environment $(BUILD_INPUTS)
 
 test: setup
 	ctest --test-dir build/dev --output-on-failure --no-tests=error
-	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
 
 demo: setup
 	$(PYTHON) examples/demo.py $(if $(DATA),--data "$(DATA)")

@@ -12,7 +12,7 @@ from torchvision.datasets import ImageFolder
 
 import ringloader
 from inputs import BATCH_SIZE, TRAINING, VALIDATION, linked, subsampled
-from measure import CORES, Row, best_of, race, require_native
+from measure import CORES, Row, best_of, race, require_path
 
 
 def stock(dataset: Any, workers: int) -> Any:
@@ -63,5 +63,5 @@ def stalls(source: Path, scratch: Path) -> Iterator[Row]:
         statistics.quantiles(waits, n=20)[-1] / statistics.mean(waits)
         for waits in (_waits(stock(dataset, 10)), _waits(loader))
     )
-    require_native(loader)
+    require_path(loader)
     yield Row("95th-percentile wait", "mean waits", theirs, mine, theirs / mine, "10 workers")

@@ -45,14 +45,19 @@ def best_of(candidates: dict[str, Callable[[], Iterable[Any]]]) -> tuple[str, It
 
 
 def race_all(
-    name: str, samples: int, peers: dict[str, Iterable[Any]], ours: Any, rounds: int = 7
+    name: str,
+    samples: int,
+    peers: dict[str, Iterable[Any]],
+    ours: Any,
+    rounds: int = 7,
+    path: str = "native",
 ) -> list[Row]:
     """All take turns, so that a drift in the machine's speed hits all. Medians throughout."""
     loaders = [*peers.values(), ours]
     for loader in loaders:
         epoch_seconds(loader, 0)
     *theirs, mine = zip(*([*map(epoch_seconds, loaders)] for _ in range(rounds)), strict=True)
-    require_native(ours)
+    require_path(ours, path)
     rows = []
     for setting, seconds in zip(peers, theirs, strict=True):
         speeds = (samples / statistics.median(column) for column in (seconds, mine))
@@ -61,10 +66,15 @@ def race_all(
     return rows
 
 
-def race(name: str, samples: int, peer: Iterable[Any], ours: Any, peer_setting: str) -> Row:
-    return race_all(name, samples, {peer_setting: peer}, ours)[0]
+def race(
+    name: str, samples: int, peer: Iterable[Any], ours: Any, peer_setting: str, path: str = "native"
+) -> Row:
+    return race_all(name, samples, {peer_setting: peer}, ours, path=path)[0]
 
 
-def require_native(loader: Any) -> None:
-    if loader.stats().native_batches == 0:
-        raise RuntimeError(f"this row is meant for the native path, but ran as\n{loader.explain()}")
+def require_path(loader: Any, path: str = "native") -> None:
+    stats = loader.stats()
+    if path != (
+        "native" if stats.native_batches else "hybrid" if stats.hybrid_images else "python"
+    ):
+        raise RuntimeError(f"this row is meant for the {path} path, but ran as\n{loader.explain()}")

@@ -12,7 +12,7 @@ from torchvision.datasets import ImageFolder
 
 from images import ours, stock
 from inputs import EPOCH_FILES, TRAINING, linked
-from measure import CORES, Row, require_native
+from measure import CORES, Row, require_path
 
 
 def _load(root: Path, workers: int | None, epochs: int, current_epoch: Any) -> None:
@@ -24,7 +24,7 @@ def _load(root: Path, workers: int | None, epochs: int, current_epoch: Any) -> N
             pass
     current_epoch.value = -1
     if workers is None:
-        require_native(loader)
+        require_path(loader)
 
 
 def _peaks(root: Path, workers: int | None, epochs: int) -> list[float]:

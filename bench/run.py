@@ -15,6 +15,7 @@ from pathlib import Path
 import images
 import in_memory
 import memory
+import python_code
 import sizes
 from measure import CORES, Row
 from ringloader import _core
@@ -26,6 +27,8 @@ GROUPS = {
     "memory": memory.memory,
     "small": in_memory.small,
     "sizes": sizes.sizes,
+    "hybrid": python_code.hybrid,
+    "overhead": python_code.overhead,
 }
 
 
@@ -62,7 +65,7 @@ def main() -> None:
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}; there are {', '.join(GROUPS)}")
     os.environ["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
-    warnings.filterwarnings("ignore", "This DataLoader will create")
+    warnings.filterwarnings("ignore", "This DataLoader will create|Starting and stopping")
 
     rows = []
     with tempfile.TemporaryDirectory() as scratch:

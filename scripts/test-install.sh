@@ -11,7 +11,8 @@ cd "$scratch"
 git clone --quiet "$checkout" source
 "${PYTHON:-/usr/bin/python3}" -m venv venv
 pip() { venv/bin/python -m pip --quiet "$@"; }
-pip install torch torchvision pillow pytest pytest-timeout hypothesis psutil pandas lightning
+pip install torch torchvision pillow pytest pytest-timeout hypothesis psutil pandas lightning \
+  accelerate transformers timm
 
 check() {
   venv/bin/python -m pytest -q -p no:cacheprovider "$@"

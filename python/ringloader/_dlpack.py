@@ -1,6 +1,8 @@
-"""Makes tensors of the core's memory, without the core linking libtorch."""
+"""Makes tensors and arrays of the core's memory, without the core linking libtorch."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 _INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6
 
@@ -20,3 +22,14 @@ ELEMENT_TYPES = {
 from_capsule = torch._C._from_dlpack
 
 EXCHANGE_API = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+
+
+class _Bytes:
+    def __init__(self, address: int, size: int, owner: object) -> None:
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
+        self._owner = owner
+
+
+def lend(address: int, size: int, owner: object) -> NDArray[np.uint8]:
+    """The array, and each view of it, keeps `owner` alive."""
+    return np.asarray(_Bytes(address, size, owner))

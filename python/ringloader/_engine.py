@@ -1,15 +1,19 @@
 """What a loader keeps from epoch to epoch, and how it chooses a path for the next."""
 
 import os
+import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
-import torch
+import torch.utils.data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from . import _core
-from ._facts import NotNative
+from ._caller import InCaller
+from ._explain import explain_native, explain_python
+from ._facts import Facts, NotNative
 from ._feed import Settings
+from ._meter import Meter
 from ._native import WithoutWorkers, WithStreams
 from ._plan import Plan, make_plan, require_native_arguments, start_method
 from ._program.sources import SNAPSHOT_BYTES, Data
@@ -17,15 +21,22 @@ from ._reports import Explanation, Stats
 from ._sampling import gives_ints
 from ._seeding import Seeding
 from ._startup import StartupWatch
-from ._stock import stock_iterator
+from ._workers.iterator import InWorkers
+from ._workers.sizes import SlotSizes
 
 if TYPE_CHECKING:
+    from ._hybrid.kernels import Kernels
     from ._loader import DataLoader
 
 
 class Engine:
     def __init__(self) -> None:
-        self.stats = Stats()
+        self.meter = Meter()
+        self._epochs = 0
+        self._refusal: tuple[object, Facts, str] | None = None
+        """A dataset that has no plan, what has led to that, and the reason."""
+        self._kernels: Kernels | None = None
+        self._is_hybrid: bool | None = None
         self._plan: Plan | None = None
         self._collate_fn: object = None
         self._seeding = Seeding()
@@ -45,9 +56,21 @@ class Engine:
         same = plan and plan.dataset is loader.dataset and self._collate_fn is loader.collate_fn
         if plan is None or not same or not plan.facts.hold():
             self._plan, self._seeding = None, Seeding()
-            plan = self._plan = make_plan(loader.dataset, loader.collate_fn)
-            self._collate_fn = loader.collate_fn
+            plan = self._plan = self._new_plan(loader)
         return plan
+
+    def _new_plan(self, loader: "DataLoader[Any]") -> Plan:
+        if self._refusal is not None and not self._is_time_to_look_again():
+            dataset, facts, reason = self._refusal
+            if dataset is loader.dataset and self._collate_fn is loader.collate_fn and facts.hold():
+                raise NotNative(reason)
+        self._refusal, self._is_hybrid = None, None
+        self._collate_fn, facts = loader.collate_fn, Facts()
+        try:
+            return make_plan(loader.dataset, loader.collate_fn, facts)
+        except NotNative as refusal:
+            self._refusal = loader.dataset, facts, str(refusal)
+            raise
 
     def _snapshot(self, loader: "DataLoader[Any]", plan: Plan, settings: Settings) -> Data:
         """Raises NotNative if only workers can do what stock's do."""
@@ -77,15 +100,34 @@ class Engine:
             # The consumer helps with a batch that it waits for.
             helpers = max((threads or _core.default_thread_count()) - 1, int(depth > 1))
             gatherer = _core.Gatherer(ring, helpers)
-            self._settings = Settings(ring, gatherer, threads, depth, skip, self.stats)
+            self._settings = Settings(ring, gatherer, threads, depth, skip, self.meter, SlotSizes())
             self._settings_key = (*key, os.getpid())
         if self._plan is not None and self._plan.decoding is None:
             fields = len(self._plan.collation.gathers) + len(self._plan.collation.images)
             self._settings.ring.keep_warm((self._settings.depth + 2) * fields)
         return self._settings
 
+    def _current_kernels(self, loader: "DataLoader[Any]") -> "Kernels | None":
+        """None if no transform can be found that would gain by them."""
+        if "torchvision.transforms" not in sys.modules:
+            return None
+        if self._is_hybrid is None or self._is_hybrid or self._is_time_to_look_again():
+            from ._hybrid.kernels import Kernels
+
+            self._kernels = self._kernels or Kernels()
+            self._is_hybrid = self._kernels.prepare(loader.dataset, loader.collate_fn)
+        return self._kernels if self._is_hybrid else None
+
+    def _is_time_to_look_again(self) -> bool:
+        """For a faster path, which can cost more than a small epoch: at epochs 1, 2, 4, 8..."""
+        return self._epochs.bit_count() <= 1
+
     def iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
-        _, _, skip = options = _options(loader)
+        self._epochs += 1
+        return self.meter.start(lambda: self._iterate(loader))
+
+    def _iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
+        options = _options(loader)
         begun = None
         try:
             if loader.num_workers == 0:
@@ -104,13 +146,20 @@ class Engine:
         else:
             begun.start(loader, plan, data, streams, settings, self._note_change)
             return begun
-        loader._warn_of_too_many_workers()
-        return stock_iterator(loader, self.stats if skip else None, begun, self._startup)
+        settings, kernels = self._current_settings(*options), self._current_kernels(loader)
+        if loader.num_workers == 0:
+            return InCaller(loader, settings, kernels)
+        torch.utils.data.DataLoader.check_worker_number_rationality(loader)
+        return InWorkers(loader, settings, kernels, self._startup, begun)
+
+    def report(self, loader: "DataLoader[Any]") -> Stats:
+        return self.meter.report(loader.num_workers)
 
     def explain(self, loader: "DataLoader[Any]") -> Explanation:
-        kept = loader._iterator
+        kept, (threads, *_) = loader._iterator, _options(loader)
         if isinstance(kept, WithStreams):
-            return _explain_native(loader, kept.plan, kept._feed.data)
+            return explain_native(loader, kept.plan, kept._feed.data, threads)
+        self._refusal = self._is_hybrid = None
         try:
             plan, data = self._current_plan(loader), None
             if loader.num_workers == 0:
@@ -120,37 +169,22 @@ class Engine:
                 self._seeding.check(loader, plan, data)
             if kept is not None:
                 raise NotNative("persistent workers are running already")
-        except NotNative as reason:
-            workers = loader.num_workers
-            place = f"with {_count(workers, 'worker')}" if workers else "in the training process"
-            return Explanation("python", (str(reason),), f"stock's own iterator runs, {place}")
-        return _explain_native(loader, plan, data)
+        except NotNative as refusal:
+            reason = str(refusal)
+        else:
+            return explain_native(loader, plan, data, threads)
+        kernels = self._current_kernels(loader)
+        return explain_python(loader, reason, kernels.descriptions if kernels else [])
+
+
+def engine_of(loader: Any) -> Engine:
+    """Of any DataLoader. A framework that copies a loader's public attributes leaves it behind."""
+    try:
+        return loader.__dict__["_ringloader"]  # type: ignore[no-any-return]
+    except KeyError:
+        return loader.__dict__.setdefault("_ringloader", Engine())  # type: ignore[no-any-return]
 
 
 def _options(loader: "DataLoader[Any]") -> tuple[int | None, int | None, bool]:
-    return loader.num_threads, loader.prefetch_factor, loader.on_error == "skip"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _explain_native(loader: "DataLoader[Any]", plan: Plan, data: Data | None) -> Explanation:
-    threads = _count(loader.num_threads or _core.default_thread_count(), "thread")
-    chains = (chain for images in plan.collation.images.values() for chain in images.chains)
-    details = [("native", text) for text in dict.fromkeys(c.description for c in chains)]
-    if plan.random:
-        streams = f"{_count(loader.num_workers, 'stream')}, seeded as stock seeds its workers"
-        details.append(("random", streams if loader.num_workers else "torch's global generator"))
-    formats = _core.Format if plan.decoding is None else plan.decoding.formats
-    if others := [f.name.upper() for f in _core.Format if f not in formats]:
-        details.append(("Pillow", f"decodes {', '.join(others)}, as its settings or build differ"))
-    if data is not None and data.uncopied:
-        details.append(("live", f"{', '.join(data.uncopied)}: too large to copy for each epoch"))
-    if loader.pin_memory and torch.accelerator.is_available():
-        details.append(("pinning", "each batch is copied to torch's pinned memory in next()"))
-    work = f"gathered from memory by up to {threads}"
-    work = work if plan.decoding is None else f"loaded by {threads}"
-    return Explanation(
-        "native", (), f"{plan.description} is {work}, with no worker processes", tuple(details)
-    )
+    own = loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
+    return own.get("num_threads"), loader.prefetch_factor, own.get("on_error") == "skip"

@@ -7,12 +7,13 @@ import torch
 from torch.utils.data import default_collate
 
 from . import _core, _dialect
+from ._meter import Meter
 from ._plan import Plan
 from ._program.collation import Replay, collate_as_workers_do
 from ._program.sources import Data
-from ._reports import Stats
 from ._sampling import as_given
 from ._stock import fetch_here
+from ._workers.sizes import SlotSizes
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Settings:
     threads: int | None
     depth: int
     skip: bool
-    stats: Stats
+    meter: Meter
+    slot_sizes: SlotSizes
 
 
 class Feed:
@@ -61,7 +63,7 @@ class Feed:
         dataset = Replay(self.plan.program, data) if data.is_snapshot else self.plan.dataset
         collate = collate_as_workers_do if data.is_snapshot else default_collate
         if stream is None:
-            return fetch_here(dataset, collate, as_given(request), settings.skip, settings.stats)
+            return fetch_here(dataset, collate, as_given(request), settings.skip, settings.meter)
         with torch.random.fork_rng(devices=[]):
             _dialect.store_stream(stream, torch.default_generator)
             try:

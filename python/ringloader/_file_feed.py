@@ -92,6 +92,11 @@ class FileFeed(Feed):
         order = self._orders.pop(batch.number)
         del self._host.batches[batch.number]
         self._last_stream = batch.stream_after
+        seconds = self._settings.meter.seconds
+        reading, decoding, augmenting = self._pipeline.collect_seconds()
+        seconds["storage"] += reading
+        seconds["decoding"] += decoding + self._host.collect_seconds()
+        seconds["augmenting"] += augmenting
         error = batch.error
         if order.fields is None or (error is not None and error.kind is _Kind.degenerate):
             return self._make_by_sample(order.request, order.stream, batch.stream_before)
@@ -101,9 +106,9 @@ class FileFeed(Feed):
             raise with_source(*self._explain(order, error), self._advice(error))
 
         fields = self._without_skipped(order, batch) if batch.skipped else order.fields
-        stats = self._settings.stats
-        stats.native_batches += 1
-        stats.fallback_files += batch.fallbacks
+        meter = self._settings.meter
+        meter.native_batches += 1
+        meter.fallback_files += batch.fallbacks
         channels, element_type = self._images.chains[0].channels, self._images.element_type
         fields[self._place] = from_capsule(batch.release_images(channels, element_type))
         return self.plan.collation.arrange(fields)
@@ -115,7 +120,7 @@ class FileFeed(Feed):
                 raise with_source(error, source)
         if batch.count == 0:
             raise with_source(*failures[0], NO_GOOD_SAMPLE)
-        self._settings.stats.skipped += len(failures)
+        self._settings.meter.skipped += len(failures)
         warn_of_skips([describe_skip(*failure) for failure in failures])
         bad = {failure.sample for failure in batch.skipped}
         good = [index for at, index in enumerate(as_given(order.request)) if at not in bad]

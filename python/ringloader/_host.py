@@ -2,6 +2,8 @@
 
 import os
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,11 +31,16 @@ class Host:
         self._decode = decode
         self._directory = directory
         self._spare_threads = threading.Semaphore(threads)
+        self._seconds: deque[float] = deque()
         self.batches: dict[int, Files] = {}
 
     def attend(self) -> None:
         if self._pipeline.unclaimed_questions() and self._spare_threads.acquire(blocking=False):
             threading.Thread(target=self._serve, name="ringloader-host", daemon=True).start()
+
+    def collect_seconds(self) -> float:
+        """That Pillow has taken since the last call."""
+        return sum(self._seconds.popleft() for _ in range(len(self._seconds)))
 
     def _serve(self) -> None:
         while (question := self._pipeline.next_question()) is not None:
@@ -49,7 +56,9 @@ class Host:
             path = files.paths[question.sample]
             if self._directory and path:
                 path = os.path.join(self._directory, os.fsdecode(path))
+            start = time.perf_counter()
             image = self._decode(path)
+            self._seconds.append(time.perf_counter() - start)
             self._pipeline.answer_pixels(question, image.tobytes(), image.height, image.width)
         except Exception as error:
             files.errors[question.sample] = error

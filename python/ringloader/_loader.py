@@ -1,6 +1,5 @@
 """The public DataLoader."""
 
-import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
@@ -8,7 +7,7 @@ import torch.utils.data
 from torch.utils.data import Dataset, IterableDataset, Sampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ._engine import Engine
+from ._engine import engine_of
 from ._reports import Explanation, Stats
 
 T_co = TypeVar("T_co", covariant=True)
@@ -20,7 +19,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     """`torch.utils.data.DataLoader`, with the same arguments and the same batches.
 
     Where every step of loading is understood, threads of this process do it natively, and
-    `num_workers` only says how many random streams there are. `explain()` tells whether it is.
+    `num_workers` only says how many random streams there are. Otherwise your code runs where stock
+    would run it, with torchvision's transforms on native kernels. `explain()` tells which.
 
     Args:
         num_threads: How many threads load on the native path. By default, this process's share
@@ -31,6 +31,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     num_threads: int | None
     on_error: Literal["raise", "skip"]
+    _has_options = True
 
     def __init__(
         self,
@@ -55,7 +56,6 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         num_threads: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
     ) -> None:
-        self._engine = Engine()
         super().__init__(
             dataset,
             batch_size,
@@ -99,17 +99,18 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
         The result has `.path` and `.reasons`, and prints as a few lines.
         """
-        return self._engine.explain(self)
+        return engine_of(self).explain(self)
 
     def stats(self) -> Stats:
-        """Counts since the loader was made: `.native_batches`, `.fallback_files`, `.skipped`."""
-        return dataclasses.replace(self._engine.stats)
+        """Where the time has gone since the loader was made, and what to change about it.
+
+        The result has `.seconds` by stage, `.waited`, `.bottleneck` and `.advice`, and prints as a
+        small table.
+        """
+        return engine_of(self).report(self)
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
-        return self._engine.iterate(self)
+        return engine_of(self).iterate(self)
 
     def check_worker_number_rationality(self) -> None:
         """Stock's warning about too many workers is put off until workers really start."""
-
-    def _warn_of_too_many_workers(self) -> None:
-        super().check_worker_number_rationality()

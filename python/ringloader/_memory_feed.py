@@ -59,7 +59,7 @@ class MemoryFeed(Feed):
             except Exception:
                 pass
             else:
-                settings.stats.native_batches += 1
+                settings.meter.native_batches += 1
                 return collation.arrange(fields)
         return self._start(request, stream, ahead=False)(wanted)
 
@@ -86,7 +86,7 @@ class MemoryFeed(Feed):
         if not wanted:
             return None
         batch = self.plan.collation.arrange([f() if callable(f) else f for f in fields])
-        self._settings.stats.native_batches += 1
+        self._settings.meter.native_batches += 1
         return batch
 
     def set_stream(self, number: int, stream: _core.Stream) -> None:

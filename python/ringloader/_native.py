@@ -2,19 +2,20 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 from torch.utils.data._utils.pin_memory import pin_memory
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from . import _core, _dialect
 from ._facts import NotNative
 from ._feed import Feed, Settings
 from ._file_feed import FileFeed
+from ._iterator import Iterator
 from ._memory_feed import MemoryFeed
 from ._plan import Plan, make_plan
 from ._program.sources import Data
@@ -24,7 +25,6 @@ from ._stock import fetch_here
 _MOST_PLANS_IN_AN_EPOCH = 16
 _WATCHED_AT_EVERY_BATCH = 64
 
-_is_profiling = torch.autograd._profiler_enabled
 _count_modes = torch._C._len_torch_function_stack
 
 
@@ -32,21 +32,29 @@ def _feed_for(plan: Plan, data: Data, streams: list[_core.Stream], settings: Set
     return (MemoryFeed if plan.decoding is None else FileFeed)(plan, data, streams, settings)
 
 
-class NativeIterator(_BaseDataLoaderIter):
+class NativeIterator(Iterator):
+    plan: Plan
+    _gatherer: _core.Gatherer
+
     def _next_batch(self) -> Any:
         raise NotImplementedError
 
-    def _own_requests(self, plan: Plan) -> Iterator[Any] | None:
+    def _own_requests(self, plan: Plan) -> Any:
         return requests_of(self._index_sampler) if plan.samplers_are_torchs else None
 
-    def __next__(self) -> Any:
-        if _is_profiling():
-            with torch.autograd.profiler.record_function(self._profile_name):
-                batch = self._next_batch()
-        else:
-            batch = self._next_batch()
+    def _deliver(self, weight: int) -> Any:
+        batch = self._next_batch() if not weight else self._timed_batch(weight)
         self._num_yielded += 1
         return pin_memory(batch, self._pin_memory_device) if self._pin_memory else batch
+
+    def _timed_batch(self, weight: int) -> Any:
+        start = time.perf_counter()
+        batch = self._next_batch()
+        if self.plan.decoding is None:  # This thread works on such a batch, and hardly waits.
+            stage = "augmenting" if self.plan.collation.images else "gathering"
+            own = (time.perf_counter() - start) * weight
+            self._meter.seconds[stage] += own + self._gatherer.collect_seconds()
+        return batch
 
 
 class WithoutWorkers(NativeIterator):
@@ -56,10 +64,11 @@ class WithoutWorkers(NativeIterator):
         self, loader: DataLoader[Any], plan: Plan, settings: Callable[[], Settings]
     ) -> None:
         super().__init__(loader)
-        self._plan = plan
+        self.plan = plan
         self._plans_left = _MOST_PLANS_IN_AN_EPOCH
         self._requests = self._own_requests(plan)
         self._settings = settings
+        self._meter, self._gatherer = (first := settings()).meter, first.gatherer
         self._feed: Feed | None = None
         self._feed_pid = 0
 
@@ -69,17 +78,17 @@ class WithoutWorkers(NativeIterator):
         self._feed = None
 
     def _current_feed(self) -> Feed:
-        if not self._plan.facts.hold():
+        if not self.plan.facts.hold():
             self._close()
             # Planning costs more than stock needs for a batch, unless that reads files.
-            self._plans_left -= self._plan.decoding is None
+            self._plans_left -= self.plan.decoding is None
             if self._plans_left < 0:
                 raise NotNative("the dataset keeps changing")
-            self._plan = make_plan(self._dataset, self._collate_fn)
+            self.plan = make_plan(self._dataset, self._collate_fn)
         # A batch is left over after Ctrl-C. As under stock, it is lost and the next one follows.
         if self._feed is None or self._feed_pid != os.getpid() or len(self._feed):
             self._close()
-            plan = self._plan
+            plan = self.plan
             self._feed = _feed_for(plan, plan.sources.live(), [_core.Stream(0)], self._settings())
             self._feed_pid = os.getpid()
         return self._feed
@@ -97,7 +106,7 @@ class WithoutWorkers(NativeIterator):
         if feed is None:
             given = given if self._requests is None else as_given(given)
             settings = self._settings()
-            return fetch_here(self._dataset, self._collate_fn, given, settings.skip, settings.stats)
+            return fetch_here(self._dataset, self._collate_fn, given, settings.skip, settings.meter)
 
         generator = torch.default_generator
         if feed.plan.random:
@@ -127,10 +136,14 @@ class WithStreams(NativeIterator):
         self._window = self._num_workers * (loader.prefetch_factor or 0)
         self._feed = _feed_for(plan, data, streams, settings)
         self._on_change, self._watches = on_change, bool(data.watched)
-        self.plan = plan
-        self._reset(loader, first_iter=True)
+        self._meter, self._gatherer, self.plan = settings.meter, settings.gatherer, plan
+        self._may_sample = plan.decoding is None
+        self._begin_epoch(loader, first_iter=True)
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        self._meter.start(lambda: self._begin_epoch(loader, first_iter))
+
+    def _begin_epoch(self, loader: DataLoader[Any], first_iter: bool) -> None:
         super()._reset(loader, first_iter)
         self._requests = self._own_requests(self.plan)
         # Persistent workers run through the batches that an early break left them.

@@ -16,6 +16,9 @@ _LIBRARIES = {"torch", "torchvision", "PIL", "numpy"}
 # Functions of these modules are followed into whatever they call.
 _FOLLOWED = ("torch.utils.data", "torchvision.transforms", "torchvision.datasets")
 
+STAND_INS: dict[Any, Any] = {}
+"""The hybrid path's methods, each with the library's own that it behaves as."""
+
 
 @functools.cache
 def _global_paths(code: CodeType) -> frozenset[tuple[str, ...]]:
@@ -107,6 +110,9 @@ def require_attributes(facts: Facts, owner: type | ModuleType, *names: str) -> N
     for name in names:
         if (value := facts.attribute(owner, name)) is not MISSING:
             label = f"{owner.__name__}.{name}"
+            if type(value) is FunctionType and value in STAND_INS:
+                require_function(facts, STAND_INS[value], label)
+                continue
             require_function(facts, value, label)
             is_method = isinstance(owner, type) and isinstance(value, FunctionType)
             if is_method and not defined_in_place(cast(type, owner), name, value):

@@ -34,16 +34,23 @@ class Plan:
     description: str
 
 
-@never_fails
-def make_plan(dataset: object, collate_fn: object) -> Plan:
-    """How to make what `collate_fn([dataset[i] for i in indices])` makes. Raises NotNative."""
-    facts = Facts()
+def require_plain_torch(facts: Facts) -> None:
     if facts.result(torch.get_default_dtype) is not torch.float32:
         raise NotNative(f"the default dtype is {torch.get_default_dtype()}")
     if facts.result(torch._C._len_torch_function_stack) or facts.result(
         torch._C._len_torch_dispatch_stack
     ):
         raise NotNative("a torch mode, such as a default device, is in force")
+
+
+@never_fails
+def make_plan(dataset: object, collate_fn: object, facts: Facts | None = None) -> Plan:
+    """How to make what `collate_fn([dataset[i] for i in indices])` makes.
+
+    Raises NotNative. The given `facts` then hold what has led to that.
+    """
+    facts = facts or Facts()
+    require_plain_torch(facts)
     _require_default_collate(facts, collate_fn)
 
     reader = Reader(facts, Position())
@@ -86,7 +93,7 @@ def make_plan(dataset: object, collate_fn: object) -> Plan:
 def _plan_images(facts: Facts, picture: Picture) -> Images:
     from ._vision.chain import plan_chain
 
-    chains = [plan_chain(facts, origin) for origin in picture.origins]
+    chains = [plan_chain(facts, o.transforms, o.form, o.shape) for o in picture.origins]
     kinds = zip(picture.origins, chains, strict=True)
     if len({(origin.is_file, chain.channels, chain.dtype) for origin, chain in kinds}) > 1:
         raise NotNative("the concatenated datasets give different kinds of images")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 @dataclass(frozen=True, repr=False)
 class Explanation:
     path: str
-    """ "native" or "python"."""
+    """ "native", "hybrid" or "python"."""
     reasons: tuple[str, ...]
     """Why the path is not a faster one."""
     _summary: str = ""
@@ -18,13 +18,33 @@ class Explanation:
         return "\n".join([f"{self.path}: {self._summary}", *lines])
 
 
-@dataclass
+@dataclass(frozen=True, repr=False)
 class Stats:
     """Totals since the loader was made."""
 
-    native_batches: int = 0
+    batches: int
+    native_batches: int
     """Batches that the native path made."""
-    fallback_files: int = 0
-    """Files in those batches that Pillow decoded, since no native decoder is proved to match it."""
-    skipped: int = 0
+    hybrid_images: int
+    """How often the hybrid path's kernels transformed an image."""
+    fallback_files: int
+    """Files in native batches that Pillow decoded, as no native decoder is proved to match it."""
+    skipped: int
     """Samples that `on_error="skip"` left out."""
+    seconds: dict[str, float]
+    """By stage, summed over threads and workers."""
+    waited: float
+    """The share of its time in the loop that the trainer spent inside `iter()` and `next()`."""
+    bottleneck: str | None
+    """ "consumer", or the stage that holds the trainer up. None before the first batch."""
+    advice: str
+
+    def __repr__(self) -> str:
+        total = sum(self.seconds.values())
+        lines = [f"{self.batches:,} batches; the trainer waited {self.waited:.0%} of its time"]
+        lines += [
+            f"  {stage:<12} {seconds:9.3f} s {seconds / total:4.0%}"
+            for stage, seconds in self.seconds.items()
+            if seconds > 0
+        ]
+        return "\n".join([*lines, self.advice])

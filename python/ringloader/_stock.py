@@ -1,43 +1,38 @@
-"""The python path: stock's own iterators."""
+"""Runs the user's code through stock's own fetchers and iterators."""
 
-import copy
+import warnings
 from typing import Any
 
 from torch.utils.data import DataLoader, _DatasetKind
-from torch.utils.data.dataloader import (
-    _BaseDataLoaderIter,
-    _MultiProcessingDataLoaderIter,
-    _SingleProcessDataLoaderIter,
-)
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ._errors import warn_of_skips
-from ._reports import Stats
+from ._iterator import Iterator
+from ._meter import Meter
 from ._skipping import Skipping
-from ._startup import EpochTimer, StartupWatch
 
 
-def _count_skips(result: tuple[Any, list[str]], stats: Stats) -> Any:
+def _count_skips(result: tuple[Any, list[str]], meter: Meter) -> Any:
     batch, skipped = result
-    stats.skipped += len(skipped)
+    meter.skipped += len(skipped)
     warn_of_skips(skipped)
     return batch
 
 
-def fetch_here(dataset: Any, collate_fn: Any, indices: Any, skip: bool, stats: Stats) -> Any:
+def fetch_here(dataset: Any, collate_fn: Any, indices: Any, skip: bool, meter: Meter) -> Any:
     """One batch, made on this thread as stock makes it."""
     if skip:
         dataset = Skipping(dataset, collate_fn)
         collate_fn = dataset.collate
     fetcher = _DatasetKind.create_fetcher(_DatasetKind.Map, dataset, True, collate_fn, False)
     batch = fetcher.fetch(indices)
-    return _count_skips(batch, stats) if skip else batch
+    return _count_skips(batch, meter) if skip else batch
 
 
-class _Begun(_BaseDataLoaderIter):
+class Resumed(_BaseDataLoaderIter):
     """Takes the place of the base's `__init__` where that has run, and drawn its seed, already."""
 
-    _begun: _BaseDataLoaderIter | None
-    _skip_stats: Stats | None
+    _begun: _BaseDataLoaderIter | None = None
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         if self._begun is None:
@@ -47,56 +42,40 @@ class _Begun(_BaseDataLoaderIter):
             self._dataset, self._collate_fn = loader.dataset, loader.collate_fn
             self._begun = None
 
-    def __next__(self) -> Any:
-        batch = super().__next__()
-        return batch if self._skip_stats is None else _count_skips(batch, self._skip_stats)
 
+class PythonIterator(Iterator):
+    """Goes before one of stock's iterators among a class's bases."""
 
-class _InCaller(_SingleProcessDataLoaderIter, _Begun):
-    pass
+    _skips = False
 
+    def _replacements(self, loader: Any, collate_fn: Any, skip: bool) -> dict[str, Any]:
+        """For the loader's attributes, as stock's `__init__` is to see them."""
+        # Without collation the batch is one sample, and a batch with no good sample raises.
+        self._skips = skip and loader._auto_collation
+        if not self._skips:
+            return {"collate_fn": collate_fn}
+        skipping = Skipping(loader.dataset, collate_fn, loader.worker_init_fn)
+        return {
+            "dataset": skipping,
+            "collate_fn": skipping.collate,
+            "worker_init_fn": skipping.initialise_worker,
+        }
 
-class _InWorkers(_MultiProcessingDataLoaderIter, _Begun):
-    _timer: EpochTimer | None = None
-
-    def __next__(self) -> Any:
-        if (timer := self._timer) is None:
-            return super().__next__()
-        timer.asking()
-        try:
-            batch = super().__next__()
-        except StopIteration:
-            self._timer = None
-            timer.ended()
-            raise
-        timer.got_batch()
-        return batch
-
-
-def stock_iterator(
-    loader: DataLoader[Any],
-    skip_stats: Stats | None,
-    begun: _BaseDataLoaderIter | None,
-    startup: StartupWatch,
-) -> _BaseDataLoaderIter:
-    """With `skip_stats`, bad samples are skipped and counted there."""
-    if not loader._auto_collation:
-        skip_stats = None  # The batch is one sample, and a batch with no good sample raises.
-    if skip_stats is None and loader.num_workers == 0:
-        return DataLoader._get_iterator(loader)
-    if skip_stats is not None:
-        skipping = Skipping(loader.dataset, loader.collate_fn, loader.worker_init_fn)
-        loader = copy.copy(loader)
-        vars(loader).update(
-            dataset=skipping, collate_fn=skipping.collate, worker_init_fn=skipping.initialise_worker
-        )
-    cls: Any = _InWorkers if loader.num_workers else _InCaller
-    iterator: _Begun = cls.__new__(cls)
-    iterator._begun, iterator._skip_stats = begun, skip_stats
-    restarts = loader.num_workers > 0 and not loader.persistent_workers
-    timer = startup.begin(loader.num_workers) if restarts else None
-    cls.__init__(iterator, loader)
-    if timer is not None and isinstance(iterator, _InWorkers):
-        iterator._timer = timer
-        timer.started()
-    return iterator
+    def _fetch(self) -> Any:
+        """Stock's `__next__`, without its profiler range, which costs as much as a small batch."""
+        batch: Any = self._next_data()
+        self._num_yielded += 1
+        reported = self._IterableDataset_len_called
+        is_iterable = self._dataset_kind == _DatasetKind.Iterable
+        if is_iterable and reported is not None and self._num_yielded > reported:
+            advice = (
+                " Each worker iterates over its own copy of it, so shard it by get_worker_info()."
+            )
+            warnings.warn(
+                f"Length of IterableDataset {self._dataset} was reported to be {reported} (when "
+                f"accessing len(dataloader)), but {self._num_yielded} samples have been fetched."
+                + advice
+                * (self._num_workers > 0),
+                stacklevel=2,
+            )
+        return _count_skips(batch, self._meter) if self._skips else batch

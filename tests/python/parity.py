@@ -1,10 +1,13 @@
 """Runs the same program over stock's loader and ours, and compares all that it can observe."""
 
 import copy
+import dataclasses
+import random
 
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 from torchvision import transforms as v1
 
 import ringloader
@@ -37,8 +40,15 @@ def assert_same(ours, theirs, where="result"):
             assert_same(*pair, f"{where}[{position}]")
     elif isinstance(theirs, dict):
         assert_same(list(ours.items()), list(theirs.items()), where)
+    elif isinstance(theirs, Image.Image):
+        assert_same(*([i.mode, i.size, i.info, i.tobytes()] for i in (ours, theirs)), where)
+    elif dataclasses.is_dataclass(theirs) and not isinstance(theirs, type):
+        assert_same(vars(ours), vars(theirs), where)
     elif isinstance(theirs, np.ndarray):
-        assert ours.dtype == theirs.dtype, where
+        layouts = [
+            (a.dtype, a.shape, a.flags.f_contiguous, a.flags.writeable) for a in (ours, theirs)
+        ]
+        assert layouts[0] == layouts[1], where
         assert np.array_equal(ours, theirs), where
     else:
         assert ours == theirs, where
@@ -61,6 +71,9 @@ def drain(loader, between=None, limit=None):
             events.append(type(error))
         if between is not None:
             between(loader, len(events))
+    # After an exception only the garbage collector would, and stock then closes descriptors twice.
+    if type(iterator) is _MultiProcessingDataLoaderIter and not iterator._persistent_workers:
+        iterator._shutdown_workers()
     return events
 
 
@@ -76,6 +89,8 @@ def compare(dataset, program=None, *, path="native", ours=None, seed=0, **argume
     results = []
     for cls, extra in [(torch.utils.data.DataLoader, {}), (ringloader.DataLoader, ours or {})]:
         torch.manual_seed(seed)
+        np.random.seed(seed)
+        random.seed(seed)
         if callable(dataset):
             own_dataset, own_arguments = dataset(), copy.deepcopy(arguments)
         else:
@@ -84,16 +99,20 @@ def compare(dataset, program=None, *, path="native", ours=None, seed=0, **argume
         explanation = loader.explain() if cls is ringloader.DataLoader else None
         events = (program or epochs())(loader)
         states = [g.get_state() for g in (torch.default_generator, loader.generator) if g]
-        results.append((events, states))
+        results.append((events, states, np.random.random(), random.random()))
         if loader._iterator is not None:  # Left to the garbage collector, this takes seconds.
             loader._iterator._shutdown_workers()
 
-    assert explanation.path == path, explanation
+    assert explanation.path in (("hybrid", "python") if path == "not native" else [path]), (
+        explanation
+    )
     assert_same(results[1], results[0])
-    if path == "python":
-        assert loader.stats().native_batches == 0
-    elif _has_a_batch(results[0][0]):
-        assert loader.stats().native_batches > 0
+    stats = loader.stats()
+    assert path == "native" or stats.native_batches == 0
+    assert path != "python" or stats.hybrid_images == 0
+    if _has_a_batch(results[0][0]):
+        counts = {"native": stats.native_batches, "hybrid": stats.hybrid_images}
+        assert counts.get(path, stats.batches) > 0
     return loader, results[1][0]
 
 

@@ -4,6 +4,7 @@ import atexit
 import gc
 import itertools
 import os
+import random
 import resource
 import shutil
 import signal
@@ -60,7 +61,7 @@ def few_descriptors(dataset):
     kept = [copies.append(batch[0].clone()) or batch[0][1:] for batch in loader]
     assert loader.stats().native_batches == len(kept) == 675
     assert all(torch.equal(view, copy[1:]) for view, copy in zip(kept, copies, strict=True))
-    ring = loader._engine._settings.ring
+    ring = loader._ringloader._settings.ring
     assert ring.leased == 675
     del kept
     assert (ring.leased, ring.warm < 12) == (0, True)
@@ -77,6 +78,119 @@ def small_shm(dataset):
     assert sum(images.nbytes for images, _ in batches) > 100 << 20
     assert loader.stats().native_batches == 3
     assert shutil.disk_usage("/dev/shm").used == before
+
+    dataset.target_transform = lambda target: target + torch.rand(1)
+    for source, path in [(dataset, "hybrid"), (Stamped(45, 700_000), "python")]:
+        for method in ("fork", "spawn") if path == "python" else ("fork",):
+            loader = DataLoader(source, 15, num_workers=2, multiprocessing_context=method)
+            batches = list(loader)
+            assert sum(batch[0].nbytes for batch in batches) > 100 << 20
+            assert loader.explain().path == path
+            assert shutil.disk_usage("/dev/shm").used < before + 100_000  # OpenMP leaves a page.
+
+
+class Stamped:
+    """Each element of a sample tells its index."""
+
+    def __init__(self, length, size):
+        self.length, self.size = length, size
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return torch.full((self.size + index // 15 * 1000,), float(index)), index
+
+
+def is_whole(batch):
+    return bool((batch[0] == batch[1][:, None]).all())
+
+
+def workers_killed_at_random(dataset):
+    rng, seen = random.Random(0), 0
+    loader = DataLoader(Stamped(10**5, 30_000), 15, num_workers=2)
+    list(itertools.islice(loader, 1))
+    before = resources()
+    for _ in range(200):
+        iterator = iter(loader)
+        victim = rng.choice(iterator._workers).pid
+        killer = threading.Timer(rng.random() * 0.03, os.kill, (victim, signal.SIGKILL))
+        killer.start()
+        try:
+            for number, batch in enumerate(iterator):
+                assert is_whole(batch)
+                assert batch[1][0] == 15 * number
+                seen += 1
+        except RuntimeError as error:
+            message = str(error)
+        assert f"(pid {victim})" in message
+        assert "SIGKILL" in message
+        killer.join()
+        iterator = batch = None
+    assert seen > 0
+    assert settles_at(before)
+    assert loader._ringloader._settings.ring.leased == 0
+
+
+class Stuck(Stamped):
+    def __getitem__(self, index):
+        while index >= 2:
+            sum(range(10**12))  # It holds the GIL, and looks at no signal.
+        return super().__getitem__(index)
+
+
+def killed_trainer(dataset):
+    for method in ("fork", "spawn", "forkserver"):
+        reader, writer = os.pipe()
+
+        def train(method=method, writer=writer):
+            iterator = iter(
+                DataLoader(Stuck(9, 10**5), num_workers=2, multiprocessing_context=method)
+            )
+            held = next(iterator), next(iterator)
+            os.write(writer, b"x")
+            time.sleep(600 * len(held))
+
+        in_child(train)
+        os.read(reader, 1)
+        (trainer,) = psutil.Process().children()
+        family = trainer.children(recursive=True)
+        assert len(family) >= 2
+        assert not any("/dev/shm" in m.path for p in [trainer, *family] for m in p.memory_maps())
+        trainer.kill()
+        trainer.wait()
+        deadline = time.monotonic() + 30
+        while any(map(is_running, family)):
+            assert time.monotonic() < deadline, (method, family)
+            time.sleep(0.05)
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def workers_beside_a_running_graph(dataset):
+    validation = ImageFolder(dataset.root, training_chain(), lambda target: torch.rand(1))
+    picture(20, 20).save(dataset.samples[0][0], "BMP")  # Needs a Python thread as well.
+    dataset.samples *= 20
+
+    def program(loader):
+        inner = type(loader)(validation, 15, num_workers=2)
+        results = [(batch, step % 2 or list(inner)) for step, batch in enumerate(loader)]
+        assert type(loader) is not DataLoader or inner.stats().hybrid_images == 15 * 45
+        return results
+
+    compare(dataset, program, batch_size=30, num_workers=4, prefetch_factor=4)
+
+
+def workers_with_few_descriptors(dataset):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    batches = list(DataLoader(Stamped(1000, 20_000), num_workers=3))
+    assert len(batches) == 1000
+    assert all(map(is_whole, batches))
 
 
 def one_core(dataset):
@@ -96,7 +210,7 @@ def early_breaks(dataset):
             for _ in loader:
                 break
         assert loader.stats().fallback_files == 100
-        ring = loader._engine._settings.ring
+        ring = loader._ringloader._settings.ring
         del loader, _
         assert settles_at((before[0], before[1] + 1, 0)), (before, resources())
         assert ring.leased == 0

@@ -161,7 +161,7 @@ def unchanged(image):
     return image
 
 
-@pytest.mark.parametrize("path", ["native", "python"])
+@pytest.mark.parametrize("path", ["native", "hybrid"])
 @pytest.mark.parametrize("workers", [0, 2])
 def test_skipping_equals_stock_on_batches_without_the_bad_samples(own_dataset, path, workers):
     faults = {1: "late", 2: "missing", 9: "truncated", 22: "late", 23: "late", 43: "enormous"}
@@ -169,7 +169,7 @@ def test_skipping_equals_stock_on_batches_without_the_bad_samples(own_dataset, p
     files.append(own_dataset.samples[30][0])
     picture(5, 5).save(files[-1], "PNG")
     own_dataset.transform.transforms[:0] = [v1.RandomVerticalFlip(), v1.RandomCrop(20)]
-    if path == "python":
+    if path == "hybrid":
         own_dataset.transform.transforms.append(unchanged)
     batches = [list(range(start, min(start + 6, 45))) for start in range(0, 45, 6)]
     good = [[index for index in batch if index not in {*faults, 30}] for batch in batches]

@@ -28,7 +28,7 @@ def test_it_is_a_generic_subclass_with_all_of_stocks_arguments(dataset):
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert isinstance(iter(loader), _BaseDataLoaderIter)
     assert len(loader) == len(iter(loader)) == 5
-    assert ringloader.__all__ == ["DataLoader"]
+    assert ringloader.__all__ == ["DataLoader", "convert", "install", "uninstall"]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_explain_reads_as_a_few_lines(dataset):
     ]
     dataset.transform = lambda image: image
     assert str(loader.explain()).splitlines() == [
-        "python: stock's own iterator runs, with 4 workers",
+        "python: ImageFolder runs in 4 worker processes",
         "  because   the transform <lambda> has no native form",
     ]
 

@@ -110,32 +110,32 @@ def test_a_near_miss_is_left_to_stock(photos, monkeypatch, reason):
     NEAR_MISSES[reason](dataset, monkeypatch)
 
     assert reason in made_before.explain().reasons[0]
-    compare(lambda: dataset, drain, path="python", batch_size=8)
+    compare(lambda: dataset, drain, path="not native", batch_size=8)
 
 
 def test_global_settings_that_change_the_result(dataset):
     torch.set_default_dtype(torch.float64)
     try:
-        compare(dataset, drain, path="python", batch_size=8)
+        compare(dataset, drain, path="not native", batch_size=8)
     finally:
         torch.set_default_dtype(torch.float32)
     dataset.transform = v2.Compose([v2.Resize((4, 4)), v2.ToImage()])
     with tv_tensors.set_return_type("TVTensor"):
-        compare(dataset, drain, path="python", batch_size=8)
+        compare(dataset, drain, path="not native", batch_size=8)
     with torch.device("meta"):
         assert "default device" in DataLoader(dataset).explain().reasons[0]
 
 
 @pytest.mark.parametrize("options", [{"collate_fn": list}, {"batch_size": None}], ids=str)
 def test_other_collation_is_left_to_stock(dataset, options):
-    compare(dataset, drain, path="python", **options)
+    compare(dataset, drain, path="not native", **options)
 
 
 def test_a_torchvision_that_behaves_otherwise_is_noticed(dataset, monkeypatch):
     vertical = geometry.MOVES["RandomVerticalFlip"]
     monkeypatch.setitem(geometry.MOVES, "RandomHorizontalFlip", vertical)
     monkeypatch.setattr(selfcheck, "_agrees", selfcheck._agrees.__wrapped__)
-    loader, _ = compare(dataset, drain, path="python", batch_size=8)
+    loader, _ = compare(dataset, drain, path="not native", batch_size=8)
     assert "differs from the native one" in loader.explain().reasons[0]
 
 
@@ -190,7 +190,7 @@ EFFECTS = {
 @pytest.mark.parametrize("effect", EFFECTS)
 def test_a_worker_init_fn_with_effects_gets_real_workers(dataset, effect):
     options = {"batch_size": 8, "num_workers": 2, "worker_init_fn": EFFECTS[effect]}
-    loader, _ = compare(dataset, path="python", shuffle=True, **options)
+    loader, _ = compare(dataset, path="not native", shuffle=True, **options)
     assert "worker_init_fn" in loader.explain().reasons[0]
 
 

@@ -27,6 +27,10 @@ def run(scenario, dataset, *launcher):
         "fork_with_a_live_iterator",
         "fork_while_a_batch_is_held",
         "enormous_image",
+        "workers_killed_at_random",
+        "killed_trainer",
+        "workers_beside_a_running_graph",
+        "workers_with_few_descriptors",
     ],
 )
 def test_scenario(own_dataset, scenario):

@@ -4,7 +4,6 @@ import functools
 import glob
 import os
 import pickle
-import random
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -37,7 +36,11 @@ def test_a_form_equals_stock(own, form, workers):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_form_equals_stock_on_odd_indices(own, form, workers):
     batches = [[1, 2], [3, 400], [-1, -7], [36, 38], [39], [], [5, -400], [6, 7]]
-    if form not in ("a tensor as index", "offset in place", "whole arrays"):  # They ask for its type.
+    if form not in (
+        "a tensor as index",
+        "offset in place",
+        "whole arrays",
+    ):  # They ask for its type.
         batches += [np.array([4, 9]), torch.tensor([8, 3]), [1, 2.0], [True], ["a"], [1, None]]
     compare(own(FORMS[form]), drain, batch_sampler=batches, num_workers=workers)
 
@@ -102,7 +105,7 @@ def test_the_bytecode_of_another_python(tmp_path, photos, monkeypatch, python):
         compare_whole(define(folder, *source)(photos), epochs(1), batch_size=12)
     for number, source in enumerate(NEAR_MISSES.values()):
         (folder := tmp_path / f"miss{number}").mkdir()
-        assert DataLoader(define(folder, *source[1:])(photos)).explain().path == "python"
+        assert DataLoader(define(folder, *source[1:])(photos)).explain().path != "native"
 
 
 _WRAP = "\nHolder = type('Holder', (Holder,), {%s})"
@@ -212,12 +215,7 @@ NEAR_MISSES = {
 
 
 def compare_near_miss(make, reason, workers):
-    def program(loader):
-        np.random.seed(0)
-        random.seed(0)
-        return epochs()(loader)
-
-    loader, _ = compare(make, program, path="python", batch_size=8, num_workers=workers)
+    loader, _ = compare(make, path="not native", batch_size=8, num_workers=workers)
     assert reason in loader.explain().reasons[0]
 
 
@@ -290,14 +288,14 @@ def test_reading_never_renames_a_file(own, tmp_path):
     dataset = own("return str(self.paths[i].replace(self.files[i]))")
     dataset.paths, dataset.files = [tmp_path / "a"], [tmp_path / "b"]
     dataset.paths[0].touch()
-    assert DataLoader(dataset).explain().path == "python"
+    assert DataLoader(dataset).explain().path != "native"
     assert dataset.paths[0].exists()
 
 
 def test_a_fault_of_the_planner_costs_only_the_native_path(own, monkeypatch):
     monkeypatch.setattr(_facts, "UNFORESEEN", (Exception,))
     monkeypatch.setattr(machine, "_instructions", None)
-    loader, _ = compare(own("return i"), path="python")
+    loader, _ = compare(own("return i"), path="not native")
     assert "TypeError" in loader.explain().reasons[0]
 
 
@@ -315,20 +313,20 @@ def test_side_effects_after_a_proved_getitem_stay_in_workers(own):
 
     dataset = own("return self.target_transform(self.x[i])")
     dataset.target_transform = record
-    compare(lambda: dataset, path="python", batch_size=8, num_workers=2)
+    compare(lambda: dataset, path="not native", batch_size=8, num_workers=2)
     dataset.target_transform = torch.squeeze
     compare(lambda: dataset, batch_size=8, num_workers=2)
-    compare(lambda: dataset, path="python", batch_size=8, num_workers=2, collate_fn=record)
+    compare(lambda: dataset, path="not native", batch_size=8, num_workers=2, collate_fn=record)
     assert calls == []
 
 
 def test_a_branch_that_was_not_read_never_runs_in_the_training_process(own):
     body = "if isinstance(i, int):\n    return self.x[i]\nself.count += 1\nreturn self.x[0]"
     compare_whole(own(body), batch_size=4, num_workers=2)
-    loader, _ = compare(own(body), path="python", sampler=[0, np.int64(1)], num_workers=2)
+    loader, _ = compare(own(body), path="not native", sampler=[0, np.int64(1)], num_workers=2)
     assert loader.dataset.count == 0
     subset = data.Subset(own(body), [0, np.int64(1)])
-    compare(subset, path="python", num_workers=2)
+    compare(subset, path="not native", num_workers=2)
 
 
 class Shift:

@@ -115,7 +115,7 @@ NOT_NATIVE = {
 @pytest.mark.parametrize("workers", [0, 2])
 def test_transforms_of_arrays_and_tensors(name, workers):
     images, steps = {**NATIVE, **NOT_NATIVE}[name]
-    check, path = (compare_whole, "native") if name in NATIVE else (compare, "python")
+    check, path = (compare_whole, "native") if name in NATIVE else (compare, "not native")
     check(lambda: Arrays(images, v1.Compose(steps)), path=path, batch_size=4, num_workers=workers)
 
 
@@ -160,5 +160,5 @@ def test_floats_are_computed_only_where_that_gives_the_table(
     *steps, normalize = chain(api, 1 if name == "MNIST" else 3).transforms
     dataset = made_up(name, v1.Compose(steps + [normalize] * normalizations))
     loader, _ = compare_whole(dataset, batch_size=16)
-    (images,) = loader._engine._plan.collation.images.values()
+    (images,) = loader._ringloader._plan.collation.images.values()
     assert images.chains[0].native.computes == (normalizations < 2)

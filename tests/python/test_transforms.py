@@ -128,7 +128,7 @@ UNSUPPORTED = {
 
 @pytest.mark.parametrize("reason", UNSUPPORTED)
 def test_what_is_not_supported_says_so_and_is_not_approximated(photos, reason):
-    loader, _ = check(photos, UNSUPPORTED[reason], path="python", sampler=range(4))
+    loader, _ = check(photos, UNSUPPORTED[reason], path="not native", sampler=range(4))
     assert reason in loader.explain().reasons[0]
 
 

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from .. import _core
-from .._dlpack import ELEMENT_TYPES, from_capsule
+from .._dlpack import ELEMENT_TYPES, from_capsule, lend
 from .._facts import Facts, NotNative
 from .nodes import Node, Run
 from .sharing import SharedMemory
@@ -45,14 +45,6 @@ def require_ordinary(facts: Facts, array: Any, label: str) -> None:
         facts.result(lambda: (place(), strides(), array.shape, array.dtype, array.requires_grad))
     else:
         facts.result(lambda: (array.strides, array.shape, array.dtype))
-
-
-class _Bytes:
-    """Lends memory to NumPy. `Tensor.numpy()` would make the user's tensor unresizable."""
-
-    def __init__(self, address: int, size: int, owner: object) -> None:
-        self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1"}
-        self._owner = owner
 
 
 class ArraySource(Source):
@@ -120,7 +112,7 @@ class Memory:
         self._address = address_of(value)
         self._arrays: dict[Taken, _core.Array] = {}
         lowest = self._address - source.layout.offset
-        self.last_extent = np.asarray(_Bytes(lowest, source.size, value))
+        self.last_extent = lend(lowest, source.size, value)  # Tensor.numpy() would forbid resize_.
 
     def extent(self) -> NDArray[np.uint8]:
         """All its bytes. `share_memory_` and `resize_` move those of a tensor."""

@@ -4,6 +4,7 @@ Geometry runs natively. Conversions and normalisations act on each value alone, 
 transforms are run on the 256 values that a byte can have, and the result is kept as a table.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from .. import _core, _dialect
 from .._dlpack import ELEMENT_TYPES
 from .._facts import Facts, NotNative, name_of
 from .._original import require_attributes, require_methods, require_no_hooks
-from .._program.pictures import Form, ImageChain, Origin
+from .._program.pictures import Form, ImageChain
 from .arguments import Arguments
 from .geometry import MOVES, Move
 from .selfcheck import require_agreement
@@ -32,9 +33,9 @@ _CONVERSIONS = (
     "ToDtype",
     "Normalize",
 )
-_KNOWN = {
+KNOWN = frozenset(
     getattr(api, name) for api in (v1, v2) for name in (*MOVES, *_CONVERSIONS) if hasattr(api, name)
-}
+)
 _METHODS = (
     "__call__",
     "forward",
@@ -56,7 +57,7 @@ def _require_own_code(facts: Facts, transform: Any) -> None:
 
 def require_known(facts: Facts, transform: Any) -> None:
     cls = facts.type_of(transform)
-    if cls not in _KNOWN or not cls.__module__.startswith("torchvision."):
+    if cls not in KNOWN or not cls.__module__.startswith("torchvision."):
         raise NotNative(f"the transform {name_of(transform)} has no native form")
     _require_own_code(facts, transform)
 
@@ -76,24 +77,24 @@ def children_of(facts: Facts, transform: Any) -> tuple[Any, ...] | None:
     return facts.contents(children)
 
 
-def _ramp(origin: Origin) -> Any:
+def _ramp(form: Form, shape: tuple[int, ...]) -> Any:
     """An image of one row that holds each byte value, in the form of the samples."""
     row = np.arange(256, dtype=np.uint8)[None]
-    if origin.form is Form.OPENED:
+    if form is Form.OPENED:
         raise NotNative('an image is opened without convert("RGB"), so its mode is unknown')
-    if origin.form in (Form.GREY, Form.RGB):
-        return Image.fromarray(row).convert("L" if origin.form is Form.GREY else "RGB")
-    if origin.form is Form.TENSOR:
-        return torch.from_numpy(row).repeat(*origin.shape[:-2], 1, 1)
-    return row if len(origin.shape) == 2 else row[..., None].repeat(origin.shape[2], axis=2)
+    if form in (Form.GREY, Form.RGB):
+        return Image.fromarray(row).convert("L" if form is Form.GREY else "RGB")
+    if form is Form.TENSOR:
+        return torch.from_numpy(row).repeat(*shape[:-2], 1, 1)
+    return row if len(shape) == 2 else row[..., None].repeat(shape[2], axis=2)
 
 
 class _Values:
     """What has become of each byte value so far."""
 
-    def __init__(self, facts: Facts, origin: Origin) -> None:
+    def __init__(self, facts: Facts, ramp: Any) -> None:
         self._facts = facts
-        self.ramp: Any = _ramp(origin)
+        self.ramp = ramp
         self._is_first = True
         self._type_is_random = False
         self._normalize: Any = None
@@ -166,8 +167,15 @@ class _Values:
         return ramp.as_subclass(torch.Tensor).reshape(-1, 256).contiguous()
 
 
-def plan_chain(facts: Facts, origin: Origin) -> ImageChain:
-    if not (steps := origin.transforms):
+def plan_chain(
+    facts: Facts,
+    steps: Sequence[Any],
+    form: Form,
+    shape: tuple[int, ...] = (),
+    may_end_in_image: bool = False,
+) -> ImageChain:
+    """The `steps` are known transforms. `shape` is that of an array or tensor that they get."""
+    if not steps:
         raise NotNative("the dataset has no transform, and Pillow images cannot be collated")
     if facts.result(tv_tensors._torch_function_helpers._must_return_subclass):
         raise NotNative("tv_tensors.set_return_type('TVTensor') is in force")
@@ -175,7 +183,7 @@ def plan_chain(facts: Facts, origin: Origin) -> ImageChain:
     require_attributes(facts, ImageOps, "expand")
     _dialect.require_known_generator()
 
-    values = _Values(facts, origin)
+    values = _Values(facts, _ramp(form, shape))
     moves = []
     for step in steps:
         if name_of(step) in MOVES:
@@ -185,6 +193,8 @@ def plan_chain(facts: Facts, origin: Origin) -> ImageChain:
             require_agreement(type(step), frozenset(facts.proved))
         else:
             values.convert(step)
+    if may_end_in_image and isinstance(values.ramp, Image.Image):
+        values.ramp = torch.arange(256, dtype=torch.uint8).repeat(len(values.ramp.mode), 1, 1)
     table = values.table()
     entries = table.view(torch.uint8).numpy().tobytes()
     return ImageChain(

@@ -1,0 +1,100 @@
+"""Datasets whose own Python code has to run: the python and hybrid paths."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.data import Dataset, IterableDataset, default_collate
+from torchvision.datasets import ImageFolder
+
+import ringloader
+from inputs import BATCH_SIZE, TRAINING, linked
+from measure import CORES, Row, best_of, race
+
+
+class Made(Dataset[Any]):
+    def __init__(self, length: int, make: Callable[[int], Any]) -> None:
+        self.length, self.make = length, make
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> Any:
+        try:  # No reader proves this.
+            return self.make(index)
+        finally:
+            self.length += 0
+
+
+class Counting(IterableDataset[int]):
+    def __iter__(self) -> Iterator[int]:
+        worker = torch.utils.data.get_worker_info()
+        return iter(range(worker.id, 20_000, worker.num_workers) if worker else range(20_000))
+
+
+def own_collate(batch: list[Any]) -> dict[str, Any]:
+    images, targets = default_collate(batch)
+    return {"images": images, "targets": targets}
+
+
+def at_best(name: str, path: str, dataset: Any, **options: Any) -> Row:
+    """Stock gets its best worker count, and we get one worker for each core."""
+    options |= {"batch_size": BATCH_SIZE, "shuffle": True, "persistent_workers": True}
+    setting, peer = best_of(
+        {
+            f"{n} workers": lambda n=n: torch.utils.data.DataLoader(
+                dataset, num_workers=n, **options
+            )
+            for n in (CORES, 2 * CORES)
+        }
+    )
+    ours = ringloader.DataLoader(dataset, num_workers=CORES, **options)
+    return race(name, len(dataset), peer, ours, setting, path)
+
+
+def hybrid(source: Path, scratch: Path) -> Iterator[Row]:
+    ready = torch.rand(BATCH_SIZE, 3, 224, 224)
+    samples = Made(40 * BATCH_SIZE, lambda i: (ready[i % BATCH_SIZE], i))
+    yield at_best("ready-made 3x224x224 floats", "python", samples)
+
+    folder = ImageFolder(linked(source, scratch / "originals"), TRAINING)
+
+    def photograph(index: int) -> tuple[Any, int]:
+        path, target = folder.samples[index]
+        return TRAINING(Image.open(path).convert("RGB")), target
+
+    yield at_best("custom image dataset", "hybrid", Made(len(folder), photograph))
+    yield at_best("ImageFolder, custom collate_fn", "hybrid", folder, collate_fn=own_collate)
+
+
+def overhead(source: Path, scratch: Path) -> Iterator[Row]:
+    """Workloads with nothing to gain, under the same arguments for both."""
+    row, words = torch.rand(2), ["".join(random.choices("abcdef ", k=200)) for _ in range(999)]
+    workloads: dict[str, tuple[Any, dict[str, Any]]] = {
+        "tiny tensors": (Made(10_000, lambda i: (row, i)), {"batch_size": 32}),
+        "single ints": (Made(2_000, int), {"batch_size": None}),
+        "strings": (Made(20_000, lambda i: words[i % 999]), {"batch_size": 64}),
+        "large lists of dicts": (
+            Made(40_000, lambda i: {"text": words[i % 999], "ids": [i] * 20}),
+            {"batch_size": 1024, "collate_fn": list},
+        ),
+        "an IterableDataset": (Counting(), {"batch_size": 64}),
+        "1 ms of waiting": (Made(256, lambda i: time.sleep(0.001) or i), {"batch_size": 8}),
+        "a 6-batch epoch": (Made(600, lambda i: (row, i)), {"batch_size": 100}),
+    }
+    settings = {
+        "no workers": {},
+        f"{CORES} workers": {"num_workers": CORES},
+        f"{CORES} persistent workers": {"num_workers": CORES, "persistent_workers": True},
+    }
+    for name, (dataset, options) in workloads.items():
+        for setting, workers in settings.items():
+            peer, ours = (
+                cls(dataset, **options, **workers)
+                for cls in (torch.utils.data.DataLoader, ringloader.DataLoader)
+            )
+            yield race(name, getattr(dataset, "length", 20_000), peer, ours, setting, "python")

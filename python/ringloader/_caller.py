@@ -1,0 +1,87 @@
+"""The python and hybrid paths without workers."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data import DataLoader, default_collate, get_worker_info
+from torch.utils.data._utils import collate
+from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
+
+from . import _core
+from ._dlpack import lend
+from ._feed import Settings
+from ._iterator import LoaderView
+from ._meter import Effort
+from ._stock import PythonIterator
+
+if TYPE_CHECKING:
+    from ._hybrid.kernels import Kernels
+
+# From here on malloc goes to the system each time, and filling new pages costs more than the copy.
+_SMALLEST_IN_RING = 32 << 20
+
+
+class _RingCollate:
+    """`default_collate`, which stacks large tensors into slots."""
+
+    def __init__(self, ring: _core.Ring) -> None:
+        self._ring = ring
+
+    def __call__(self, samples: Any) -> Any:
+        functions = collate.default_collate_fn_map
+        if functions.get(torch.Tensor) is collate.collate_tensor_fn:
+            functions = {**functions, torch.Tensor: self._stack}
+        return collate.collate(samples, collate_fn_map=functions)
+
+    def _stack(self, batch: Any, *, collate_fn_map: Any = None) -> Any:
+        first = batch[0]
+        size = first.numel() * first.element_size() * len(batch)
+        if size < _SMALLEST_IN_RING or not _stack_plainly(batch):
+            return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+        slot = _core.Slot(self._ring, size)
+        slot.take_over(size)
+        storage = torch.frombuffer(lend(slot.address, size, slot), dtype=torch.uint8)
+        out = first.new_empty(0).set_(storage.untyped_storage(), 0, (len(batch), *first.shape))
+        return torch.stack(batch, out=out)
+
+
+def _stack_plainly(batch: Any) -> bool:
+    """Whether stock's result is a contiguous tensor in memory, of the first sample's kind."""
+    first = batch[0]
+    if first.is_nested or first.is_quantized or first.ndim > 3 or get_worker_info() is not None:
+        return False
+    kind = (first.dtype, first.shape, torch.strided, True, False)
+    return all(
+        type(t) is torch.Tensor and (t.dtype, t.shape, t.layout, t.is_cpu, t.requires_grad) == kind
+        for t in batch
+    )
+
+
+class InCaller(PythonIterator, _SingleProcessDataLoaderIter):
+    def __init__(
+        self, loader: DataLoader[Any], settings: Settings, kernels: "Kernels | None"
+    ) -> None:
+        self._meter, self._kernels, self._effort = settings.meter, kernels, Effort()
+        collate_fn = loader.collate_fn
+        if collate_fn is default_collate:
+            collate_fn = _RingCollate(settings.ring)
+        view: Any = LoaderView(loader, **self._replacements(loader, collate_fn, settings.skip))
+        _SingleProcessDataLoaderIter.__init__(self, view)
+
+    def _deliver(self, weight: int) -> Any:
+        kernels = self._kernels
+        if not weight and kernels is None:
+            return self._fetch()
+        if weight:
+            self._effort.begin()
+        try:
+            if kernels is None:
+                return self._fetch()
+            with kernels.in_use():
+                return self._fetch()
+        finally:
+            if weight:
+                self._meter.add_work(self._effort.end(), weight)
+            if kernels is not None:
+                *seconds, images = kernels.collect()
+                self._meter.add_work((0, 0, 0, *seconds, 0, images))

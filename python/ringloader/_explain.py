@@ -1,0 +1,48 @@
+"""Puts a loader's path into words."""
+
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from . import _core
+from ._facts import name_of
+from ._plan import Plan
+from ._program.sources import Data
+from ._reports import Explanation
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def explain_native(
+    loader: DataLoader[Any], plan: Plan, data: Data | None, num_threads: int | None
+) -> Explanation:
+    threads = _count(num_threads or _core.default_thread_count(), "thread")
+    chains = (chain for images in plan.collation.images.values() for chain in images.chains)
+    details = [("native", text) for text in dict.fromkeys(c.description for c in chains)]
+    if plan.random:
+        streams = f"{_count(loader.num_workers, 'stream')}, seeded as stock seeds its workers"
+        details.append(("random", streams if loader.num_workers else "torch's global generator"))
+    formats = _core.Format if plan.decoding is None else plan.decoding.formats
+    if others := [f.name.upper() for f in _core.Format if f not in formats]:
+        details.append(("Pillow", f"decodes {', '.join(others)}, as its settings or build differ"))
+    if data is not None and data.uncopied:
+        details.append(("live", f"{', '.join(data.uncopied)}: too large to copy for each epoch"))
+    if loader.pin_memory and torch.accelerator.is_available():
+        details.append(("pinning", "each batch is copied to torch's pinned memory in next()"))
+    work = f"gathered from memory by up to {threads}"
+    work = work if plan.decoding is None else f"loaded by {threads}"
+    return Explanation(
+        "native", (), f"{plan.description} is {work}, with no worker processes", tuple(details)
+    )
+
+
+def explain_python(loader: DataLoader[Any], reason: str, runs: list[str]) -> Explanation:
+    """`runs` describe the transforms that the kernels take over."""
+    workers = loader.num_workers
+    place = f"{workers} worker process{'es' * (workers > 1)}" if workers else "the training process"
+    summary = f"{name_of(loader.dataset)} runs in {place}"
+    details = tuple(("native", run) for run in runs)
+    return Explanation("hybrid" if runs else "python", (reason,), summary, details)

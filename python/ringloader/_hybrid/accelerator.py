@@ -1,0 +1,97 @@
+"""Applies one transform, usually a Compose, with runs in place of as many steps as can be."""
+
+from collections.abc import Callable
+from typing import Any
+
+from PIL import Image
+
+from .._facts import Facts, NotNative
+from .._vision.chain import KNOWN, children_of
+from .runs import FORMS, Run, Workbench, longest_run
+
+Call = Callable[[Any, Any], Any]
+"""Calls a step on a value, as stock would."""
+
+
+def _is_image(value: Any) -> bool:
+    kind = type(value)
+    return issubclass(kind, Image.Image) and kind.__module__.startswith("PIL.")
+
+
+class Accelerator:
+    def __init__(self, transform: Any) -> None:
+        self.facts = Facts()
+        self.members: set[int] = set()
+        """The ids of its steps and containers."""
+        self.steps = self._flatten(transform, 0)
+        self._runs: dict[tuple[int, str], Run | None] = {}
+        self._plans_left = 8 * len(self.steps)
+
+    def _flatten(self, transform: Any, depth: int) -> list[Any]:
+        self.members.add(id(transform))
+        try:
+            children = children_of(self.facts, transform) if depth < 16 else None
+        except NotNative:
+            children = None
+        if children is None:
+            return [transform]
+        return [step for child in children for step in self._flatten(child, depth + 1)]
+
+    def forget_refusals(self) -> None:
+        self._runs = {key: run for key, run in self._runs.items() if run is not None}
+        self._plans_left = 8 * len(self.steps)
+
+    def run_at(self, place: int, mode: str) -> Run | None:
+        key = place, mode
+        run = self._runs.get(key)
+        if key not in self._runs or (run is not None and not run.facts.hold()):
+            self._plans_left -= (
+                1  # A transform whose arguments change all the time is not worth it.
+            )
+            steps = self.steps[place:] if self._plans_left >= 0 else []
+            run = self._runs[key] = longest_run(steps, mode, KNOWN)
+        return run
+
+    def plan_ahead(self) -> list[str]:
+        """As if each step got an RGB image, until one makes a tensor. Describes the runs."""
+        found, place = [], 0
+        while place < len(self.steps):
+            run = self.run_at(place, "RGB") or self.run_at(place, "L")
+            found += [run.chain.description] if run else []
+            if run and not _is_image(run.example):
+                break
+            place += run.length if run else 1
+        return found
+
+    def apply(self, value: Any, bench: Workbench, call: Call, place: int = 0) -> Any:
+        while place < len(self.steps):
+            run = result = None
+            if _is_image(value) and value.mode in FORMS and (run := self.run_at(place, value.mode)):
+                result = self._try(run, value, bench, call, place)
+            if run is None or result is None:
+                value, place = call(self.steps[place], value), place + 1
+            else:
+                value, place = result, place + run.length
+        return value
+
+    def _try(self, run: Run, image: Any, bench: Workbench, call: Call, place: int) -> Any:
+        before = image.mode, image.size
+        try:
+            image.load()
+        except Exception as error:
+            failure = error
+        else:
+            return run.on_image(image, bench) if (image.mode, image.size) == before else None
+
+        # A second attempt to load could succeed, with half an image. Stock makes some draws first.
+        def fail() -> None:
+            raise failure
+
+        image.load = fail
+        try:
+            value = image
+            for step in self.steps[place : place + run.length]:
+                value = call(step, value)
+            return value
+        finally:
+            del image.load

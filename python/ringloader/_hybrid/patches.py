@@ -1,0 +1,108 @@
+"""Puts stand-ins on torchvision's classes for as long as some thread is fetching a batch.
+
+That reaches a transform wherever it sits, and leaves the user's objects as they are. On all other
+threads, and for subclasses, a stand-in only calls what it stands in for.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from torchvision import transforms as v1
+from torchvision.datasets import DatasetFolder
+from torchvision.transforms import v2
+
+from .._facts import MISSING, Facts, NotNative
+from .._original import STAND_INS, require_attributes
+
+_ALONE = ("Resize", "RandomResizedCrop", "ToTensor")
+TRANSFORMS = frozenset(getattr(api, name) for api in (v1, v2) for name in ("Compose", *_ALONE))
+
+
+class Handler(Protocol):
+    def transform(self, transform: Any, value: Any, original: Callable[..., Any]) -> Any: ...
+    def load(self, dataset: Any, index: Any, original: Callable[..., Any]) -> Any: ...
+
+
+class _Thread(threading.local):
+    handler: Handler | None = None
+
+
+this_thread = _Thread()
+
+
+class _Patch:
+    def __init__(self, cls: type, name: str) -> None:
+        self.cls, self.name = cls, name
+        self.own = vars(cls).get(name, MISSING)
+        inherited = (vars(base).get(name) for base in cls.__mro__)
+        self.original = original = next(filter(None, inherited))
+        is_dataset = name == "__getitem__"
+
+        def stand_in(instance: Any, *arguments: Any, **keywords: Any) -> Any:
+            handler = this_thread.handler
+            if handler is None or len(arguments) != 1 or keywords:
+                return original(instance, *arguments, **keywords)
+            if is_dataset:
+                return handler.load(instance, arguments[0], original)
+            if type(instance) is not cls:
+                return original(instance, *arguments)
+            return handler.transform(instance, arguments[0], original)
+
+        self.stand_in = stand_in
+        STAND_INS[stand_in] = original
+
+    def is_in_place(self, function: Any) -> bool:
+        return getattr(self.cls, self.name) is function
+
+
+def _originals() -> list[_Patch]:
+    patches = []
+    for cls, name in [*((cls, "__call__") for cls in TRANSFORMS), (DatasetFolder, "__getitem__")]:
+        try:
+            require_attributes(Facts(), cls, name)
+        except NotNative:
+            continue
+        patches.append(_Patch(cls, name))
+    return patches
+
+
+class _Patches:
+    def __init__(self) -> None:
+        self._all: dict[tuple[type, str], _Patch] = {}
+        self._applied: list[_Patch] = []
+        self._users = 0
+        self._lock = threading.Lock()
+
+    def renew(self) -> None:
+        """Finds the methods that are the library's own now."""
+        with self._lock:
+            for patch in _originals() if self._users == 0 else ():
+                self._all.setdefault((patch.cls, patch.name), patch)
+
+    def apply(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._applied = [p for p in self._all.values() if p.is_in_place(p.original)]
+                for patch in self._applied:
+                    setattr(patch.cls, patch.name, patch.stand_in)
+
+    def remove(self) -> None:
+        with self._lock:
+            self._users -= 1
+            for patch in self._applied if self._users == 0 else ():
+                if not patch.is_in_place(patch.stand_in):
+                    continue  # The user's code has put its own there meanwhile.
+                if patch.own is MISSING:
+                    delattr(patch.cls, patch.name)
+                else:
+                    setattr(patch.cls, patch.name, patch.own)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+
+patches = _Patches()
+os.register_at_fork(after_in_child=patches.after_fork)

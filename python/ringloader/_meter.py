@@ -1,0 +1,168 @@
+"""Counts and times what a loader does, cheaply enough to be always on."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from ._reports import Stats
+
+T = TypeVar("T")
+
+STAGES = ("storage", "decoding", "augmenting", "gathering", "python", "transfer", "start-up")
+
+# When a step of the loop is shorter than this, timing each would cost over 1%.
+_SHORTEST_TIMED_STEP = 100e-6
+_ONE_STEP_IN = 127
+_EFFORT_INTERVAL = 5e-3
+_KEEPS_UP_BELOW = 0.1
+
+_clock = time.perf_counter
+
+
+class Work(NamedTuple):
+    """What the user's code has cost since the last report, in seconds."""
+
+    busy: float = 0
+    probed: float = 0
+    """The part of `busy` in which it is known how long the code was `blocked`."""
+    blocked: float = 0
+    reading: float = 0
+    decoding: float = 0
+    augmenting: float = 0
+    transfer: float = 0
+    images: int = 0
+
+
+def _cpu_wanted() -> float:
+    """Seconds in which the process ran, or this thread waited for a core."""
+    try:
+        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    except OSError:
+        return time.process_time()
+    try:
+        return time.process_time() + int(os.read(descriptor, 128).split()[1]) * 1e-9
+    finally:
+        os.close(descriptor)
+
+
+class Effort:
+    """Tells, for calls of the user's code, computing from waiting for something else."""
+
+    def __init__(self) -> None:
+        self._next_probe = 0.0
+        self._wanted: float | None = None
+        self._start = 0.0
+
+    def begin(self) -> None:
+        self._start = _clock()
+        if self._start >= self._next_probe:
+            self._wanted = _cpu_wanted()
+            self._start = _clock()
+
+    def end(self) -> tuple[float, float, float]:
+        """The first three fields of `Work`."""
+        busy = _clock() - self._start
+        if self._wanted is None:
+            return busy, 0, 0
+        computing, self._wanted = _cpu_wanted() - self._wanted, None
+        self._next_probe = self._start + _EFFORT_INTERVAL
+        return busy, busy, max(busy - computing, 0)
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.batches = 0
+        self.native_batches = 0
+        self.fallback_files = 0
+        self.skipped = 0
+        self.seconds = dict.fromkeys(STAGES, 0.0)
+        self.untimed = 0
+        """How many calls of `next()` may go by without `step`. The iterator counts it down."""
+        self._work = list(Work())
+        self._waited = 0.0
+        self._consumed = 0.0
+        self._returned_at: float | None = None
+        self._weight = 1
+
+    def add_work(self, work: tuple[float, ...], weight: int = 1) -> None:
+        for place, amount in enumerate(work):
+            self._work[place] += amount * weight
+
+    def start(self, make: Callable[[], T]) -> T:
+        """Times `iter()`."""
+        start = _clock()
+        try:
+            return make()
+        finally:
+            self._returned_at = None
+            self._waited += _clock() - start
+
+    def step(self, iterator: Any, may_sample: bool) -> Any:
+        """Times `iterator._deliver()`. If it `may_sample`, one short step stands for many.
+
+        That takes two calls: the first only marks when the consumer's turn begins.
+        """
+        start, returned_at, weight = _clock(), self._returned_at, self._weight
+        is_marker = weight > 1 and returned_at is None
+        try:
+            return iterator._deliver(0 if is_marker else weight)
+        finally:
+            self._returned_at = end = _clock()
+            if not is_marker:
+                consumed = 0 if returned_at is None else start - returned_at
+                self._waited += (end - start) * weight
+                self._consumed += consumed * weight
+                self._weight = 1
+                is_short = returned_at is not None and end - returned_at < _SHORTEST_TIMED_STEP
+                if may_sample and is_short:
+                    self.untimed, self._weight = _ONE_STEP_IN - 2, _ONE_STEP_IN
+                    self._returned_at = None
+
+    def report(self, workers: int) -> Stats:
+        work, seconds = Work(*self._work), dict(self.seconds)  # type: ignore[arg-type]
+        blocked = work.busy * work.blocked / work.probed if work.probed else 0
+        storage = max(blocked, work.reading)
+        seconds["storage"] += storage
+        seconds["decoding"] += work.decoding
+        seconds["augmenting"] += work.augmenting
+        seconds["transfer"] += work.transfer
+        seconds["python"] += max(work.busy - storage - work.decoding - work.augmenting, 0)
+
+        waited = self._waited / (self._waited + self._consumed) if self._waited else 0.0
+        if self.batches == 0:
+            bottleneck = None
+        elif waited < _KEEPS_UP_BELOW:
+            bottleneck = "consumer"
+        elif seconds["start-up"] > self._waited / 2:
+            bottleneck = "start-up"
+        else:
+            bottleneck = max(STAGES[:-1], key=seconds.__getitem__)
+        advice = _advice(bottleneck, workers, self.native_batches > 0)
+        counts = self.native_batches, int(work.images), self.fallback_files, self.skipped
+        return Stats(self.batches, *counts, seconds, waited, bottleneck, advice)
+
+
+def _advice(bottleneck: str | None, workers: int, is_native: bool) -> str:
+    if bottleneck is None:
+        return "No batch has been loaded yet."
+    if workers == 0:
+        parallel = "set num_workers to 1 or more, so that loading overlaps training"
+    elif is_native:
+        parallel = "give this process more cores"
+    elif workers < (cores := len(os.sched_getaffinity(0))):
+        parallel = f"raise num_workers towards the {cores} cores"
+    else:
+        parallel = "give this process more cores and workers"
+    waiters = "num_threads" if is_native else "num_workers"
+    name, remedy = {
+        "consumer": ("the consumer", "the loader keeps up, so speed up the training step"),
+        "storage": ("storage", f"raise {waiters} to overlap more reads, or use a faster disk"),
+        "decoding": ("decoding", f"store smaller images, or {parallel}"),
+        "augmenting": ("augmenting", f"use a smaller output size, or {parallel}"),
+        "gathering": ("gathering from memory", "use larger batches or a smaller dtype"),
+        "python": ("Python code", f"see what explain() says keeps it there, or {parallel}"),
+        "transfer": ("transfer from the workers", "return fewer Python objects, as arrays"),
+        "start-up": ("starting workers", "pass persistent_workers=True"),
+    }[bottleneck]
+    return f"The bottleneck is {name}: {remedy}."

@@ -1,0 +1,147 @@
+"""The trainer's end of the connection to one worker."""
+
+import contextlib
+import marshal
+import os
+import pickle
+import socket
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._dlpack import lend
+from .._meter import Meter
+from .messages import Reply, Span, Task
+from .sizes import SlotSizes
+from .wire import LONGEST_INLINE, LONGEST_MESSAGE, Encoder, aligned
+
+_KEPT_APART_BELOW = 1 / 16
+
+
+_channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
+
+
+def _close_in_child() -> None:
+    """Or a worker would not see the trainer's end close."""
+    for channel in list(_channels):
+        channel.socket.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
+
+
+class Channel:
+    """Serves stock as the worker's index queue. One thread may put while another receives."""
+
+    def __init__(self, ring: _core.Ring, sizes: SlotSizes, meter: Meter) -> None:
+        self.socket, self.far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.socket.setblocking(False)
+        self.spill: Any = _core.SharedFile()
+        self.process: Any = None
+        self.is_dismissed = False
+        """Whether the worker has been told to end."""
+        self._ring, self._sizes, self._meter = ring, sizes, meter
+        self._encoder = Encoder()
+        self._count = 0
+        self._slots: deque[tuple[int, _core.Slot]] = deque()
+        self._backlog: deque[bytes] = deque()
+        self._sending = threading.Lock()
+        _channels.add(self)
+
+    def put(self, item: Any) -> None:
+        """Never blocks."""
+        self.is_dismissed |= item is None
+        pickled: bytes | int = self._encoder.encode(item)
+        assert isinstance(pickled, bytes)
+        self._count += 1
+        capacity, slot = self._sizes.capacity() if item is not None else 0, None
+        if len(pickled) > LONGEST_INLINE:
+            slot = _core.Slot(self._ring, capacity := capacity + aligned(len(pickled)))
+            lend(slot.address, len(pickled), slot)[:] = np.frombuffer(pickled, np.uint8)
+            pickled = len(pickled)
+        elif capacity:
+            with contextlib.suppress(MemoryError):  # The worker can do without, more slowly.
+                slot = _core.Slot(self._ring, capacity)
+        if slot is not None:
+            self._slots.append((self._count, slot))
+        place = (0, 0) if slot is None else (slot.offset, capacity)
+        self._backlog.append(marshal.dumps(tuple(Task(self._count, *place, pickled))))
+        self.flush()
+
+    def flush(self) -> bool:
+        """False if the worker has too many tasks waiting already."""
+        with self._sending:
+            try:
+                while self._backlog:
+                    self.socket.send(self._backlog[0], socket.MSG_NOSIGNAL)
+                    self._backlog.popleft()
+            except BlockingIOError:
+                return False
+            except OSError:  # The worker is gone, which `receive` finds out.
+                self._backlog.clear()
+        return True
+
+    def receive(self) -> Any:
+        """What the worker put in its result queue. Raises EOFError if it has ended."""
+        try:
+            message = self.socket.recv(LONGEST_MESSAGE)
+        except ConnectionResetError:  # It left tasks unread, and its replies can still be read.
+            message = self.socket.recv(LONGEST_MESSAGE)
+        if not message:
+            raise EOFError
+        number, used, pickled, spans, work = Reply(*marshal.loads(message))
+        self._meter.add_work(work)
+        memory = None
+        while self._slots and self._slots[0][0] <= number:
+            assigned, slot = self._slots.popleft()
+            slot.take_over(used if assigned == number else 0)
+            if assigned == number and used:
+                memory = lend(slot.address, used, slot)
+
+        parts = spans if isinstance(pickled, bytes) else [*spans, pickled]
+        self._sizes.note(used + sum(size for is_spilt, _, size in parts if is_spilt))
+        buffers = [self._buffer(span, memory) for span in spans]
+        data = pickled if isinstance(pickled, bytes) else self._bytes(pickled, memory).data
+        return pickle.loads(data, buffers=buffers)
+
+    def _buffer(self, span: Span, memory: Any) -> NDArray[np.uint8]:
+        """A small field that is kept must not keep a large slot."""
+        buffer, (is_spilt, _, size) = self._bytes(span, memory), span
+        return buffer.copy() if not is_spilt and size < len(memory) * _KEPT_APART_BELOW else buffer
+
+    def _bytes(self, span: Span, memory: Any) -> NDArray[np.uint8]:
+        is_spilt, offset, size = span
+        if not is_spilt:
+            return memory[offset : offset + size]  # type: ignore[no-any-return]
+        buffer, done = np.empty(size, np.uint8), 0
+        while done < size:
+            count = os.preadv(self.spill.descriptor, [buffer[done:].data], offset + done)
+            if count == 0:
+                raise OSError("a worker's batch ends early")
+            done += count
+        self.spill.discard(offset, -(-size // 4096) * 4096)
+        return buffer
+
+    def dismiss(self) -> None:
+        """The worker sees this at once, whatever tasks are still waiting."""
+        self.is_dismissed = True
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def release(self) -> None:
+        """Call it once the worker has ended, since its slots are then used again."""
+        self._slots.clear()
+        self.socket.close()
+        self.far_end.close()
+        self.spill = None
+
+    def cancel_join_thread(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

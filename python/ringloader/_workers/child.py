@@ -1,0 +1,210 @@
+"""A worker process: stock's loop, between our ends of its queues."""
+
+import contextlib
+import functools
+import marshal
+import os
+import select
+import socket
+import threading
+import time
+import weakref
+from dataclasses import dataclass
+from multiprocessing.reduction import DupFd
+from pickle import PickleBuffer, loads
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch._utils import ExceptionWrapper
+from torch.utils.data._utils import worker
+
+from .. import _core
+from .._dlpack import lend
+from .._meter import Effort
+from .messages import Reply, Span, Task
+from .wire import LONGEST_INLINE, LONGEST_MESSAGE, SMALLEST_OUT_OF_BAND, Encoder, aligned
+
+_MOST_VIEWS = 128
+_MOST_SPANS = 1000
+"""So that a reply fits in a message. Further buffers stay in the pickle."""
+
+
+@dataclass
+class Connection:
+    """What a worker is started with."""
+
+    socket: socket.socket
+    ring: int
+    spill: int
+    trainer: int
+    kernels: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = DupFd(self.ring), DupFd(self.spill)
+        return _reconnect, (self.socket, *files, self.trainer, self.kernels)
+
+
+def _reconnect(end: socket.socket, ring: Any, spill: Any, *rest: Any) -> Connection:
+    return Connection(end, ring.detach(), spill.detach(), *rest)
+
+
+class _Slot:
+    """Hands out the memory of one task's slot, from its start on."""
+
+    def __init__(self, view: _core.ProducerView, capacity: int) -> None:
+        self.view = view
+        self.used = 0
+        self.memory = lend(view.address, capacity, view)
+        """Everything that is handed out refers to this."""
+
+    def allocate(self, size: int) -> NDArray[np.uint8] | None:
+        start = aligned(self.used)
+        if start + size > len(self.memory):
+            return None
+        self.used = start + size
+        self.view.prepare(self.used)
+        return self.memory[start : self.used]
+
+
+class Ends:
+    """Serves stock's loop as its index queue, its result queue and its done event."""
+
+    def __init__(self, connection: Connection, worker_id: int) -> None:
+        self._socket = connection.socket
+        self._ring = _core.SharedFile(os.dup(connection.ring))
+        self._spill, self._spilt = os.dup(connection.spill), 0
+        self._kernels = connection.kernels
+        self._worker_id = worker_id
+        self._hangup = select.poll()
+        self._hangup.register(self._socket, select.POLLRDHUP)
+        self._view = functools.lru_cache(_MOST_VIEWS)(
+            functools.partial(_core.ProducerView, self._ring)
+        )
+        self._encoder, self._effort = Encoder(), Effort()
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+        self._number = 0
+        self._slot: _Slot | None = None
+        self._reply: tuple[Any, ...] | None = None
+        self._lent: tuple[weakref.ref[Any], _core.ProducerView, int] | None = None
+
+    def new_storage(self, size: int) -> torch.UntypedStorage:
+        """For `default_collate` and its imitators, which would use /dev/shm."""
+        memory = None
+        if size >= SMALLEST_OUT_OF_BAND and self._slot is not None and os.getpid() == self._pid:
+            with self._lock:
+                memory = self._slot.allocate(size) if self._slot is not None else None
+        if memory is None:
+            return torch.UntypedStorage(size)
+        storage: torch.UntypedStorage = torch.frombuffer(
+            memory, dtype=torch.uint8
+        ).untyped_storage()
+        return storage
+
+    # The done event
+
+    def is_set(self) -> bool:
+        return bool(self._hangup.poll(0))
+
+    # The index queue
+
+    def get(self, timeout: float | None = None) -> Any:
+        try:
+            self._send_reply()
+            message = self._socket.recv(LONGEST_MESSAGE)
+        except ConnectionError:
+            message = b""
+        if not message:
+            return None
+        self._number, offset, capacity, pickled = Task(*marshal.loads(message))
+        self._slot = _Slot(self._view(offset, capacity), capacity) if capacity else None
+        if isinstance(pickled, int):
+            assert self._slot is not None
+            self._slot.used = pickled
+            pickled = self._slot.memory[:pickled].tobytes()
+        task = loads(pickled)
+        self._effort.begin()
+        return task
+
+    def _send_reply(self) -> None:
+        """Only now has stock's loop let go of the batch."""
+        if self._lent is not None:
+            (memory, view, used), self._lent = self._lent, None
+            if memory() is not None:  # The user's code keeps it, as a collate_fn that mixes may.
+                view.detach(used)
+                self._view.cache_clear()
+        if self._reply is not None:
+            reply, self._reply = self._reply, None
+            self._socket.send(marshal.dumps(reply), socket.MSG_NOSIGNAL)
+
+    # The result queue
+
+    def put(self, result: tuple[Any, Any]) -> None:
+        effort, start = self._effort.end(), time.perf_counter()
+        with self._lock:
+            slot, self._slot = self._slot, None
+        try:
+            pickled, buffers = self._encode(result, slot)
+        except Exception:
+            where = f"while sending a batch from DataLoader worker process {self._worker_id}"
+            failure = ExceptionWrapper(where=where)
+            pickled, buffers = self._encode((result[0], failure), slot)
+        *seconds, images = self._kernels.collect() if self._kernels else (0, 0, 0, 0)
+        work = (*effort, *seconds, time.perf_counter() - start, images)
+        self._reply = tuple(Reply(self._number, slot.used if slot else 0, pickled, buffers, work))
+        if slot is not None:
+            self._lent = weakref.ref(slot.memory), slot.view, slot.used
+
+    def _encode(self, result: Any, slot: _Slot | None) -> tuple[bytes | Span, list[Span]]:
+        buffers: list[Span] = []
+
+        def keeps_in_band(buffer: PickleBuffer) -> bool:
+            with buffer.raw() as raw:
+                if raw.nbytes < SMALLEST_OUT_OF_BAND or len(buffers) == _MOST_SPANS:
+                    return True
+                buffers.append(self._place(np.frombuffer(raw, np.uint8), slot))
+            return False
+
+        pickled = self._encoder.encode(result, keeps_in_band)
+        if len(pickled) <= LONGEST_INLINE:
+            return pickled, buffers
+        return self._place(np.frombuffer(pickled, np.uint8), slot), buffers
+
+    def _place(self, source: NDArray[np.uint8], slot: _Slot | None) -> Span:
+        size = len(source)
+        if slot is not None:
+            if 0 <= (offset := source.ctypes.data - slot.view.address) < slot.used:
+                return False, offset, size
+            if (target := slot.allocate(size)) is not None:
+                target[:] = source
+                return False, slot.used - size, size
+        start = self._spilt
+        self._spilt = -(-(start + size) // 4096) * 4096
+        written = 0
+        while written < size:
+            written += os.pwrite(self._spill, source[written:].data, start + written)
+        return True, start, size
+
+    def cancel_join_thread(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def run(connection: Connection, arguments: dict[str, Any]) -> None:
+    """`arguments` are those of stock's loop, but for its queues and its event."""
+    connection.socket.setblocking(True)
+    _core.exit_with(connection.trainer, connection.socket.fileno())
+    ends = Ends(connection, arguments["worker_id"])
+    stocks = torch.UntypedStorage._new_shared
+
+    def new_shared(size: int, *, device: Any = "cpu") -> Any:
+        on_cpu = torch.device(device).type == "cpu"
+        return ends.new_storage(size) if on_cpu else stocks(size, device=device)
+
+    torch.UntypedStorage._new_shared = staticmethod(new_shared)  # type: ignore[method-assign]
+    with connection.kernels.in_use() if connection.kernels else contextlib.nullcontext():
+        worker._worker_loop(index_queue=ends, data_queue=ends, done_event=ends, **arguments)

@@ -1,0 +1,115 @@
+"""Pickles objects, but leaves the contents of their arrays and tensors out of the pickle."""
+
+import copyreg
+import io
+import pickle
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+import torch
+from torch.multiprocessing import reductions
+
+from .._dlpack import lend
+
+LONGEST_MESSAGE = 1 << 16
+LONGEST_INLINE = 1 << 15
+"""A longer pickle does not travel in the message."""
+SMALLEST_OUT_OF_BAND = 1 << 16
+"""Smaller arrays get memory of their own, or a list of labels would hold every batch's slot."""
+
+_PAGE = 4096
+
+
+def aligned(size: int) -> int:
+    return -(-size // 64) * 64
+
+
+class _Memory:
+    """Arrives as a storage. Views of one storage share one of these, and so they arrive as views."""
+
+    __slots__ = ("buffer",)
+
+    def __init__(self, address: int, size: int, owner: object) -> None:
+        self.buffer = pickle.PickleBuffer(lend(address, size, owner))
+
+
+def _storage(buffer: Any) -> torch.UntypedStorage:
+    storage: torch.UntypedStorage = torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+    return storage
+
+
+def _tensor(storage: Any, dtype: str, offset: int, shape: Any, strides: Any) -> torch.Tensor:
+    empty = torch.empty(0, dtype=getattr(torch, dtype), device="cpu")
+    return empty.set_(storage, offset, shape, strides)
+
+
+def _spread(compact: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
+    spread = torch.empty_strided(compact.shape, strides, dtype=compact.dtype, device="cpu")
+    return spread.copy_(compact)
+
+
+def _reduce_array(array: "np.ndarray[Any, Any]") -> Any:
+    """It arrives writable, as under stock."""
+    return (array if array.flags.writeable else array.copy("K")).__reduce_ex__(5)
+
+
+def _has_no_overlap(tensor: torch.Tensor) -> bool:
+    reach = 1
+    for stride, length in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return False
+        reach += (length - 1) * stride
+    return True
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self._memories: dict[tuple[int, int], _Memory] = {}
+        self._reducers: dict[type, Callable[[Any], Any]] = {
+            torch.Tensor: self._reduce_tensor,
+            torch.UntypedStorage: self._reduce_storage,
+            np.ndarray: _reduce_array,
+            _Memory: lambda memory: (_storage, (memory.buffer,)),
+        }
+
+    def encode(self, value: Any, keeps_in_band: Callable[[Any], bool] | None = None) -> bytes:
+        """Buffers for which `keeps_in_band` is false have to be passed to `pickle.loads`."""
+        file = io.BytesIO()
+        pickler = pickle.Pickler(file, 5, buffer_callback=keeps_in_band)
+        inherited = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+        pickler.dispatch_table = {**copyreg.dispatch_table, **inherited, **self._reducers}
+        try:
+            pickler.dump(value)
+        finally:
+            self._memories.clear()
+        return file.getvalue()
+
+    def _memory(self, address: int, size: int, owner: object) -> _Memory:
+        if (address, size) not in self._memories:
+            self._memories[address, size] = _Memory(address, size, owner)
+        return self._memories[address, size]
+
+    def _reduce_storage(self, storage: torch.UntypedStorage) -> Any:
+        if storage.device.type != "cpu" or storage.nbytes() == 0:
+            return reductions.reduce_storage(storage)
+        return _storage, (_Memory(storage.data_ptr(), storage.nbytes(), storage).buffer,)
+
+    def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
+        is_plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.requires_grad
+        if not is_plain or tensor.is_nested or tensor.is_quantized or tensor.numel() == 0:
+            return reductions.reduce_tensor(tensor)
+        if tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.resolve_conj().resolve_neg()
+        storage, size = tensor.untyped_storage(), tensor.nbytes
+        shape, strides, offset = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+        if (whole := storage.nbytes()) <= 2 * size + 256:
+            memory = self._memory(storage.data_ptr(), whole, storage)
+        else:  # A small part of something large, such as a row of the dataset.
+            last = sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
+            reach = (last + 1) * tensor.element_size()
+            if reach > 2 * size + _PAGE and _has_no_overlap(tensor):
+                return _spread, (tensor.clone(memory_format=torch.contiguous_format), strides)
+            memory, offset = self._memory(tensor.data_ptr(), reach, storage), 0
+        return _tensor, (memory, str(tensor.dtype).removeprefix("torch."), offset, shape, strides)

@@ -1,0 +1,243 @@
+"""Known transforms run on our kernels in the middle of the user's code."""
+
+import copy
+import random
+import threading
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from torch.utils import data
+from torchvision import transforms as v1
+from torchvision.datasets import DatasetFolder, ImageFolder
+from torchvision.transforms import v2
+
+from parity import compare, drain, epochs, picture, training_chain
+from ringloader import DataLoader
+
+WORKERS = pytest.mark.parametrize("workers", [0, 2])
+
+
+class Custom(data.Dataset):
+    def __init__(self, photos, transform, mode="RGB"):
+        self.paths = [path for path, _ in ImageFolder(photos).samples]
+        self.transform, self.mode = transform, mode
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        image = Image.open(self.paths[index])
+        image = image.convert(self.mode) if self.mode else image
+        return torch.rand(1), self.transform(image), np.random.rand(), torch.rand(1)
+
+
+class TwoCrops:
+    def __init__(self, transform):
+        self.transform = transform
+
+    def __call__(self, image):
+        return [self.transform(image), self.transform(image)]
+
+
+def jitter(image):
+    return image.rotate(random.random() * 90 + torch.rand(1).item())
+
+
+def closure(transform):
+    return lambda image: transform(image).flip(0)
+
+
+NORMALIZE = v1.Normalize(0.5, 0.2)
+CHAIN = v1.Compose([*training_chain().transforms[:3], NORMALIZE])
+# With the number of native runs that each sample takes.
+PLACES = {
+    "in a custom dataset": (CHAIN, 1),
+    "in a two-crop wrapper": (TwoCrops(CHAIN), 2),
+    "in a closure": (closure(CHAIN), 1),
+    "around a Lambda": (v1.Compose([v1.Resize((30, 31)), v1.Lambda(jitter), CHAIN]), 2),
+    "before an unknown transform": (
+        v1.Compose([v1.RandomResizedCrop(16), v1.ColorJitter(0.4), v1.ToTensor(), NORMALIZE]),
+        2,
+    ),
+    "before a move on the tensor": (
+        v1.Compose([v1.Resize((9, 9)), v1.ToTensor(), v1.RandomCrop(5), v1.RandomErasing()]),
+        1,
+    ),
+    "in RandomApply": (v1.Compose([v1.RandomApply([CHAIN], 1.0)]), 1),
+    "alone": (v2.RandomResizedCrop(12), 1),
+    "channels last": (
+        v2.Compose([v2.RandomResizedCrop(8), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]),
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@WORKERS
+def test_transforms_run_natively_wherever_they_sit(photos, place, mode, workers):
+    transform, runs = PLACES[place]
+    options = {"batch_size": 8, "shuffle": True, "num_workers": workers, "collate_fn": list}
+    loader, _ = compare(Custom(photos, transform, mode), path="hybrid", **options)
+    assert loader.stats().hybrid_images == 2 * 45 * runs
+
+
+def test_spawned_workers_plan_for_themselves(photos):
+    options = {"batch_size": 9, "num_workers": 1, "multiprocessing_context": "spawn"}
+    compare(Custom(photos, training_chain()), epochs(1), path="hybrid", **options)
+
+
+def noisy_collate(batch):
+    images, targets = data.default_collate(batch)
+    return images + torch.rand(1), targets
+
+
+class OwnFolder(ImageFolder):
+    def __getitem__(self, index):
+        return *super().__getitem__(index), random.random()
+
+
+@WORKERS
+@pytest.mark.parametrize("unknown", ["collate_fn", "target_transform", "subclass", "transform"])
+def test_a_known_dataset_keeps_its_native_decode(photos, unknown, workers):
+    dataset = (OwnFolder if unknown == "subclass" else ImageFolder)(photos, training_chain())
+    if unknown == "target_transform":
+        dataset.target_transform = lambda target: target + random.random()
+    if unknown == "transform":
+        dataset.samples = [sample for sample in dataset.samples if sample[0].endswith("jpg")]
+        dataset.transform = v1.Compose([v1.Resize((9, 9)), lambda image: image.info["jfif"]])
+    options = {"batch_size": 8, "num_workers": workers}
+    options["collate_fn"] = noisy_collate if unknown == "collate_fn" else None
+    loader, _ = compare(data.Subset(dataset, range(30)), path="hybrid", **options)
+    assert loader.stats().hybrid_images == 60
+    assert loader.stats().seconds["decoding"] > 0
+    assert str(loader.explain()).splitlines()[-1].startswith("  native    R")
+
+
+def test_metadata_reaches_the_users_code(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / "a").mkdir()
+    for name in ("0.jpg", "1.png"):
+        picture(30, 40).save(tmp_path / "a" / name, exif=exif)
+    chain = v1.Compose([v1.Resize((8, 12)), ImageOps.exif_transpose, v1.ToTensor()])
+    _, result = compare(ImageFolder(tmp_path, chain), drain, path="hybrid", batch_size=2)
+    assert result[0][0].shape == (2, 3, 12, 8)
+
+
+@WORKERS
+@pytest.mark.parametrize("lazily", [False, True])
+def test_a_damaged_file_raises_after_stocks_draws(own_dataset, workers, lazily):
+    for number in (3, 20):
+        picture(40, 40).save(path := own_dataset.samples[number][0], "PNG")
+        with open(path, "r+b") as file:
+            file.seek(100)
+            file.write(bytes(40))
+    dataset = Custom(own_dataset.root, training_chain(), None) if lazily else own_dataset
+    options = {"batch_size": 4, "num_workers": workers, "collate_fn": list}
+    loader, result = compare(dataset, path="hybrid", **options)
+    assert result[0].count(OSError) == 2
+    if not lazily:
+        with pytest.raises(OSError, match=r"\(sample 3\)"):
+            list(loader)
+
+
+class Fickle(Custom):
+    def __getitem__(self, index):
+        if index % 20 == 19:
+            self.transform.transforms[0].size = (8 + index, 9)
+        if index == 30:
+            self.transform.transforms[1] = v1.RandomVerticalFlip()
+        image = super().__getitem__(index)[1]
+        return image, v1.Compose([v1.Resize(5 + index), v1.ToTensor()])(picture(9, 9))
+
+
+@WORKERS
+def test_transforms_that_the_users_code_changes_or_makes(photos, workers):
+    compare(Fickle(photos, training_chain()), path="hybrid", num_workers=workers)
+
+
+def test_the_users_objects_and_torchvision_are_as_before(photos):
+    def snapshot():
+        classes = (
+            v1.Compose,
+            v1.Resize,
+            v1.RandomResizedCrop,
+            v1.ToTensor,
+            v2.Compose,
+            DatasetFolder,
+        )
+        objects = (dataset, dataset.transform, *dataset.transform.transforms, *classes)
+        return [(type(thing), copy.copy(dict(vars(thing)))) for thing in objects]
+
+    dataset = Custom(photos, training_chain())
+    dataset.paths[20] = "missing"
+    before = snapshot()
+    loader = DataLoader(dataset, 8)
+    events = drain(loader, lambda *_: snapshot() == before or pytest.fail("changed"))
+    assert FileNotFoundError in events
+    assert loader.stats().hybrid_images > 0
+
+
+def test_other_threads_get_torchvisions_own_code(photos):
+    class Threaded(Custom):
+        def __getitem__(self, index):
+            results = []
+            thread = threading.Thread(
+                target=lambda: results.append(Custom.__getitem__(self, index))
+            )
+            thread.start()
+            thread.join()
+            return results[0]
+
+    loader, _ = compare(lambda: Threaded(photos, training_chain()), path="not native", batch_size=9)
+    assert (loader.explain().path, loader.stats().hybrid_images) == ("hybrid", 0)
+
+
+def test_other_modes_and_several_inputs_are_left_to_torchvision(photos):
+    chain = v2.Compose([v2.RandomResizedCrop(8), v2.PILToTensor()])
+    for dataset in (Custom(photos, chain, "RGBA"), Custom(photos, lambda x: chain(x, x))):
+        loader, _ = compare(dataset, drain, path="not native", batch_size=9)
+        assert loader.stats().hybrid_images == 0
+
+
+sides = st.integers(2, 30)
+
+
+@st.composite
+def steps(draw):
+    api, size = draw(st.sampled_from([v1, v2])), draw(st.tuples(sides, sides))
+    moves = [api.Resize(size), api.RandomResizedCrop(size), api.RandomHorizontalFlip(), jitter]
+    moves += [api.CenterCrop(size), api.RandomCrop(size, 2), api.Grayscale(), api.Resize(size[0])]
+    return draw(st.sampled_from(moves))
+
+
+ENDINGS = [
+    [],
+    [v1.ToTensor(), NORMALIZE],
+    [v1.PILToTensor()],
+    [v1.PILToTensor(), v1.ConvertImageDtype(torch.float32), NORMALIZE],
+    [v2.ToImage()],
+    [
+        v2.ToImage(),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize([0.5], [2]),
+        v2.ToPureTensor(),
+    ],
+]
+
+
+def test_a_single_row_keeps_stocks_strides(photos):
+    chain = v2.Compose([v2.Resize((1, 5)), v2.PILToTensor()])
+    compare(Custom(photos, chain), drain, path="not native", collate_fn=list)
+
+
+@given(st.lists(steps(), max_size=3), st.sampled_from(ENDINGS), st.sampled_from(["RGB", "L"]))
+@settings(max_examples=120)
+def test_random_chains_give_stocks_samples(photos, moves, ending, mode):
+    dataset = Custom(photos, v1.Compose([v1.RandomResizedCrop(21), *moves, *ending]), mode)
+    compare(dataset, drain, path="hybrid", sampler=range(4), collate_fn=list)

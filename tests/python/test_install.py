@@ -1,0 +1,106 @@
+"""`install()`, `convert()` and the command line."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils import data
+
+import ringloader
+from parity import assert_same, drain
+
+
+class Doubling(data.DataLoader):
+    def __iter__(self):
+        return (2 * batch for batch in super().__iter__())
+
+
+class OwnIterator(data.DataLoader):
+    def _get_iterator(self):
+        return iter([1])
+
+
+def seeded(loader):
+    torch.manual_seed(0)
+    return drain(loader)
+
+
+@pytest.mark.parametrize("cls", [data.DataLoader, Doubling])
+def test_install_reaches_loaders_that_exist_and_uninstall_undoes_it(cls):
+    members = dict(vars(data.DataLoader))
+    loader = cls(torch.rand(9), 2, shuffle=True, num_workers=1)
+    loader.on_error = loader.num_threads = "the user's own"
+    expected = seeded(loader)
+    ringloader.install()
+    ringloader.install()
+    try:
+        assert_same(seeded(loader), expected)
+        assert (loader.explain().path, loader.stats().native_batches) == ("native", 5)
+        assert list(OwnIterator([])) == [1]
+    finally:
+        ringloader.uninstall()
+    ringloader.uninstall()
+    assert dict(vars(data.DataLoader)) == members
+    assert type(iter(data.DataLoader([]))).__module__.startswith("torch.")
+
+
+@pytest.mark.parametrize("cls", [data.DataLoader, Doubling, ringloader.DataLoader])
+def test_convert_keeps_the_arguments_and_the_behaviour(cls):
+    loader = cls(torch.rand(9), 2, shuffle=True, drop_last=True, num_workers=2)
+    before = dict(vars(loader))
+    converted = ringloader.convert(loader, num_threads=3)
+    assert vars(loader).keys() == before.keys()
+    assert isinstance(converted, cls)
+    assert isinstance(converted, ringloader.DataLoader)
+    for twin in (converted, copy.deepcopy(converted), pickle.loads(pickle.dumps(converted))):
+        assert_same(seeded(twin), seeded(loader))
+        assert (twin.num_threads, twin.on_error, twin.stats().native_batches) == (3, "raise", 4)
+
+
+def test_what_cannot_be_converted_is_named():
+    with pytest.raises(TypeError, match="got a list"):
+        ringloader.convert([])
+    with pytest.raises(TypeError, match="OwnIterator makes its own"):
+        ringloader.convert(OwnIterator([]))
+    with pytest.raises(ValueError, match="on_error"):
+        ringloader.convert(data.DataLoader([]), on_error="ignore")
+
+
+SCRIPT = """
+import sys
+from torch.utils.data import DataLoader
+import neighbour
+
+class Squares:
+    def __len__(self):
+        return 3
+    def __getitem__(self, index):
+        return sum(index for _ in range(index))
+
+if __name__ == "__main__":
+    loader = DataLoader(Squares(), None, num_workers=1, multiprocessing_context="spawn")
+    print(list(loader), loader.stats().batches, sys.argv[1:])
+    sys.exit(7)
+"""
+
+
+def run(*arguments, **options):
+    command = [sys.executable, "-m", "ringloader", "run", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+def test_run_gives_a_script_its_arguments_and_its_status(tmp_path, as_module):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    (tmp_path / "neighbour.py").touch()
+    target = ["-m", "train"] if as_module else [tmp_path / "train.py"]
+    done = run(*target, "--help", "-m", "--", "x", cwd=tmp_path if as_module else None)
+    assert (done.returncode, done.stdout) == (7, "[0, 1, 4] 3 ['--help', '-m', '--', 'x']\n")
+
+
+def test_run_names_a_missing_script():
+    done = run("nowhere.py")
+    assert (done.returncode, "there is no script nowhere.py" in done.stderr) == (2, True)
