@@ -2,6 +2,7 @@
 
 import random
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ from torch.utils.data import Dataset, IterableDataset, default_collate
 from torchvision.datasets import ImageFolder
 
 import ringloader
+from in_memory import Points
 from inputs import BATCH_SIZE, TRAINING, linked
-from measure import CORES, Row, best_of, race
+from measure import CORES, Row, best_of, epoch_seconds, race
+from ringloader import _iterator, _meter
 
 
 class Made(Dataset[Any]):
@@ -98,3 +101,46 @@ def overhead(source: Path, scratch: Path) -> Iterator[Row]:
                 for cls in (torch.utils.data.DataLoader, ringloader.DataLoader)
             )
             yield race(name, getattr(dataset, "length", 20_000), peer, ours, setting, "python")
+
+
+def metering(source: Path, scratch: Path) -> Iterator[Row]:
+    """What `stats()` costs, which is too little to see as the difference of two noisy epochs.
+
+    So the meter runs alone, with a fetch that does nothing, and is set against a real batch.
+    """
+
+    class Idle(_iterator.Iterator):
+        def __init__(self, may_sample: bool) -> None:
+            self._meter, self._may_sample, self._effort = (
+                _meter.Meter(),
+                may_sample,
+                _meter.Effort(),
+            )
+
+        def _deliver(self, weight: int) -> None:
+            if weight:
+                self._effort.begin()
+                self._meter.add_work(self._effort.end(), weight)
+
+    class Unmetered(Idle):
+        def __next__(self) -> None:
+            return self._deliver(0)
+
+    def step_seconds(iterator: Any) -> float:
+        return min(timeit.repeat(iterator.__next__, number=127_000, repeat=5)) / 127_000
+
+    row = torch.rand(2)
+    tiny = Made(10_000, lambda i: (row, i))
+    for name, loader, may_sample in [
+        ("native, from memory", ringloader.DataLoader(Points(), 100, True, num_workers=2), True),
+        ("python, no workers", ringloader.DataLoader(tiny, 32), True),
+        (
+            "python, workers",
+            ringloader.DataLoader(tiny, 32, num_workers=2, persistent_workers=True),
+            False,
+        ),
+    ]:
+        epoch_seconds(loader)
+        batch = 1e6 * epoch_seconds(loader, 1) / len(loader)
+        cost = 1e6 * (step_seconds(Idle(may_sample)) - step_seconds(Unmetered(may_sample)))
+        yield Row(f"stats(), {name}", "us/batch", batch, cost, batch / cost, "the whole batch")

@@ -29,6 +29,7 @@ GROUPS = {
     "sizes": sizes.sizes,
     "hybrid": python_code.hybrid,
     "overhead": python_code.overhead,
+    "metering": python_code.metering,
 }
 
 

@@ -1,11 +1,13 @@
 """The trainer's end of the connection to one worker."""
 
 import contextlib
+import gc
 import marshal
 import os
 import pickle
 import socket
 import threading
+import time
 import weakref
 from collections import deque
 from typing import Any
@@ -33,6 +35,18 @@ def _close_in_child() -> None:
 
 
 os.register_at_fork(after_in_child=_close_in_child)
+
+
+def _load_many_objects(pickled: Any, buffers: list[Any]) -> Any:
+    """Collections in the middle would age the batch's objects, and so bring on full ones."""
+    pauses = gc.isenabled() and threading.current_thread() is threading.main_thread()
+    try:
+        if pauses:
+            gc.disable()
+        return pickle.loads(pickled, buffers=buffers)
+    finally:
+        if pauses:
+            gc.enable()
 
 
 class Channel:
@@ -95,6 +109,7 @@ class Channel:
         if not message:
             raise EOFError
         number, used, pickled, spans, work = Reply(*marshal.loads(message))
+        start = time.perf_counter()
         self._meter.add_work(work)
         memory = None
         while self._slots and self._slots[0][0] <= number:
@@ -106,8 +121,12 @@ class Channel:
         parts = spans if isinstance(pickled, bytes) else [*spans, pickled]
         self._sizes.note(used + sum(size for is_spilt, _, size in parts if is_spilt))
         buffers = [self._buffer(span, memory) for span in spans]
-        data = pickled if isinstance(pickled, bytes) else self._bytes(pickled, memory).data
-        return pickle.loads(data, buffers=buffers)
+        if isinstance(pickled, bytes):
+            result = pickle.loads(pickled, buffers=buffers)
+        else:
+            result = _load_many_objects(self._bytes(pickled, memory).data, buffers)
+        self._meter.seconds["transfer"] += time.perf_counter() - start
+        return result
 
     def _buffer(self, span: Span, memory: Any) -> NDArray[np.uint8]:
         """A small field that is kept must not keep a large slot."""
