@@ -120,11 +120,11 @@ def metering(source: Path, scratch: Path) -> Iterator[Row]:
         def _deliver(self, weight: int) -> None:
             if weight:
                 self._effort.begin()
-                self._meter.add_work(self._effort.end(), weight)
+                self._meter.add_work((*self._effort.end(), 0, 0, 0, 0, 0), weight)
 
     class Unmetered(Idle):
         def __next__(self) -> None:
-            return self._deliver(0)
+            return None if _iterator._is_profiling() else self._deliver(0)
 
     def step_seconds(iterator: Any) -> float:
         return min(timeit.repeat(iterator.__next__, number=127_000, repeat=5)) / 127_000

@@ -81,7 +81,7 @@ class InCaller(PythonIterator, _SingleProcessDataLoaderIter):
                 return self._fetch()
         finally:
             if weight:
-                self._meter.add_work(self._effort.end(), weight)
+                self._meter.add_work((*self._effort.end(), 0, 0, 0, 0, 0), weight)
             if kernels is not None:
                 *seconds, images = kernels.collect()
                 self._meter.add_work((0, 0, 0, *seconds, 0, images))

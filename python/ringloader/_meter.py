@@ -15,6 +15,7 @@ STAGES = ("storage", "decoding", "augmenting", "gathering", "python", "transfer"
 _SHORTEST_TIMED_STEP = 100e-6
 _ONE_STEP_IN = 127
 _EFFORT_INTERVAL = 5e-3
+_MOST_REPORTS = 256
 _KEEPS_UP_BELOW = 0.1
 
 _clock = time.perf_counter
@@ -79,15 +80,19 @@ class Meter:
         self.seconds = dict.fromkeys(STAGES, 0.0)
         self.untimed = 0
         """How many calls of `next()` may go by without `step`. The iterator counts it down."""
-        self._work = list(Work())
+        self._work: list[tuple[float, ...]] = [Work()]
         self._waited = 0.0
         self._consumed = 0.0
         self._returned_at: float | None = None
         self._weight = 1
 
     def add_work(self, work: tuple[float, ...], weight: int = 1) -> None:
-        for place, amount in enumerate(work):
-            self._work[place] += amount * weight
+        self._work.append(work if weight == 1 else tuple(amount * weight for amount in work))
+        if len(self._work) > _MOST_REPORTS:
+            self._work = [self._total_work()]
+
+    def _total_work(self) -> Work:
+        return Work(*map(sum, zip(*self._work, strict=True)))
 
     def start(self, make: Callable[[], T]) -> T:
         """Times `iter()`."""
@@ -120,7 +125,7 @@ class Meter:
                     self._returned_at = None
 
     def report(self, workers: int) -> Stats:
-        work, seconds = Work(*self._work), dict(self.seconds)  # type: ignore[arg-type]
+        work, seconds = self._total_work(), dict(self.seconds)
         blocked = work.busy * work.blocked / work.probed if work.probed else 0
         storage = max(blocked, work.reading)
         seconds["storage"] += storage
