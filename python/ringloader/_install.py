@@ -33,7 +33,7 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    """Undoes `install()`. Iterators that exist, those of persistent workers too, go on as before."""
+    """Undoes `install()`. Iterators that exist, and persistent workers, go on as before."""
     if _replaced:
         _Stock._get_iterator = _replaced.pop()  # type: ignore[method-assign]
         for name in _ADDED:

@@ -27,7 +27,7 @@ def aligned(size: int) -> int:
 
 
 class _Memory:
-    """Arrives as a storage. Views of one storage share one of these, and so they arrive as views."""
+    """Arrives as a storage. Views of one storage share one of these, and so arrive as views."""
 
     __slots__ = ("buffer",)
 
