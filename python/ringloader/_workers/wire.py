@@ -32,7 +32,7 @@ class _Memory:
     __slots__ = ("buffer",)
 
     def __init__(self, address: int, size: int, owner: object) -> None:
-        self.buffer = pickle.PickleBuffer(lend(address, size, owner))
+        self.buffer = pickle.PickleBuffer(lend(address, size, owner).data)
 
 
 def _storage(buffer: Any) -> torch.UntypedStorage:
