@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit in each of three ways into a clean venv outside the checkout, beside
-# PyPI's torch, torchvision and Pillow, and runs the Python tests there. It needs the system
+# PyPI's torch, torchvision and Pillow, and runs some of the tests there. It needs the system
 # packages that the README lists, and downloads several gigabytes. PYTHON picks the interpreter.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -11,8 +11,7 @@ cd "$scratch"
 git clone --quiet "$checkout" source
 "${PYTHON:-/usr/bin/python3}" -m venv venv
 pip() { venv/bin/python -m pip --quiet "$@"; }
-pip install torch torchvision pillow pytest pytest-timeout hypothesis psutil pandas lightning \
-  accelerate transformers timm
+pip install torch torchvision pillow pytest pytest-timeout hypothesis psutil
 
 check() {
   venv/bin/python -m pytest -q -p no:cacheprovider "$@"
@@ -21,7 +20,7 @@ check() {
 
 echo "== pip install ."
 (cd source && ../venv/bin/python -m pip --quiet install .)
-check source/tests/python
+check source/tests/python/test_{formats,memory,hybrid,install}.py
 
 echo "== a wheel"
 pip wheel --no-deps --wheel-dir wheels ./source

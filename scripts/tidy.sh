@@ -16,4 +16,4 @@ done < <("$compiler" -x c++ -E -v /dev/null 2>&1 | sed -n 's/^ \(\/[^ ]*\)$/\1/p
 # One vector target is enough to see every line of a kernel.
 printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet \
   --extra-arg=-nostdinc++ "${includes[@]}" --extra-arg=-DHWY_COMPILE_ONLY_STATIC \
-  --extra-arg=-fno-caret-diagnostics
+  --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics

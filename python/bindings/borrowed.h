@@ -28,7 +28,7 @@ inline std::vector<std::int64_t> to_indices(nb::handle array) {
   const Borrowed memory(array, PyBUF_C_CONTIGUOUS);
   if (memory.view().itemsize != sizeof(std::int64_t)) throw nb::type_error("indices are int64");
   const auto* first = static_cast<const std::int64_t*>(memory.view().buf);
-  return {first, first + memory.view().len / sizeof(std::int64_t)};
+  return {first, first + memory.view().len / memory.view().itemsize};
 }
 
 }  // namespace ringloader::python

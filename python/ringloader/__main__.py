@@ -1,11 +1,27 @@
 """`python -m ringloader run script.py args` runs a script with `install()` in force."""
 
 import argparse
+import multiprocessing.spawn
 import os
 import runpy
 import sys
+from typing import Any
 
 from . import install
+
+
+class _Installer:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return install, ()
+
+
+def _install_in_spawned_processes() -> None:
+    """Such as the ranks that `torch.multiprocessing.spawn` starts. They unpickle this first."""
+    prepare = multiprocessing.spawn.get_preparation_data
+    multiprocessing.spawn.get_preparation_data = lambda name: {
+        **prepare(name),
+        "ringloader": _Installer(),
+    }
 
 
 def main() -> None:
@@ -21,6 +37,7 @@ def main() -> None:
         run.error(f"there is no script {script}")
 
     install()
+    _install_in_spawned_processes()
     sys.argv = options.script
     if options.is_module:
         runpy.run_module(script, run_name="__main__", alter_sys=True)

@@ -42,7 +42,7 @@ struct RunningLoop::State {
       } catch (...) {
         std::call_once(failed, [this] { error = std::current_exception(); });
       }
-      if ((settled += end - begin) == loop.count) settled.notify_all();
+      if (settled.fetch_add(end - begin) + (end - begin) == loop.count) settled.notify_all();
     }
   }
 

@@ -51,7 +51,11 @@ void exit_with(pid_t pid, int socket) {
     while (poll(watched.data(), watched.size(), -1) < 0) {
     }
     if (std::ranges::any_of(watched, is_invalid)) return;  // Someone closed all descriptors.
-    std::this_thread::sleep_for(std::chrono::seconds(2));  // An idle worker ends by itself.
+    // An idle worker ends by itself. A trainer that lives gives a busy one five seconds, as stock
+    // does, and then ends it.
+    constexpr int kPatienceMs = 10'000;
+    if (poll(watched.data(), 1, kPatienceMs) > 0)
+      std::this_thread::sleep_for(std::chrono::seconds(2));
     _exit(1);
   }).detach();
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

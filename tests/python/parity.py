@@ -45,9 +45,7 @@ def assert_same(ours, theirs, where="result"):
     elif dataclasses.is_dataclass(theirs) and not isinstance(theirs, type):
         assert_same(vars(ours), vars(theirs), where)
     elif isinstance(theirs, np.ndarray):
-        layouts = [
-            (a.dtype, a.shape, a.flags.f_contiguous, a.flags.writeable) for a in (ours, theirs)
-        ]
+        layouts = [(a.dtype, a.shape, a.strides, a.flags.writeable) for a in (ours, theirs)]
         assert layouts[0] == layouts[1], where
         assert np.array_equal(ours, theirs), where
     else:

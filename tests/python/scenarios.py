@@ -188,6 +188,10 @@ def workers_beside_a_running_graph(dataset):
 
 def workers_with_few_descriptors(dataset):
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200 << 20, limits[1]))
+    assert all(map(is_whole, DataLoader(Stamped(50, 20_000), num_workers=3)))
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     batches = list(DataLoader(Stamped(1000, 20_000), num_workers=3))
     assert len(batches) == 1000
     assert all(map(is_whole, batches))

@@ -198,6 +198,20 @@ def test_other_threads_get_torchvisions_own_code(photos):
     assert (loader.explain().path, loader.stats().hybrid_images) == ("hybrid", 0)
 
 
+class Sometimes(torch.nn.Module):
+    def __call__(self, image):
+        return super().__call__(image) if torch.rand(1) < 0.5 else image
+
+
+class SometimesResize(v1.Resize, Sometimes):
+    pass
+
+
+def test_a_subclass_keeps_the_call_of_its_mixin(photos):
+    chain = v1.Compose([SometimesResize((4, 4)), v1.Resize((8, 8)), v1.ToTensor()])
+    compare(Custom(photos, chain), drain, path="hybrid", batch_size=9)
+
+
 def test_other_modes_and_several_inputs_are_left_to_torchvision(photos):
     chain = v2.Compose([v2.RandomResizedCrop(8), v2.PILToTensor()])
     for dataset in (Custom(photos, chain, "RGBA"), Custom(photos, lambda x: chain(x, x))):

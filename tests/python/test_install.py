@@ -71,6 +71,7 @@ def test_what_cannot_be_converted_is_named():
 
 SCRIPT = """
 import sys
+import torch
 from torch.utils.data import DataLoader
 import neighbour
 
@@ -80,7 +81,11 @@ class Squares:
     def __getitem__(self, index):
         return sum(index for _ in range(index))
 
+def rank(number):
+    assert DataLoader([1]).explain().path == "native"
+
 if __name__ == "__main__":
+    torch.multiprocessing.spawn(rank)
     loader = DataLoader(Squares(), None, num_workers=1, multiprocessing_context="spawn")
     print(list(loader), loader.stats().batches, sys.argv[1:])
     sys.exit(7)

@@ -93,6 +93,9 @@ CARGO = {
     "many objects": lambda i: [{"n": n, "text": str(n)} for n in range(9000)],
     "read-only array": read_only,
     "array of objects": lambda i: np.array([None, "a", i], object),
+    "transposed arrays": lambda i: np.random.rand(8 + 30 * i, 99, 3).transpose(2, 0, 1),
+    "big-endian arrays": lambda i: np.random.rand(1 + 9000 * i).astype(">f4"),
+    "empty slice": lambda i: torch.rand(99, 4)[i:i],
     "views": views,
     "expanded": lambda i: torch.rand(300, 300)[:, :1].expand(300, 7),
     "subclass": lambda i: tv_tensors.Image(torch.rand(3, 100, 100)),
@@ -118,10 +121,32 @@ def test_views_stay_views_and_sparse_tensors_sparse():
     assert torch.equal(sparse.to_dense(), torch.eye(3))
 
 
+def share(batch):
+    stacked, array = data.default_collate(batch)[0], np.ones(9)
+    return stacked[:, 0], stacked, stacked.numpy(), torch.from_numpy(array), torch.from_numpy(array)
+
+
+@pytest.mark.parametrize("changed", range(5))
+def test_fields_share_memory_where_they_do_under_stock(changed):
+    def program(loader):
+        batches = list(loader)
+        for batch in batches:
+            batch[changed][:] = 0
+        return batches
+
+    compare(Made(large), program, path="python", batch_size=2, num_workers=1, collate_fn=share)
+
+
 def test_a_row_does_not_bring_its_whole_dataset():
     table = torch.rand(1000, 1000)
-    loader = DataLoader(Made(lambda i: (table[i], table[:, i])), None, num_workers=1)
-    row, column = next(iter(loader))
+
+    def sample(index):
+        boxes = tv_tensors.BoundingBoxes(table[index, :4], format="XYWH", canvas_size=(9, 8))
+        return table[index], table[:, index], table[:0], boxes
+
+    row, column, nothing, boxes = next(iter(DataLoader(Made(sample), None, num_workers=1)))
+    assert (boxes.format.name, boxes.canvas_size) == ("XYWH", (9, 8))
+    assert [t.untyped_storage().nbytes() for t in (nothing, boxes)] == [0, 16]
     assert_same([row, column], [table[0], table[:, 0]])
     assert row.untyped_storage().nbytes() == 4000
 

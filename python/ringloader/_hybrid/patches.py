@@ -42,6 +42,8 @@ class _Patch:
 
         def stand_in(instance: Any, *arguments: Any, **keywords: Any) -> Any:
             handler = this_thread.handler
+            if self.own is MISSING and type(instance) is not cls:  # A mixin may come next.
+                return getattr(super(cls, instance), name)(*arguments, **keywords)
             if handler is None or len(arguments) != 1 or keywords:
                 return original(instance, *arguments, **keywords)
             if is_dataset:

@@ -79,7 +79,7 @@ class Channel:
             lend(slot.address, len(pickled), slot)[:] = np.frombuffer(pickled, np.uint8)
             pickled = len(pickled)
         elif capacity:
-            with contextlib.suppress(MemoryError):  # The worker can do without, more slowly.
+            with contextlib.suppress(MemoryError, RuntimeError):  # Under a ulimit, it can spill.
                 slot = _core.Slot(self._ring, capacity)
         if slot is not None:
             self._slots.append((self._count, slot))

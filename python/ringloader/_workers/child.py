@@ -164,18 +164,25 @@ class Ends:
             with buffer.raw() as raw:
                 if raw.nbytes < SMALLEST_OUT_OF_BAND or len(buffers) == _MOST_SPANS:
                     return True
-                buffers.append(self._place(np.frombuffer(raw, np.uint8), slot))
+                buffers.append(self._place(np.frombuffer(raw, np.uint8), slot, buffers))
             return False
 
+        start, used = (slot.view.address, slot.used) if slot else (0, 0)
+        self._encoder.free_to_send = range(start, start + used)
         pickled = self._encoder.encode(result, keeps_in_band)
         if len(pickled) <= LONGEST_INLINE:
             return pickled, buffers
-        return self._place(np.frombuffer(pickled, np.uint8), slot), buffers
+        return self._place(np.frombuffer(pickled, np.uint8), slot, buffers), buffers
 
-    def _place(self, source: NDArray[np.uint8], slot: _Slot | None) -> Span:
+    def _place(self, source: NDArray[np.uint8], slot: _Slot | None, placed: list[Span]) -> Span:
         size = len(source)
         if slot is not None:
-            if 0 <= (offset := source.ctypes.data - slot.view.address) < slot.used:
+            offset = source.ctypes.data - slot.view.address
+            # Under stock, a tensor and an array that share memory arrive as two copies.
+            shared = (
+                not spilt and at < offset + size and offset < at + n for spilt, at, n in placed
+            )
+            if 0 <= offset < slot.used and not any(shared):
                 return False, offset, size
             if (target := slot.allocate(size)) is not None:
                 target[:] = source
