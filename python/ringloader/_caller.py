@@ -8,7 +8,7 @@ from torch.utils.data._utils import collate
 from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 
 from . import _core
-from ._dlpack import lend
+from ._dlpack import lend, storage_over
 from ._feed import Settings
 from ._iterator import LoaderView
 from ._meter import Effort
@@ -40,8 +40,8 @@ class _RingCollate:
             return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
         slot = _core.Slot(self._ring, size)
         slot.take_over(size)
-        storage = torch.frombuffer(lend(slot.address, size, slot), dtype=torch.uint8)
-        out = first.new_empty(0).set_(storage.untyped_storage(), 0, (len(batch), *first.shape))
+        storage = storage_over(lend(slot.address, size, slot))
+        out = first.new_empty(0).set_(storage, 0, (len(batch), *first.shape))
         return torch.stack(batch, out=out)
 
 

@@ -33,3 +33,8 @@ class _Bytes:
 def lend(address: int, size: int, owner: object) -> NDArray[np.uint8]:
     """The array, and each view of it, keeps `owner` alive."""
     return np.asarray(_Bytes(address, size, owner))
+
+
+def storage_over(buffer: object) -> torch.UntypedStorage:
+    storage: torch.UntypedStorage = torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+    return storage

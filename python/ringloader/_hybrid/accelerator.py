@@ -1,16 +1,19 @@
 """Applies one transform, usually a Compose, with runs in place of as many steps as can be."""
 
-from collections.abc import Callable
 from typing import Any
 
 from PIL import Image
 
 from .._facts import Facts, NotNative
-from .._vision.chain import KNOWN, children_of
+from .._original import STAND_INS
+from .._vision.chain import children_of
+from .patches import TRANSFORMS
 from .runs import FORMS, Run, Workbench, longest_run
 
-Call = Callable[[Any, Any], Any]
-"""Calls a step on a value, as stock would."""
+
+def _call_as_stock(step: Any, value: Any) -> Any:
+    original = STAND_INS.get(type(step).__call__) if type(step) in TRANSFORMS else None
+    return step(value) if original is None else original(step, value)
 
 
 def _is_image(value: Any) -> bool:
@@ -45,11 +48,10 @@ class Accelerator:
         key = place, mode
         run = self._runs.get(key)
         if key not in self._runs or (run is not None and not run.facts.hold()):
-            self._plans_left -= (
-                1  # A transform whose arguments change all the time is not worth it.
-            )
+            # A transform whose arguments change all the time is not worth it.
+            self._plans_left -= 1
             steps = self.steps[place:] if self._plans_left >= 0 else []
-            run = self._runs[key] = longest_run(steps, mode, KNOWN)
+            run = self._runs[key] = longest_run(steps, mode)
         return run
 
     def plan_ahead(self) -> list[str]:
@@ -63,18 +65,18 @@ class Accelerator:
             place += run.length if run else 1
         return found
 
-    def apply(self, value: Any, bench: Workbench, call: Call, place: int = 0) -> Any:
+    def apply(self, value: Any, bench: Workbench, place: int = 0) -> Any:
         while place < len(self.steps):
             run = result = None
             if _is_image(value) and value.mode in FORMS and (run := self.run_at(place, value.mode)):
-                result = self._try(run, value, bench, call, place)
+                result = self._try(run, value, bench, place)
             if run is None or result is None:
-                value, place = call(self.steps[place], value), place + 1
+                value, place = _call_as_stock(self.steps[place], value), place + 1
             else:
                 value, place = result, place + run.length
         return value
 
-    def _try(self, run: Run, image: Any, bench: Workbench, call: Call, place: int) -> Any:
+    def _try(self, run: Run, image: Any, bench: Workbench, place: int) -> Any:
         before = image.mode, image.size
         try:
             image.load()
@@ -91,7 +93,7 @@ class Accelerator:
         try:
             value = image
             for step in self.steps[place : place + run.length]:
-                value = call(step, value)
+                value = _call_as_stock(step, value)
             return value
         finally:
             del image.load

@@ -12,7 +12,7 @@ from torchvision.datasets import folder
 
 from .._errors import describe, with_source
 from .._facts import Facts, NotNative
-from .._original import STAND_INS, require_function
+from .._original import require_function
 from .._program.values import PATHS
 from .accelerator import Accelerator
 from .patches import TRANSFORMS, patches, this_thread
@@ -22,11 +22,6 @@ from .search import find
 # Planning costs as much as a few samples, so a transform that is made anew for each gets no plan.
 _CALLS_BEFORE_A_PLAN = 16
 _MOST_PLANS = 256
-
-
-def _call_as_stock(step: Any, value: Any) -> Any:
-    original = STAND_INS.get(type(step).__call__) if type(step) in TRANSFORMS else None
-    return step(value) if original is None else original(step, value)
 
 
 class Kernels:
@@ -103,7 +98,7 @@ class Kernels:
     def transform(self, transform: Any, value: Any, original: Callable[..., Any]) -> Any:
         if (accelerator := self._accelerator(transform)) is None:
             return original(transform, value)
-        return accelerator.apply(value, self._bench, _call_as_stock)
+        return accelerator.apply(value, self._bench)
 
     def _is_pillows(self, loader: Any) -> bool:
         if loader is not folder.default_loader and loader is not folder.pil_loader:
@@ -141,7 +136,7 @@ class Kernels:
                 sample = dataset.loader(path)
             except Exception as error:
                 raise with_source(error, describe(path, index)) from error
-        sample = accelerator.apply(sample, self._bench, _call_as_stock, done)
+        sample = accelerator.apply(sample, self._bench, done)
         if dataset.target_transform is not None:
             target = dataset.target_transform(target)
         return sample, target

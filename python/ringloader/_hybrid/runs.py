@@ -1,6 +1,6 @@
 """A run is a stretch of known transforms that begins with a Pillow image, as one native chain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from .._dlpack import ELEMENT_TYPES, from_capsule
 from .._facts import Facts, NotNative, name_of, never_fails
 from .._plan import require_plain_torch
 from .._program.pictures import Decoding, Form, ImageChain
-from .._vision.chain import plan_chain, require_known
+from .._vision.chain import KNOWN, plan_chain, require_known
 from .._vision.decoding import plan_decoding
 from .._vision.geometry import MOVES
 
@@ -61,7 +61,7 @@ class Run:
         size = bench.maker.from_pixels(self.chain.native, stream, whole, crop)
         if size is None or (self.may_pass_through and tuple(size) == whole):
             return None
-        return self._result(size, stream, bench, lambda: image.info)
+        return self._result(size, stream, bench, image.info)
 
     def on_file(self, path: Any, bench: Workbench) -> Any:
         """Likewise, for what `Image.open(path).convert("RGB")` gives."""
@@ -78,10 +78,10 @@ class Run:
                 return None
         stream, chain = self._stream(), self.chain.native
         size = bench.maker.from_file(chain, stream, path, decoding.most_pixels, list(formats))
-        return None if size is None else self._result(size, stream, bench, lambda: info)
+        return None if size is None else self._result(size, stream, bench, info)
 
     def _result(
-        self, size: tuple[int, int], stream: _core.Stream, bench: Workbench, info: Callable[[], Any]
+        self, size: tuple[int, int], stream: _core.Stream, bench: Workbench, info: dict[Any, Any]
     ) -> Any:
         height, width = size
         chain, example = self.chain, self.example
@@ -90,7 +90,7 @@ class Run:
             raw = "RGBX" if self.mode == "RGB" else "L"
             pixels = bench.maker.pixels(chain.native)
             result = Image.frombytes(self.mode, (width, height), pixels, "raw", raw)
-            result.info = info().copy()
+            result.info = info.copy()
         elif 1 in size:  # Stock's strides follow other rules there.
             return None
         else:
@@ -144,9 +144,9 @@ def _plan(steps: Sequence[Any], mode: str) -> Run:
     return Run(facts, len(steps), mode, chain, decoding, example, may_pass_through)
 
 
-def longest_run(steps: Sequence[Any], mode: str, known: frozenset[type]) -> Run | None:
+def longest_run(steps: Sequence[Any], mode: str) -> Run | None:
     """From the first of the steps on."""
-    count = next((at for at, step in enumerate(steps) if type(step) not in known), len(steps))
+    count = next((at for at, step in enumerate(steps) if type(step) not in KNOWN), len(steps))
     for length in range(count, 0, -1):
         try:
             return _plan(steps[:length], mode)

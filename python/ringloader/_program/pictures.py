@@ -13,7 +13,7 @@ from .. import _core
 from .._dlpack import ELEMENT_TYPES, from_capsule
 from .arrays import Taken
 from .concat import Route
-from .nodes import Node, Run
+from .nodes import Container, Node, Run
 from .values import PATHS, Irregular, as_numpy, dtype_of, shape_of
 
 _BYTE = ELEMENT_TYPES[torch.uint8]
@@ -53,6 +53,11 @@ class Picture(Node):
 
     def listed(self, run: Run) -> list[Any]:
         raise Irregular
+
+
+def holds_a_picture(value: object) -> bool:
+    inside = isinstance(value, Container) and any(map(holds_a_picture, value.arguments))
+    return inside or isinstance(value, Picture)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from .._facts import MISSING, NotNative, Unproved, name_of
 from .._original import require_attributes, require_methods
 from .._program.concat import LocalPosition, Merged, Route, Split
 from .._program.nodes import Container, Node, Program
-from .._program.pictures import Picture
+from .._program.pictures import Picture, holds_a_picture
 from .._program.values import ARRAYS, is_integer
 from .subscripts import CONTAINERS, subscript
 from .symbols import BuiltDict, BuiltList
@@ -134,14 +134,9 @@ def _merge(reader: "Reader", split: Split, fields: dict[int, Node]) -> Any:
         if first.kind is dict:
             return BuiltDict(zip(first.keys, items, strict=True))
         return tuple(items) if first.kind is tuple else BuiltList(items)
-    if any(map(_holds_a_picture, nodes)):
+    if any(map(holds_a_picture, nodes)):
         raise NotNative("the concatenated datasets give different kinds of samples")
     return reader.emit(Merged(split, fields))
-
-
-def _holds_a_picture(node: Node) -> bool:
-    inside = isinstance(node, Container) and any(map(_holds_a_picture, node.arguments))
-    return inside or isinstance(node, Picture)
 
 
 OWN: dict[type, Callable[["Reader", Any, Node, bool], Any]] = {

@@ -19,7 +19,7 @@ from .._program.arrays import ArraySource, Taken, require_ordinary
 from .._program.lists import ListSource, survey
 from .._program.nodes import Container, Node, Position, Program, example_of, itself
 from .._program.numeric import rearranged
-from .._program.pictures import Picture
+from .._program.pictures import Picture, holds_a_picture
 from .._program.sources import Source, Sources
 from .._program.values import ARRAYS, flaw_of
 from . import datasets, library
@@ -126,7 +126,7 @@ class Reader(Objects):
 
     def plain_call(self, function: Callable[..., Any], *arguments: Any) -> Node:
         """On lifted values and sources. The node is not yet a step of the program."""
-        if any(isinstance(argument, Node) and _has_no_example(argument) for argument in arguments):
+        if any(map(holds_a_picture, arguments)):
             raise Unproved("does more with an image than to transform and return it")
         example = self.attempt(function, *map(example_of, arguments))
         if not _is_key(example):
@@ -240,11 +240,6 @@ class Reader(Objects):
         if "__wrapped__" in vars(function):
             raise Unproved(f"calls {function.__name__}, which is decorated")
         return Frame(self, function, label).run(arguments, named)
-
-
-def _has_no_example(node: Node) -> bool:
-    inside = isinstance(node, Container) and any(map(_has_no_example, node.arguments))
-    return inside or isinstance(node, Picture)
 
 
 def _is_key(value: Any) -> bool:

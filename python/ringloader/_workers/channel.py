@@ -20,7 +20,7 @@ from .._dlpack import lend
 from .._meter import Meter
 from .messages import Reply, Span, Task
 from .sizes import SlotSizes
-from .wire import LONGEST_INLINE, LONGEST_MESSAGE, Encoder, aligned
+from .wire import LONGEST_INLINE, LONGEST_MESSAGE, PAGE, Encoder, aligned
 
 _KEPT_APART_BELOW = 1 / 16
 
@@ -87,18 +87,17 @@ class Channel:
         self._backlog.append(marshal.dumps(tuple(Task(self._count, *place, pickled))))
         self.flush()
 
-    def flush(self) -> bool:
-        """False if the worker has too many tasks waiting already."""
+    def flush(self) -> None:
+        """Sends as much of the backlog as the socket takes."""
         with self._sending:
             try:
                 while self._backlog:
                     self.socket.send(self._backlog[0], socket.MSG_NOSIGNAL)
                     self._backlog.popleft()
             except BlockingIOError:
-                return False
+                pass
             except OSError:  # The worker is gone, which `receive` finds out.
                 self._backlog.clear()
-        return True
 
     def receive(self) -> Any:
         """What the worker put in its result queue. Raises EOFError if it has ended."""
@@ -143,7 +142,7 @@ class Channel:
             if count == 0:
                 raise OSError("a worker's batch ends early")
             done += count
-        self.spill.discard(offset, -(-size // 4096) * 4096)
+        self.spill.discard(offset, aligned(size, PAGE))
         return buffer
 
     def dismiss(self) -> None:

@@ -21,10 +21,10 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data._utils import worker
 
 from .. import _core
-from .._dlpack import lend
+from .._dlpack import lend, storage_over
 from .._meter import Effort
 from .messages import Reply, Span, Task
-from .wire import LONGEST_INLINE, LONGEST_MESSAGE, SMALLEST_OUT_OF_BAND, Encoder, aligned
+from .wire import LONGEST_INLINE, LONGEST_MESSAGE, PAGE, SMALLEST_OUT_OF_BAND, Encoder, aligned
 
 _MOST_VIEWS = 128
 _MOST_SPANS = 1000
@@ -96,12 +96,7 @@ class Ends:
         if size >= SMALLEST_OUT_OF_BAND and self._slot is not None and os.getpid() == self._pid:
             with self._lock:
                 memory = self._slot.allocate(size) if self._slot is not None else None
-        if memory is None:
-            return torch.UntypedStorage(size)
-        storage: torch.UntypedStorage = torch.frombuffer(
-            memory, dtype=torch.uint8
-        ).untyped_storage()
-        return storage
+        return torch.UntypedStorage(size) if memory is None else storage_over(memory)
 
     # The done event
 
@@ -188,7 +183,7 @@ class Ends:
                 target[:] = source
                 return False, slot.used - size, size
         start = self._spilt
-        self._spilt = -(-(start + size) // 4096) * 4096
+        self._spilt = aligned(start + size, PAGE)
         written = 0
         while written < size:
             written += os.pwrite(self._spill, source[written:].data, start + written)

@@ -53,9 +53,8 @@ class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         self._context.close_far_ends()
-        if (
-            self._worker_pids_set
-        ):  # Or a signal handler would raise in the middle of the user's code.
+        if self._worker_pids_set:
+            # Or a signal handler would raise in the middle of the user's code.
             _utils.signal_handling._remove_worker_pids(id(self))
             self._worker_pids_set = False
         if first_iter:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.multiprocessing import reductions
 
-from .._dlpack import lend
+from .._dlpack import lend, storage_over
 
 LONGEST_MESSAGE = 1 << 16
 LONGEST_INLINE = 1 << 15
@@ -20,11 +20,11 @@ LONGEST_INLINE = 1 << 15
 SMALLEST_OUT_OF_BAND = 1 << 16
 """Smaller arrays get memory of their own, or a list of labels would hold every batch's slot."""
 
-_PAGE = 4096
+PAGE = 4096
 
 
-def aligned(size: int) -> int:
-    return -(-size // 64) * 64
+def aligned(size: int, to: int = 64) -> int:
+    return -(-size // to) * to
 
 
 class _Memory:
@@ -34,11 +34,6 @@ class _Memory:
 
     def __init__(self, address: int, size: int, owner: object) -> None:
         self.buffer = pickle.PickleBuffer(lend(address, size, owner).data)
-
-
-def _storage(buffer: Any) -> torch.UntypedStorage:
-    storage: torch.UntypedStorage = torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
-    return storage
 
 
 def _tensor(storage: Any, dtype: str, offset: int, shape: Any, strides: Any) -> torch.Tensor:
@@ -100,7 +95,7 @@ class Encoder:
             torch.UntypedStorage: self._reduce_storage,
             np.ndarray: _reduce_array,
             **dict.fromkeys(_tv_tensor_classes(), _reduce_tv_tensor),
-            _Memory: lambda memory: (_storage, (memory.buffer,)),
+            _Memory: lambda memory: (storage_over, (memory.buffer,)),
         }
 
     def encode(self, value: Any, keeps_in_band: Callable[[Any], bool] | None = None) -> bytes:
@@ -118,7 +113,7 @@ class Encoder:
     def _reduce_storage(self, storage: torch.UntypedStorage) -> Any:
         if storage.device.type != "cpu" or storage.nbytes() == 0:
             return reductions.reduce_storage(storage)
-        return _storage, (_Memory(storage.data_ptr(), storage.nbytes(), storage).buffer,)
+        return storage_over, (_Memory(storage.data_ptr(), storage.nbytes(), storage).buffer,)
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
         is_plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.requires_grad
@@ -140,6 +135,6 @@ class Encoder:
         # A small part of something large, such as a row of the dataset.
         last = sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
         reach = (last + 1) * tensor.element_size()
-        if reach > 2 * size + _PAGE and _has_no_overlap(tensor):
+        if reach > 2 * size + PAGE and _has_no_overlap(tensor):
             return _spread, (tensor.clone(memory_format=torch.contiguous_format), strides)
         return _tensor, (_Memory(tensor.data_ptr(), reach, storage), dtype, 0, shape, strides)
