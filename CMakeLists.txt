@@ -45,7 +45,7 @@ endif()
 # The ring stands alone, so that it can be built under ThreadSanitizer without TBB.
 file(GLOB ring_sources CONFIGURE_DEPENDS src/ring/*.cpp)
 add_library(ringloader_ring STATIC ${ring_sources})
-target_link_libraries(ringloader_ring PUBLIC ringloader_flags Threads::Threads)
+target_link_libraries(ringloader_ring PUBLIC ringloader_flags Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(ringloader_ring SYSTEM PUBLIC ${RINGLOADER_BOOST_INCLUDE})
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/io/*.cpp src/image/*.cpp src/augment/*.cpp

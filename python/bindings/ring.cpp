@@ -1,3 +1,5 @@
+#include <nanobind/stl/string.h>
+
 #include "bindings.h"
 #include "ring/producer.h"
 
@@ -38,6 +40,22 @@ void bind_ring(nb::module_& module) {
       .def(nb::init<>())
       .def("keep_warm",
            [](const SharedRing& self, std::size_t slots) { self.ring->keep_warm(slots); })
+      .def(
+          "start_pinning",
+          [](const SharedRing& self, const std::string& library, int device) {
+            self.ring->start_pinning(library, device);
+          },
+          nb::call_guard<WithoutGil>())
+      .def(
+          "pin",
+          [](const SharedRing& self, std::uintptr_t address) {
+            return self.ring->pin(std::bit_cast<const std::byte*>(address));
+          },
+          nb::call_guard<WithoutGil>())
+      .def_static("settle", &Ring::settle, nb::call_guard<WithoutGil>())
+      .def_prop_ro("pinning_failure",
+                   [](const SharedRing& self) { return self.ring->pinning_failure(); })
+      .def_prop_ro("pinned", [](const SharedRing& self) { return self.ring->usage().pinned; })
       .def_prop_ro("descriptor", [](const SharedRing& self) { return self.ring->descriptor(); })
       .def_prop_ro("leased", [](const SharedRing& self) { return self.ring->usage().leased; })
       .def_prop_ro("warm", [](const SharedRing& self) { return self.ring->usage().warm; });

@@ -7,12 +7,14 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <list>
 #include <map>
 #include <mutex>
 #include <new>
 #include <stdexcept>
 #include <vector>
 
+#include "ring/pinned_slots.h"
 #include "ring/segment.h"
 
 namespace ringloader {
@@ -21,7 +23,7 @@ struct Ring::State {
   const pid_t creator = getpid();
 
   // Lock-free: what a dropped lease touches.
-  std::atomic<Slot*> released = nullptr;
+  SlotStack released;
   std::atomic<std::size_t> leased = 0;
   std::atomic<std::size_t> warm_count = 0;
   std::atomic<std::size_t> warm_limit = 2;
@@ -35,6 +37,7 @@ struct Ring::State {
     std::size_t total = 0;
   };
   std::map<std::size_t, SizeClass> by_capacity;
+  PinnedSlots pinned;
 
   State() = default;
   State(const State&) = delete;
@@ -43,8 +46,9 @@ struct Ring::State {
 
   void give_back(Slot& slot) noexcept;
   void collect_released();
-  void cool_oldest();
+  void retire(Slot& slot);
   Slot& pick(std::size_t bytes);
+  Slot* find(const std::byte* address);
 };
 
 namespace {
@@ -54,6 +58,9 @@ struct Process {
   std::mutex lock;
   std::weak_ptr<SharedFile> file;
   std::vector<std::weak_ptr<Ring::State>> rings;
+  /// Those with pinned slots, which must stay mapped until they are settled.
+  std::vector<std::shared_ptr<Ring::State>> pinning;
+  std::list<ChildsCopy> childs_copies;
 };
 
 Process& process();
@@ -62,7 +69,12 @@ void detach_held_slots(Ring::State& ring) {
   for (const auto& segment : ring.segments) {
     for (Slot& slot : segment->slots()) {
       const auto tenant = slot.tenant.lock();  // Keeps other threads from releasing the slot.
-      if (tenant && slot.word->state() == SlotWord::State::held) slot.detach();
+      if (!tenant || slot.word->state() != SlotWord::State::held) continue;
+      if (slot.pinned > 0) {
+        process().childs_copies.emplace_back(slot.memory.first(slot.resident));
+      } else {
+        slot.detach();
+      }
     }
   }
 }
@@ -74,11 +86,17 @@ void before_fork() {
   }
 }
 
-void after_fork_in_parent() { process().lock.unlock(); }
+void after_fork_in_parent() {
+  process().childs_copies.clear();
+  process().lock.unlock();
+}
 
 void after_fork_in_child() {
+  for (ChildsCopy& copy : process().childs_copies) copy.move_into_place();
+  process().childs_copies.clear();
   process().file.reset();
   process().rings.clear();
+  process().pinning.clear();
   process().lock.unlock();
 }
 
@@ -115,47 +133,55 @@ void Ring::State::give_back(Slot& slot) noexcept {
     return;
   }
   slot.word->release();
+  --leased;
+  if (slot.pinned > 0) return pinned.release(slot);
   if (warm_count++ >= warm_limit || slot.backing != Slot::Backing::shared) {
     --warm_count;
     slot.cool();
   }
-  if (slot.backing != Slot::Backing::lost) {
-    slot.next_released = released.load();
-    while (!released.compare_exchange_weak(slot.next_released, &slot)) {
-    }
-  }
-  --leased;
+  if (slot.backing != Slot::Backing::lost) released.push(slot);
 }
 
 void Ring::State::collect_released() {
   const auto known = static_cast<std::ptrdiff_t>(warm.size());
-  for (Slot* slot = released.exchange(nullptr); slot != nullptr; slot = slot->next_released) {
+  for (Slot* slot = released.take_all(); slot != nullptr; slot = slot->next_released) {
     (slot->resident > 0 ? warm : by_capacity[slot->memory.size()].cold).push_back(slot);
   }
   std::reverse(warm.begin() + known, warm.end());
 }
 
-void Ring::State::cool_oldest() {
-  Slot* slot = warm.front();
-  warm.erase(warm.begin());
-  --warm_count;
-  slot->cool();
-  by_capacity[slot->memory.size()].cold.push_back(slot);
+void Ring::State::retire(Slot& slot) {
+  slot.cool();
+  by_capacity[slot.memory.size()].cold.push_back(&slot);
+}
+
+Slot* Ring::State::find(const std::byte* address) {
+  for (const auto& segment : segments) {
+    const std::span<Slot> slots = segment->slots();
+    const auto distance = reinterpret_cast<std::uintptr_t>(address) -
+                          reinterpret_cast<std::uintptr_t>(slots.front().memory.data());
+    const std::size_t index = distance / slots.front().memory.size();
+    if (index < slots.size()) return &slots[index];
+  }
+  return nullptr;
 }
 
 Slot& Ring::State::pick(std::size_t bytes) {
+  if (Slot* slot = pinned.take(bytes)) return *slot;
   collect_released();
-  // A much larger slot would keep all of its memory for as long as the small batch is held.
-  const auto fit = std::find_if(warm.rbegin(), warm.rend(), [&](const Slot* slot) {
-    return slot->memory.size() >= bytes && slot->resident / 4 <= bytes;
-  });
+  const auto fit = std::find_if(warm.rbegin(), warm.rend(),
+                                [&](const Slot* slot) { return slot->suits(bytes); });
   if (fit != warm.rend()) {
     Slot* slot = *fit;
     warm.erase(std::next(fit).base());
     --warm_count;
     return *slot;
   }
-  if (!warm.empty() && warm.size() >= warm_limit) cool_oldest();  // Batches have changed size.
+  if (!warm.empty() && warm.size() >= warm_limit) {  // Batches have changed size.
+    retire(*warm.front());
+    warm.erase(warm.begin());
+    --warm_count;
+  }
 
   // Segments double, so that thousands of held batches need only a few mappings.
   const std::size_t capacity = std::bit_ceil(bytes);
@@ -194,7 +220,8 @@ void Lease::shrink(std::size_t used) const {
   tenancy_->bytes = std::min(used, tenancy_->bytes);
   const std::size_t paged = round_up_to_pages(std::max<std::size_t>(tenancy_->bytes, 1));
   slot.resident = std::max(tenancy_->resident_before, paged);
-  if (used > 0 && slot.resident / 4 > paged) {  // A small batch must not hold a large one's memory.
+  // A small batch must not hold a large one's memory.
+  if (used > 0 && slot.resident / 4 > paged && slot.pinned == 0) {
     slot.file->discard(slot.offset + paged, slot.resident - paged);
     slot.resident = paged;
   }
@@ -213,8 +240,7 @@ Ring::~Ring() {
   if (getpid() != state_->creator) return;
   const std::scoped_lock guard(process().lock);
   state_->warm_limit = 0;
-  for (Slot* slot = state_->released.exchange(nullptr); slot != nullptr;
-       slot = slot->next_released) {
+  for (Slot* slot = state_->released.take_all(); slot != nullptr; slot = slot->next_released) {
     slot->cool();
   }
   for (Slot* slot : state_->warm) slot->cool();
@@ -255,6 +281,37 @@ void Ring::keep_warm(std::size_t slots) {
   }
 }
 
-Ring::Usage Ring::usage() const { return {.leased = state_->leased, .warm = state_->warm_count}; }
+void Ring::start_pinning(const std::string& library, int device) {
+  const std::scoped_lock guard(process().lock);
+  state_->pinned.start(library, device);
+}
+
+bool Ring::pin(const std::byte* address) {
+  if (getpid() != state_->creator) return false;
+  const std::scoped_lock guard(process().lock);
+  Slot* slot = state_->find(address);
+  const auto tenant = slot != nullptr ? slot->tenant.lock() : nullptr;
+  if (!tenant || slot->word->state() != SlotWord::State::held) return false;
+  if (std::ranges::count(process().pinning, state_) == 0) process().pinning.push_back(state_);
+  return state_->pinned.pin(*slot, static_cast<Lease::Tenancy*>(tenant.get())->bytes);
+}
+
+void Ring::settle() {
+  const std::scoped_lock guard(process().lock);
+  for (const auto& ring : process().pinning) {
+    for (Slot* slot : ring->pinned.settle(ring->warm_limit)) ring->retire(*slot);
+  }
+  std::erase_if(process().pinning, [](const auto& ring) { return ring->pinned.count() == 0; });
+}
+
+std::string Ring::pinning_failure() const {
+  const std::scoped_lock guard(process().lock);
+  return state_->pinned.failure();
+}
+
+Ring::Usage Ring::usage() const {
+  const std::scoped_lock guard(process().lock);
+  return {.leased = state_->leased, .warm = state_->warm_count, .pinned = state_->pinned.count()};
+}
 
 }  // namespace ringloader

@@ -4,14 +4,15 @@
 // memory to the system as leases are dropped. Publishing, taking and dropping are lock-free.
 // `acquire` takes a lock that is private to the consumer process.
 //
-// At a fork every held slot becomes private memory, so parent and child each see an ordinary
-// copy-on-write buffer. A ring serves only the process that made it; a child makes its own.
+// At a fork every held slot becomes private memory, or is copied if it is pinned, so parent and
+// child each see an ordinary buffer. A ring serves only the process that made it; a child makes its own.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 namespace ringloader {
 
@@ -63,9 +64,27 @@ class Ring {
   /// The number only rises.
   void keep_warm(std::size_t slots);
 
+  // The next three call the CUDA driver. They are for a consumer that is asking for a batch, and
+  // not capturing a CUDA graph.
+
+  /// Lets `pin` register slots, in the context of `device`. Only the first call counts.
+  void start_pinning(const std::string& library, int device);
+
+  /// Pins the held slot of this ring that `address` lies in, unless it is pinned from earlier use.
+  /// False if there is none, or after a failure.
+  bool pin(const std::byte* address);
+
+  /// Frees, in all rings of the process, the released pinned slots that no GPU can be reading.
+  /// Nothing else frees them.
+  static void settle();
+
+  /// What has put an end to pinning, if anything has.
+  [[nodiscard]] std::string pinning_failure() const;
+
   struct Usage {
     std::size_t leased = 0;
-    std::size_t warm = 0;  ///< Free slots that are in memory.
+    std::size_t warm = 0;  ///< Free slots that are in memory, and not pinned.
+    std::size_t pinned = 0;
   };
   [[nodiscard]] Usage usage() const;
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <cstring>
 #include <new>
 #include <utility>
 
@@ -54,6 +54,23 @@ void Slot::detach() noexcept {
   touch_pages(used);
   file->discard(offset, resident);
   backing = Backing::detached;
+}
+
+ChildsCopy::ChildsCopy(std::span<std::byte> memory) noexcept
+    : memory_(memory),
+      copy_(mmap(nullptr, memory.size(), PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0)) {
+  if (copy_ != MAP_FAILED) std::memcpy(copy_, memory.data(), memory.size());
+}
+
+ChildsCopy::~ChildsCopy() {
+  if (copy_ != MAP_FAILED) munmap(copy_, memory_.size());
+}
+
+void ChildsCopy::move_into_place() noexcept {
+  if (copy_ == MAP_FAILED) return;
+  mremap(std::exchange(copy_, MAP_FAILED), memory_.size(), memory_.size(),
+         MREMAP_MAYMOVE | MREMAP_FIXED, memory_.data());
 }
 
 Segment::Segment(std::shared_ptr<SharedFile> file, std::size_t slots, std::size_t slot_bytes)

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <boost/interprocess/mapped_region.hpp>
 #include <memory>
 #include <span>
@@ -26,9 +27,17 @@ struct Slot {
   std::uint64_t offset = 0;
   std::span<std::byte> memory;
   std::size_t resident = 0;  ///< How many leading bytes may be in memory.
+  std::size_t pinned = 0;    ///< How many are registered with the CUDA driver.
   Backing backing = Backing::shared;
   Slot* next_released = nullptr;
   std::weak_ptr<void> tenant;
+
+  /// A much larger slot would keep all of its memory for as long as the small batch is held.
+  [[nodiscard]] bool suits(std::size_t bytes) const {
+    return memory.size() >= bytes && resident / 4 <= bytes;
+  }
+
+  // Neither of these may be called on a pinned slot: the GPU would go on reading the old pages.
 
   /// Gives the memory back to the system, and leaves the slot shared and empty.
   void cool() noexcept;
@@ -36,6 +45,39 @@ struct Slot {
   /// Turns the first `resident` bytes into private memory, which a fork copies like any other.
   /// Other threads may read and write them meanwhile.
   void detach() noexcept;
+};
+
+/// Lock-free.
+class SlotStack {
+ public:
+  void push(Slot& slot) noexcept {
+    slot.next_released = top_.load();
+    while (!top_.compare_exchange_weak(slot.next_released, &slot)) {
+    }
+  }
+
+  /// The slot that was pushed last, which leads to the others by `next_released`.
+  Slot* take_all() noexcept { return top_.exchange(nullptr); }
+
+ private:
+  std::atomic<Slot*> top_ = nullptr;
+};
+
+/// What a forked child gets in place of a pinned slot, whose mapping the parent has to keep.
+class ChildsCopy {
+ public:
+  /// In the parent, before the fork.
+  explicit ChildsCopy(std::span<std::byte> memory) noexcept;
+  ~ChildsCopy();
+  ChildsCopy(const ChildsCopy&) = delete;
+  ChildsCopy& operator=(const ChildsCopy&) = delete;
+
+  /// In the child. Without the memory for a copy, the child goes on sharing the slot.
+  void move_into_place() noexcept;
+
+ private:
+  std::span<std::byte> memory_;
+  void* copy_;
 };
 
 class Segment {

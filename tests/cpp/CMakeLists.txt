@@ -5,11 +5,24 @@ target_include_directories(ringloader_test_images PUBLIC .)
 target_link_libraries(ringloader_test_images PUBLIC ringloader_core
                       PRIVATE deps::jpeg deps::png deps::webp)
 
-add_executable(ring_tests ring_test.cpp)
-target_link_libraries(ring_tests PRIVATE ringloader_ring GTest::gtest_main)
+add_library(cuda_stand_in SHARED cuda_stand_in.cpp)
+target_link_libraries(cuda_stand_in PRIVATE ringloader_flags)
+target_compile_definitions(cuda_stand_in INTERFACE
+                           RINGLOADER_CUDA_STAND_IN="$<TARGET_FILE_NAME:cuda_stand_in>")
 
-file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
-list(FILTER test_sources EXCLUDE REGEX "ring_test.cpp$")
+set(ring_test_sources ring_test.cpp pinning_test.cpp cuda_abi_test.cpp)
+add_executable(ring_tests ${ring_test_sources})
+target_link_libraries(ring_tests PRIVATE ringloader_ring cuda_stand_in GTest::gtest_main)
+
+find_path(RINGLOADER_CUDA_INCLUDE cuda.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include
+          NO_CMAKE_FIND_ROOT_PATH)
+if(RINGLOADER_CUDA_INCLUDE)
+  target_include_directories(ring_tests SYSTEM PRIVATE ${RINGLOADER_CUDA_INCLUDE})
+  target_compile_definitions(ring_tests PRIVATE RINGLOADER_HAS_CUDA_H)
+endif()
+
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+list(REMOVE_ITEM test_sources ${ring_test_sources})
 add_executable(core_tests ${test_sources})
 target_link_libraries(core_tests PRIVATE ringloader_test_images GTest::gtest_main)
 

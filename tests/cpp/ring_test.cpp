@@ -14,60 +14,14 @@
 #include <vector>
 
 #include "ring/slot_word.h"
+#include "ring_helpers.h"
 
 namespace ringloader {
 namespace {
 
-constexpr std::size_t kBytes = 20'000;
-
-void fill(const Lease& lease, int value) {
-  std::ranges::fill(lease.bytes(), static_cast<std::byte>(value));
-}
-
-bool holds(const Lease& lease, int value) {
-  return std::ranges::all_of(lease.bytes(),
-                             [&](std::byte b) { return b == static_cast<std::byte>(value); });
-}
-
-Lease held(Ring& ring, int value, std::size_t bytes = kBytes) {
-  Lease lease = ring.acquire(bytes);
-  fill(lease, value);
-  EXPECT_TRUE(lease.publish() && lease.take());
-  return lease;
-}
-
-bool in_memory(std::byte* page) {
-  unsigned char flags = 0;
-  return mincore(page, 1, &flags) == 0 && (flags & 1) != 0;
-}
-
 std::ptrdiff_t open_descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
-
-/// A forked child that runs `body` once it is told to, and reports what that returned.
-class Child {
- public:
-  template <typename Body>
-  explicit Child(Body body) {
-    EXPECT_EQ(pipe(go_.data()), 0);
-    pid_ = fork();  // NOLINT(*-prefer-member-initializer): the pipe comes first
-    if (pid_ != 0) return;
-    char signal = 0;
-    _exit(read(go_[0], &signal, 1) == 1 && body() ? 0 : 1);
-  }
-
-  bool succeeds() {
-    int status = 1;
-    const bool ran = write(go_[1], "!", 1) == 1 && waitpid(pid_, &status, 0) == pid_;
-    for (const int end : go_) close(end);
-    return ran && status == 0;
-  }
-
- private:
-  std::array<int, 2> go_{};
-  pid_t pid_ = 0;
-};
 
 TEST(SlotWord, CannotBeTakenBeforeItIsPublished) {
   SlotWord word;
