@@ -166,6 +166,7 @@ struct Gatherer {
 }  // namespace
 
 void bind_gather(nb::module_& module) {
+  module.attr("SMALLEST_IN_RING") = Field::kSmallestInRing;
   module.attr("WORTH_A_THREAD") = Pool::kWorthAThread;
   nb::class_<Array>(module, "Array")
       .def(nb::init<nb::handle, ElementType, bool, bool>(), "array"_a, "element_type"_a, "wraps"_a,

@@ -8,6 +8,7 @@ from torch.utils.data._utils import collate
 from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 
 from . import _core
+from ._delivery.delivery import Delivery
 from ._dlpack import lend, storage_over
 from ._feed import Settings
 from ._iterator import LoaderView
@@ -24,8 +25,9 @@ _SMALLEST_IN_RING = 32 << 20
 class _RingCollate:
     """`default_collate`, which stacks large tensors into slots."""
 
-    def __init__(self, ring: _core.Ring) -> None:
+    def __init__(self, ring: _core.Ring, is_pinned: bool) -> None:
         self._ring = ring
+        self._smallest = _core.SMALLEST_IN_RING if is_pinned else _SMALLEST_IN_RING
 
     def __call__(self, samples: Any) -> Any:
         functions = collate.default_collate_fn_map
@@ -36,7 +38,7 @@ class _RingCollate:
     def _stack(self, batch: Any, *, collate_fn_map: Any = None) -> Any:
         first = batch[0]
         size = first.numel() * first.element_size() * len(batch)
-        if size < _SMALLEST_IN_RING or not _stack_plainly(batch):
+        if size < self._smallest or not _stack_plainly(batch):
             return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
         slot = _core.Slot(self._ring, size)
         slot.take_over(size)
@@ -59,16 +61,21 @@ def _stack_plainly(batch: Any) -> bool:
 
 class InCaller(PythonIterator, _SingleProcessDataLoaderIter):
     def __init__(
-        self, loader: DataLoader[Any], settings: Settings, kernels: "Kernels | None"
+        self,
+        loader: DataLoader[Any],
+        settings: Settings,
+        kernels: "Kernels | None",
+        delivery: Delivery | None,
     ) -> None:
         self._meter, self._kernels, self._effort = settings.meter, kernels, Effort()
         collate_fn = loader.collate_fn
         if collate_fn is default_collate:
-            collate_fn = _RingCollate(settings.ring)
+            collate_fn = _RingCollate(settings.ring, bool(delivery and delivery.pins_in_place))
         view: Any = LoaderView(loader, **self._replacements(loader, collate_fn, settings.skip))
         _SingleProcessDataLoaderIter.__init__(self, view)
+        self._delivery, self._pin_memory = delivery, False
 
-    def _deliver(self, weight: int) -> Any:
+    def _produce(self, weight: int) -> Any:
         kernels = self._kernels
         if not weight and kernels is None:
             return self._fetch()

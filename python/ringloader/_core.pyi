@@ -4,6 +4,7 @@ from typing import Any
 
 LONGEST_PERMUTATION: int
 LONGEST_SIDE: int
+SMALLEST_IN_RING: int
 WORTH_A_THREAD: int
 
 def default_thread_count() -> int: ...

@@ -1,5 +1,7 @@
 """What a loader keeps from epoch to epoch, and how it chooses a path for the next."""
 
+import dataclasses
+import functools
 import os
 import sys
 import warnings
@@ -10,6 +12,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from . import _core
 from ._caller import InCaller
+from ._delivery.delivery import Delivery, describe
 from ._explain import explain_native, explain_python
 from ._facts import Facts, NotNative
 from ._feed import Settings
@@ -94,7 +97,7 @@ class Engine:
         )
 
     def _current_settings(self, *key: Any) -> Settings:
-        threads, prefetch_factor, skip = key
+        threads, prefetch_factor, skip, *_ = key
         if self._settings is None or self._settings_key != (*key, os.getpid()):
             ring, depth = _core.Ring(), (prefetch_factor or 0) + 1
             # The consumer helps with a batch that it waits for.
@@ -128,12 +131,16 @@ class Engine:
 
     def _iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
         options = _options(loader)
-        begun = None
+        *_, pins, device = options
+        begun = delivery = None
+        if pins or device is not None:
+            delivery = Delivery(self._current_settings(*options).ring, pins, device)
         try:
             if loader.num_workers == 0:
                 plan = self._current_plan(loader)
                 plan.sources.check()
-                return WithoutWorkers(loader, plan, lambda: self._current_settings(*options))
+                current = functools.partial(self._current_settings, *options)
+                return WithoutWorkers(loader, plan, current, delivery)
             require_native_arguments(loader)
             # This starts the sampler, which may change the dataset before stock's workers start.
             begun = WithStreams(loader)
@@ -144,18 +151,24 @@ class Engine:
         except NotNative:
             pass
         else:
-            begun.start(loader, plan, data, streams, settings, self._note_change)
+            begun.start(loader, plan, data, streams, settings, delivery, self._note_change)
             return begun
         settings, kernels = self._current_settings(*options), self._current_kernels(loader)
         if loader.num_workers == 0:
-            return InCaller(loader, settings, kernels)
+            return InCaller(loader, settings, kernels, delivery)
         torch.utils.data.DataLoader.check_worker_number_rationality(loader)
-        return InWorkers(loader, settings, kernels, self._startup, begun)
+        return InWorkers(loader, settings, kernels, delivery, self._startup, begun)
 
     def report(self, loader: "DataLoader[Any]") -> Stats:
         return self.meter.report(loader.num_workers)
 
     def explain(self, loader: "DataLoader[Any]") -> Explanation:
+        path = self._explain_path(loader)
+        *_, pins, device = options = _options(loader)
+        lines = describe(self._current_settings(*options).ring, pins, device)
+        return dataclasses.replace(path, _details=(*path._details, *lines))
+
+    def _explain_path(self, loader: "DataLoader[Any]") -> Explanation:
         kept, (threads, *_) = loader._iterator, _options(loader)
         if isinstance(kept, WithStreams):
             return explain_native(loader, kept.plan, kept._feed.data, threads)
@@ -185,6 +198,8 @@ def engine_of(loader: Any) -> Engine:
         return loader.__dict__.setdefault("_ringloader", Engine())  # type: ignore[no-any-return]
 
 
-def _options(loader: "DataLoader[Any]") -> tuple[int | None, int | None, bool]:
+def _options(loader: "DataLoader[Any]") -> tuple[int | None, int | None, bool, bool, Any]:
+    """A change to any of them brings a new ring."""
     own = loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
-    return own.get("num_threads"), loader.prefetch_factor, own.get("on_error") == "skip"
+    skip, device = own.get("on_error") == "skip", own.get("device") if "_moves" in own else None
+    return own.get("num_threads"), loader.prefetch_factor, skip, bool(loader.pin_memory), device

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader
 
 from . import _core
@@ -30,8 +29,6 @@ def explain_native(
         details.append(("Pillow", f"decodes {', '.join(others)}, as its settings or build differ"))
     if data is not None and data.uncopied:
         details.append(("live", f"{', '.join(data.uncopied)}: too large to copy for each epoch"))
-    if loader.pin_memory and torch.accelerator.is_available():
-        details.append(("pinning", "each batch is copied to torch's pinned memory in next()"))
     work = f"gathered from memory by up to {threads}"
     work = work if plan.decoding is None else f"loaded by {threads}"
     return Explanation(

@@ -40,6 +40,10 @@ class Feed:
     def submit(self, request: Any, stream: int) -> None:
         raise NotImplementedError
 
+    def is_ready(self) -> bool:
+        """Whether `wait` would return at once."""
+        return True
+
     def wait(self, timeout: float) -> None:
         """For the oldest batch. A `timeout` of 0 is none."""
 

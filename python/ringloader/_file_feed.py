@@ -80,6 +80,10 @@ class FileFeed(Feed):
         self._orders[number], self._host.batches[number] = order, order.files
         self._pipeline.submit(order.files.paths, chains, stream, self._directory)
 
+    def is_ready(self) -> bool:
+        self._host.attend()
+        return self._pipeline.wait(0.0)
+
     def wait(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while not self._pipeline.wait(_SIGNAL_CHECK_SECONDS):

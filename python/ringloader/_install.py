@@ -63,6 +63,7 @@ def convert(
     *,
     num_threads: int | None = None,
     on_error: Literal["raise", "skip"] | None = None,
+    device: torch.device | str | int | None = None,
 ) -> DataLoader[T_co]:
     """A `ringloader.DataLoader` with the same dataset, sampler and arguments.
 
@@ -85,4 +86,7 @@ def convert(
         converted.num_threads = num_threads
     if on_error is not None:
         converted.on_error = on_error
+    if device is not None:
+        converted._moves = True
+        converted.device = device
     return converted

@@ -6,6 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from ._delivery.delivery import Delivery
 from ._meter import Meter
 
 _is_profiling = torch.autograd._profiler_enabled
@@ -15,10 +16,23 @@ class Iterator(_BaseDataLoaderIter):
     _meter: Meter
     _may_sample = True
     """Whether its steps are so even that a short one can stand for those that follow."""
+    _delivery: Delivery | None = None
 
-    def _deliver(self, weight: int) -> Any:
+    def _produce(self, weight: int) -> Any:
         """The next batch. What it measures stands for `weight` batches, which may be none."""
         raise NotImplementedError
+
+    def _coming(self) -> Any:
+        """What `_produce` will return next, or None. It never waits, or pulls an index."""
+
+    def _deliver(self, weight: int) -> Any:
+        if (delivery := self._delivery) is None:
+            return self._produce(weight)
+        delivery.begin()
+        batch = delivery.hand_over(self._produce(weight))
+        if delivery.looks_ahead() and (coming := self._coming()) is not None:
+            delivery.prepare(coming)
+        return batch
 
     def __next__(self) -> Any:
         meter = self._meter

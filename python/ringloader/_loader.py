@@ -15,6 +15,15 @@ T_co = TypeVar("T_co", covariant=True)
 _MOST_THREADS = 1024
 
 
+def _as_device(value: Any) -> torch.device:
+    try:
+        return torch.device(value)
+    except (TypeError, RuntimeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        reason = str(error).splitlines()[0]
+        raise kind(f'device should be one such as "cuda:0", but got {value!r}: {reason}') from None
+
+
 class DataLoader(torch.utils.data.DataLoader[T_co]):
     """`torch.utils.data.DataLoader`, with the same arguments and the same batches.
 
@@ -27,6 +36,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             of the cores. It never changes a result.
         on_error: "raise" raises a bad sample's error at its batch. "skip" leaves the sample out,
             warns, and counts it in `stats()`; a batch with no good sample still raises.
+        device: Where batches are delivered. To a GPU they are copied ahead, from pinned memory and
+            on a side stream, and the current stream is ordered after the copy.
     """
 
     num_threads: int | None
@@ -55,6 +66,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         in_order: bool = True,
         num_threads: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
+        device: torch.device | str | int | None = None,
     ) -> None:
         super().__init__(
             dataset,
@@ -77,6 +89,9 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         )
         self.num_threads = num_threads
         self.on_error = on_error
+        if device is not None:  # Otherwise the name stays free: code for stock often takes it.
+            self._moves = True
+            self.device = device
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "num_threads" and value is not None:
@@ -92,6 +107,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
                     'on_error="skip" needs a map-style dataset: '
                     "an IterableDataset cannot go on after it has raised"
                 )
+        elif name == "device" and value is not None and "_moves" in vars(self):
+            value = _as_device(value)
         super().__setattr__(name, value)
 
     def explain(self) -> Explanation:

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from . import _core, _dialect
+from ._delivery.delivery import Delivery
 from ._facts import NotNative
 from ._feed import Feed, Settings
 from ._file_feed import FileFeed
@@ -42,10 +42,10 @@ class NativeIterator(Iterator):
     def _own_requests(self, plan: Plan) -> Any:
         return requests_of(self._index_sampler) if plan.samplers_are_torchs else None
 
-    def _deliver(self, weight: int) -> Any:
+    def _produce(self, weight: int) -> Any:
         batch = self._next_batch() if not weight else self._timed_batch(weight)
         self._num_yielded += 1
-        return pin_memory(batch, self._pin_memory_device) if self._pin_memory else batch
+        return batch
 
     def _timed_batch(self, weight: int) -> Any:
         start = time.perf_counter()
@@ -61,10 +61,14 @@ class WithoutWorkers(NativeIterator):
     """Each batch is made inside `next()`, from the dataset and the global generator as they are."""
 
     def __init__(
-        self, loader: DataLoader[Any], plan: Plan, settings: Callable[[], Settings]
+        self,
+        loader: DataLoader[Any],
+        plan: Plan,
+        settings: Callable[[], Settings],
+        delivery: Delivery | None,
     ) -> None:
         super().__init__(loader)
-        self.plan = plan
+        self.plan, self._delivery = plan, delivery
         self._plans_left = _MOST_PLANS_IN_AN_EPOCH
         self._requests = self._own_requests(plan)
         self._settings = settings
@@ -130,6 +134,7 @@ class WithStreams(NativeIterator):
         data: Data,
         streams: list[_core.Stream],
         settings: Settings,
+        delivery: Delivery | None,
         on_change: Callable[[Data], None],
     ) -> None:
         """`on_change` is called when data that is read live is seen to change."""
@@ -137,7 +142,7 @@ class WithStreams(NativeIterator):
         self._feed = _feed_for(plan, data, streams, settings)
         self._on_change, self._watches = on_change, bool(data.watched)
         self._meter, self._gatherer, self.plan = settings.meter, settings.gatherer, plan
-        self._may_sample = plan.decoding is None
+        self._may_sample, self._delivery = plan.decoding is None, delivery
         self._begin_epoch(loader, first_iter=True)
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
@@ -151,6 +156,8 @@ class WithStreams(NativeIterator):
             self._feed.wait(self._timeout)
             with contextlib.suppress(Exception):
                 self._feed.take(wanted=False)
+        self._early: tuple[Any, Exception | None] | None = None
+        """A batch that was taken from the feed before its turn, or its error."""
         self._submitted = 0
         self._may_have_more = True
         for _ in range(self._window):
@@ -171,7 +178,7 @@ class WithStreams(NativeIterator):
 
     def _next_batch(self) -> Any:
         feed = self._feed
-        if not len(feed):
+        if self._early is None and not len(feed):
             if not self._persistent_workers:
                 feed.close()
             raise StopIteration
@@ -181,14 +188,30 @@ class WithStreams(NativeIterator):
         return self._take(feed)
 
     def _take(self, feed: Feed) -> Any:
-        if self._watches:
-            self._watch(feed)
-        feed.wait(self._timeout)
+        early, self._early = self._early, None
+        if early is None:
+            if self._watches:
+                self._watch(feed)
+            feed.wait(self._timeout)
         try:
-            return feed.take()
+            if early is not None and early[1] is not None:
+                raise early[1]
+            return feed.take() if early is None else early[0]
         finally:
             if self._may_have_more:
                 self._submit()
+
+    def _coming(self) -> Any:
+        feed = self._feed
+        if not len(feed) or not feed.is_ready() or _count_modes():
+            return None
+        if self._watches:
+            self._watch(feed)
+        try:
+            self._early = feed.take(), None
+        except Exception as error:
+            self._early = None, error
+        return self._early[0]
 
     def _watch(self, feed: Feed) -> None:
         data, count = feed.data, self._num_yielded
@@ -199,4 +222,5 @@ class WithStreams(NativeIterator):
 
     def _shutdown_workers(self) -> None:
         """Frameworks call this on stock's iterator."""
+        self._early = None
         self._feed.close()

@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils.data import DataLoader, _DatasetKind
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from ._delivery.delivery import Delivery
 from ._errors import warn_of_skips
 from ._iterator import Iterator
 from ._meter import Meter
@@ -33,6 +34,7 @@ class Resumed(_BaseDataLoaderIter):
     """Takes the place of the base's `__init__` where that has run, and drawn its seed, already."""
 
     _begun: _BaseDataLoaderIter | None = None
+    _delivery: Delivery | None
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         if self._begun is None:
@@ -41,6 +43,8 @@ class Resumed(_BaseDataLoaderIter):
             vars(self).update(vars(self._begun))
             self._dataset, self._collate_fn = loader.dataset, loader.collate_fn
             self._begun = None
+        if self._delivery is not None:  # It takes the place of stock's pinning thread.
+            self._pin_memory = False
 
 
 class PythonIterator(Iterator):

@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("parity")
 
 from torchvision.datasets import ImageFolder  # noqa: E402
 
+from fake_gpu import FakeGpu  # noqa: E402
 from parity import picture, training_chain  # noqa: E402
 from ringloader import _core, _facts  # noqa: E402
 
@@ -53,6 +54,22 @@ def real_data():
     if not (folder := os.environ.get("RINGLOADER_TEST_DATA")):
         pytest.skip("RINGLOADER_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The folder in which `make setup` has built the C++ code."""
+    folder = Path(__file__).parents[2] / "build" / "dev"
+    if not folder.exists():
+        pytest.skip("`make setup` has not run")
+    return folder
+
+
+@pytest.fixture
+def gpu(build, monkeypatch):
+    fake = FakeGpu(build / "tests" / "cpp" / "libcuda_stand_in.so", monkeypatch)
+    yield fake
+    fake.close()
 
 
 @pytest.fixture(params=_core.vector_targets())

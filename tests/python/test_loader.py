@@ -14,7 +14,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 import ringloader
 from parity import assert_same, drain
-from ringloader import DataLoader, _core, _libraries, _native
+from ringloader import DataLoader, _core, _libraries
 
 
 def test_it_is_a_generic_subclass_with_all_of_stocks_arguments(dataset):
@@ -23,7 +23,7 @@ def test_it_is_a_generic_subclass_with_all_of_stocks_arguments(dataset):
             (p.name, p.kind, p.default) for p in inspect.signature(cls.__init__).parameters.values()
         ]
 
-    assert signature(DataLoader)[:-2] == signature(torch.utils.data.DataLoader)
+    assert signature(DataLoader)[:-3] == signature(torch.utils.data.DataLoader)
     loader = DataLoader[int](dataset, 10)
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert isinstance(iter(loader), _BaseDataLoaderIter)
@@ -104,21 +104,6 @@ def test_a_batch_is_an_ordinary_tensor(dataset, tmp_path):
     torch.save(images.detach_(), tmp_path / "batch.pt")
     assert torch.equal(torch.load(tmp_path / "batch.pt"), expected)
     assert torch.equal(images.share_memory_().mul_(2), expected * 2)
-
-
-@pytest.mark.skipif(torch.accelerator.is_available(), reason="there is an accelerator")
-def test_pinning_without_an_accelerator_warns_as_stock_does(dataset):
-    with pytest.warns(UserWarning, match="no accelerator is found"):
-        assert len(list(DataLoader(dataset, 9, pin_memory=True))) == 5
-
-
-def test_with_an_accelerator_each_batch_goes_through_torchs_pinning(dataset, monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
-    monkeypatch.setattr(_native, "pin_memory", lambda batch, device: (len(batch[0]), device))
-    loader = DataLoader(dataset, 40, num_workers=1, pin_memory=True)
-    assert list(loader) == [(40, "cuda"), (5, "cuda")]
-    assert "pinned" in str(loader.explain())
 
 
 def test_the_profiler_sees_each_step(dataset):

@@ -4,7 +4,6 @@ import copy
 import multiprocessing
 import os
 import pickle
-import queue
 import signal
 import threading
 import time
@@ -249,24 +248,6 @@ def test_a_used_loader_can_be_copied(duplicate):
 def test_without_workers_a_large_batch_lies_in_the_ring():
     loader, _ = compare(Made(lambda i: torch.full((9 << 20,), i), 2), drain, path="python")
     assert loader._ringloader._settings.ring.leased == 2
-
-
-def test_pinning_goes_through_stocks_thread(monkeypatch):
-    def pin(results, pinned, device_id, done, device):
-        while not done.is_set():
-            try:
-                number, batch = results.get(timeout=5)
-            except queue.Empty:
-                continue
-            pinned.put((number, ("pinned", batch)))
-
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
-    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
-    monkeypatch.setattr(data._utils.pin_memory, "_pin_memory_loop", pin)
-    iterator = iter(DataLoader(Made(int), None, num_workers=2, pin_memory=True))
-    assert list(iterator) == [("pinned", n) for n in range(6)]
-    assert not iterator._pin_memory_thread.is_alive()
 
 
 DEATHS = {

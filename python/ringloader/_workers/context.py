@@ -38,7 +38,7 @@ class Results:
 
     def get(self, timeout: float) -> Any:
         """Raises queue.Empty after the timeout, or when a worker has died."""
-        deadline = time.monotonic() + timeout
+        deadline, has_polled = time.monotonic() + timeout, False
         while not self._is_closing:
             while self._ready:
                 channel = self._channels[descriptor := self._ready.popleft()]
@@ -55,10 +55,11 @@ class Results:
                 else:
                     channel.flush()
                     return result
-            if (left := deadline - time.monotonic()) <= 0:
+            if (left := max(deadline - time.monotonic(), 0)) == 0 and has_polled:
                 break
+            has_polled = True
             self._ready.extend(d for d, _ in self._poll.poll(1e3 * min(left, _CHECK_SECONDS)))
-            if not self._ready and any(map(_has_died, self._channels.values())):
+            if not self._ready and left and any(map(_has_died, self._channels.values())):
                 break
         raise queue.Empty
 

@@ -1,13 +1,16 @@
 """Stock's iterator with workers, on our context."""
 
 import os
+import queue
 import signal
 import time
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader, _utils
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
+from .._delivery.delivery import Delivery
 from .._feed import Settings
 from .._iterator import LoaderView
 from .._startup import StartupWatch
@@ -27,10 +30,14 @@ class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
         loader: DataLoader[Any],
         settings: Settings,
         kernels: "Kernels | None",
+        delivery: Delivery | None,
         startup: StartupWatch,
         begun: _BaseDataLoaderIter | None,
     ) -> None:
         self._meter, self._begun, self._pid = settings.meter, begun, os.getpid()
+        self._delivery = None if delivery is None or delivery.is_stocks else delivery
+        self._early: deque[Any] = deque()
+        """Results that were received before stock asked for them, or what that raised."""
         self._death: str | None = None
         self._context = Context(loader.multiprocessing_context, settings, kernels)
         self._timer = None if loader.persistent_workers else startup.begin(loader.num_workers)
@@ -72,7 +79,7 @@ class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
                 "this iterator belongs to the parent process; after a fork, call iter() again"
             )
 
-    def _deliver(self, weight: int) -> Any:
+    def _produce(self, weight: int) -> Any:
         self._require_workers()
         if (timer := self._timer) is None:
             return self._fetch()
@@ -86,7 +93,24 @@ class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
         timer.got_batch()
         return batch
 
+    def _coming(self) -> Any:
+        try:
+            while not self._shutdown and len(self._early) < self._tasks_outstanding:
+                self._early.append(self._data_queue.get(timeout=0))
+        except queue.Empty:
+            pass
+        except Exception as error:
+            self._early.append(error)
+        arrived = dict(result for result in self._early if not isinstance(result, Exception))
+        _, *kept = self._task_info.get(self._rcvd_idx, (None,))
+        result = kept[0] if kept else arrived.get(self._rcvd_idx)
+        return result[0] if self._skips and type(result) is tuple else result
+
     def _try_get_data(self, timeout: float = 1.0) -> Any:
+        if self._early:
+            if isinstance(result := self._early.popleft(), Exception):
+                raise result
+            return True, result
         active = [
             w for w, is_active in zip(self._workers, self._workers_status, strict=True) if is_active
         ]
@@ -112,6 +136,7 @@ class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
                 self._meter.seconds["start-up"] += time.perf_counter() - start
 
     def _end_workers(self) -> None:
+        self._early.clear()
         for channel in self._context.channels:
             channel.dismiss()
             if channel.process is not None and channel.process.is_alive():
