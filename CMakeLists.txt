@@ -1,8 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
-project(ringloader LANGUAGES CXX)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(ringloader VERSION ${version} LANGUAGES CXX)
 
+option(RINGLOADER_CPP "Build the C++ library" ON)
 option(RINGLOADER_PYTHON "Build the Python extension" OFF)
 option(RINGLOADER_TESTS "Build the C++ tests" OFF)
+option(RINGLOADER_TORCH_TESTS "With them, build what needs libtorch" OFF)
 option(RINGLOADER_BENCHMARKS "Build the C++ benchmarks" OFF)
 option(RINGLOADER_WERROR "Treat warnings as errors" OFF)
 set(RINGLOADER_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
@@ -48,13 +52,22 @@ add_library(ringloader_ring STATIC ${ring_sources})
 target_link_libraries(ringloader_ring PUBLIC ringloader_flags Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(ringloader_ring SYSTEM PUBLIC ${RINGLOADER_BOOST_INCLUDE})
 
-file(GLOB core_sources CONFIGURE_DEPENDS src/io/*.cpp src/image/*.cpp src/augment/*.cpp
+file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/image/*.cpp src/augment/*.cpp
      src/pipeline/*.cpp)
-add_library(ringloader_core STATIC ${core_sources})
-target_link_libraries(ringloader_core PUBLIC ringloader_ring
+add_library(ringloader_engine STATIC ${engine_sources})
+target_link_libraries(ringloader_engine PUBLIC ringloader_ring
                       PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
                               deps::webpdemux)
 
+if(RINGLOADER_CPP OR RINGLOADER_TESTS)
+  include(cmake/Library.cmake)
+endif()
+if(RINGLOADER_TORCH_TESTS)
+  include(cmake/ringloader-torch.cmake)
+  # For clang-tidy. The tests build it as a project of its own.
+  add_executable(train EXCLUDE_FROM_ALL examples/cpp/train.cpp)
+  target_link_libraries(train PRIVATE ringloader::torch ringloader_flags)
+endif()
 if(RINGLOADER_PYTHON)
   add_subdirectory(python/bindings)
 endif()

@@ -10,11 +10,11 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 CMAKE_OPTIONS := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
 	-DRINGLOADER_TESTS=ON -DRINGLOADER_WERROR=$(if $(CI),ON,OFF)
-CPP_FILES = $(shell find src python tests bench -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find include src python tests bench examples -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(CPP_FILES) \
 	$(shell find python tests bench -name CMakeLists.txt) $(shell find python -name '*.py')
 
-.PHONY: setup test demo bench lint format sanitize test-install clean
+.PHONY: setup test test-gpu demo demo-cpp bench lint format sanitize test-install clean
 
 setup: $(VENV)/.installed
 
@@ -23,19 +23,31 @@ $(VENV)/.environment: environment.yml requirements-dev.txt scripts/setup.sh
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.environment $(BUILD_INPUTS)
-	CMAKE_ARGS="$(CMAKE_OPTIONS) -DRINGLOADER_BENCHMARKS=ON" $(PYTHON) -m pip install --quiet \
-		--no-build-isolation --no-deps --config-settings build-dir=build/dev \
-		--config-settings install.strip=false --editable .
+	CMAKE_ARGS="$(CMAKE_OPTIONS) -DRINGLOADER_BENCHMARKS=ON -DRINGLOADER_TORCH_TESTS=ON" \
+		$(PYTHON) -m pip install --quiet --no-build-isolation --no-deps \
+		--config-settings build-dir=build/dev --config-settings install.strip=false --editable .
 	touch $@
 
 test: setup
 	ctest --test-dir build/dev --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
 
+test-gpu: setup
+	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch in .venv/ finds no GPU. CONTRIBUTING.md says how to set one up.")'
+	build/dev/tests/cpp/torch_tests --gtest_filter='Gpu.*'
+	$(PYTHON) -m pytest tests/python/test_gpu.py
+	$(PYTHON) bench/run.py gpu
+
+demo-cpp: setup
+	scripts/build-example.sh build/dev build/example
+	$(if $(DATA),,$(PYTHON) examples/photographs.py build/example/photographs)
+	build/example/build/train "$(or $(DATA),build/example/photographs)"
+
 demo: setup
 	$(PYTHON) examples/demo.py $(if $(DATA),--data "$(DATA)")
 
 bench: setup
+	cmake --build build/dev --target loader_benchmarks
 	build/dev/bench/cpp/micro_benchmarks --benchmark_out=build/micro.json
 	$(PYTHON) bench/run.py $(if $(DATA),--data "$(DATA)") --json build/bench.json $(ROWS)
 

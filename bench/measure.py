@@ -25,6 +25,8 @@ class Row:
 
 def epoch_seconds(loader: Iterable[Any], at_least: float = 0.2) -> float:
     """The mean over as many whole epochs as fill `at_least` seconds, with an idle consumer."""
+    if hasattr(loader, "epoch_seconds"):  # It runs in another process.
+        return loader.epoch_seconds(at_least)
     start, epochs = time.perf_counter(), 0
     while epochs == 0 or time.perf_counter() - start < at_least:
         for _ in loader:
@@ -50,14 +52,15 @@ def race_all(
     peers: dict[str, Iterable[Any]],
     ours: Any,
     rounds: int = 7,
-    path: str = "native",
+    path: str | None = "native",
 ) -> list[Row]:
     """All take turns, so that a drift in the machine's speed hits all. Medians throughout."""
     loaders = [*peers.values(), ours]
     for loader in loaders:
         epoch_seconds(loader, 0)
     *theirs, mine = zip(*([*map(epoch_seconds, loaders)] for _ in range(rounds)), strict=True)
-    require_path(ours, path)
+    if path is not None:
+        require_path(ours, path)
     rows = []
     for setting, seconds in zip(peers, theirs, strict=True):
         speeds = (samples / statistics.median(column) for column in (seconds, mine))

@@ -12,8 +12,10 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
+import gpu
 import images
 import in_memory
+import libtorch
 import memory
 import python_code
 import sizes
@@ -30,6 +32,8 @@ GROUPS = {
     "hybrid": python_code.hybrid,
     "overhead": python_code.overhead,
     "metering": python_code.metering,
+    "cpp": libtorch.cpp,
+    "gpu": gpu.gpu,
 }
 
 

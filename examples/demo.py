@@ -1,7 +1,6 @@
 """Compares ringloader with the stock loader, and then trains a small network through it."""
 
 import argparse
-import itertools
 import os
 import sys
 import tempfile
@@ -11,26 +10,15 @@ from typing import Any
 
 import torch
 from photographs import write_image_folder
-from torch import nn
 from torch.utils.data import Subset
-from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from tqdm import tqdm
+from train import TRANSFORM, train
 
 import ringloader
 
 BATCH_SIZE = 32
 COMPARED_IMAGES = 512
-TRAINING_SECONDS = 15
-
-TRANSFORM = transforms.Compose(
-    [
-        transforms.RandomResizedCrop(224),
-        transforms.RandomHorizontalFlip(),
-        transforms.ToTensor(),
-        transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-    ]
-)
 
 
 def make_loader(cls: Any, dataset: Any) -> Any:
@@ -60,41 +48,6 @@ def compare(dataset: ImageFolder) -> bool:
     print(f"ringloader  {fast:7,.0f} images/s, {fast / slow:.1f} times as fast")
     print(f"{sum(verdicts)} of {len(verdicts)} batches were equal, bit for bit")
     return all(verdicts)
-
-
-def small_network(classes: int) -> nn.Module:
-    layers: list[nn.Module] = [nn.AvgPool2d(4)]
-    for before, after in itertools.pairwise((3, 16, 32, 64)):
-        layers += [nn.Conv2d(before, after, 3, stride=2), nn.BatchNorm2d(after), nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
-
-
-def train(dataset: ImageFolder) -> None:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    torch.set_num_threads(1)  # On a CPU, the network shares the cores with the loader.
-    torch.manual_seed(0)
-    model = small_network(len(dataset.classes)).to(device)
-    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
-    loader = make_loader(ringloader.DataLoader, dataset)
-
-    losses = []
-    start = time.monotonic()
-    with tqdm(desc="training", total=TRAINING_SECONDS, bar_format="{l_bar}{bar}{postfix}") as bar:
-        for images, labels in itertools.chain.from_iterable(itertools.repeat(loader)):
-            loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            losses.append(loss.item())
-            bar.set_postfix(loss=f"{losses[-1]:.2f}", refresh=False)
-            elapsed = min(time.monotonic() - start, TRAINING_SECONDS)
-            bar.update(elapsed - bar.n)
-            if elapsed == TRAINING_SECONDS:
-                break
-    last = losses[-10:]
-    print(
-        f"the loss went from {losses[0]:.2f} to {sum(last) / len(last):.2f} in {len(losses)} steps"
-    )
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Makes a small image folder out of the photographs that scikit-image ships."""
 
 import random
+import sys
 from importlib.resources import files
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def write_image_folder(root: Path, per_class: int = 64) -> Path:
         with (files("skimage") / "data" / name).open("rb") as file:
             photograph = Image.open(file).convert("RGB")
         folder = root / Path(name).stem
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         for number in range(per_class):
             width, height = (int(side * choose.uniform(0.7, 1)) for side in photograph.size)
             left = choose.randint(0, photograph.width - width)
@@ -31,3 +32,7 @@ def write_image_folder(root: Path, per_class: int = 64) -> Path:
             part = photograph.crop((left, top, left + width, top + height))
             part.save(folder / f"{number}.jpg", quality=92)
     return root
+
+
+if __name__ == "__main__":
+    write_image_folder(Path(sys.argv[1]))

@@ -1,10 +1,10 @@
-// What each codec provides to decode.cpp, and the helpers that they share.
+// What each codec provides to decode.cpp and fallback.cpp, and the helpers that they share.
 #pragma once
 
 #include <algorithm>
 #include <string_view>
 
-#include "image/decode.h"
+#include "image/fallback.h"
 
 namespace ringloader {
 
@@ -15,6 +15,17 @@ std::optional<Size> probe_webp(Bytes file);
 std::optional<View> decode_jpeg(Bytes file, Size size, Rect region, Buffer& storage);
 std::optional<View> decode_png(Bytes file, Size size, Rect region, Buffer& storage);
 std::optional<View> decode_webp(Bytes file, Size size, Rect region, Buffer& storage);
+
+View decode_any_jpeg(Bytes file, Buffer& storage);
+View decode_any_png(Bytes file, Buffer& storage);
+View decode_any_webp(Bytes file, Buffer& storage);
+View decode_bmp(Bytes file, Buffer& storage);
+View decode_netpbm(Bytes file, Buffer& storage);
+
+/// The size that a header gives. Throws Undecodable if it is empty or past kMostPixels.
+Size claimed_size(std::int64_t height, std::int64_t width);
+
+Undecodable ends_early(std::string_view format, Bytes file);
 
 inline std::string_view as_text(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

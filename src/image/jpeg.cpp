@@ -1,4 +1,4 @@
-// Cropped JPEG decoding with libjpeg-turbo, at the settings that Pillow uses.
+// JPEG decoding with libjpeg-turbo, at the settings that Pillow uses.
 #include <algorithm>
 #include <array>
 #include <csetjmp>
@@ -102,12 +102,62 @@ std::optional<View> decompress(jpeg_decompress_struct& info, Bytes file, Size si
   return image.part({{0, image.size.height}, region.columns.shifted(-first_column)});
 }
 
+/// Pillow takes the inks for inverted, as Adobe's programs store them.
+void convert_inks(View image) {
+  for (int y = 0; y < image.size.height; ++y) {
+    std::transform(image.row(y), image.row(y) + image.size.width, image.row(y), [](Pixel inks) {
+      const auto level = [=, white = inks >> 24](int shift) {
+        const Pixel product = (~inks >> shift & 0xFF) * white + 128;
+        return static_cast<std::uint8_t>(white - ((product + (product >> 8)) >> 8));
+      };
+      return make_pixel(level(0), level(8), level(16));
+    });
+  }
+}
+
+/// Empty if the file ends early. May be left by longjmp, so nothing in here has a destructor.
+std::optional<View> decompress_whole(jpeg_decompress_struct& info, Bytes file, Buffer& storage) {
+  jpeg_create_decompress(&info);
+  jpeg_mem_src(&info, file.data(), file.size());
+  // libjpeg's own would make the missing rows up.
+  info.src->fill_input_buffer = [](j_decompress_ptr) -> boolean { return FALSE; };
+  info.src->skip_input_data = [](j_decompress_ptr self, long wanted) {
+    const auto count = std::min<std::size_t>(std::max(wanted, 0L), self->src->bytes_in_buffer);
+    self->src->next_input_byte += count;
+    self->src->bytes_in_buffer -= count;
+  };
+  if (jpeg_read_header(&info, TRUE) == JPEG_SUSPENDED) return std::nullopt;
+  const Size size = claimed_size(info.image_height, info.image_width);
+  info.out_color_space = info.num_components == 4 ? JCS_CMYK : JCS_EXT_RGBX;
+  if (jpeg_start_decompress(&info) == FALSE) return std::nullopt;
+  const View image = make_image(storage, size);
+  for (int y = 0; y < size.height; ++y) {
+    auto* row = reinterpret_cast<JSAMPROW>(image.row(y));
+    if (jpeg_read_scanlines(&info, &row, 1) != 1) return std::nullopt;
+  }
+  if (info.out_color_space == JCS_CMYK) convert_inks(image);
+  return image;
+}
+
 }  // namespace
 
 std::optional<View> decode_jpeg(Bytes file, Size size, Rect region, Buffer& storage) {
   Decompressor decompressor;
   if (setjmp(decompressor.bail_out) != 0) return std::nullopt;
   return decompress(decompressor.info, file, size, region, storage);
+}
+
+View decode_any_jpeg(Bytes file, Buffer& storage) {
+  Decompressor decompressor;
+  decompressor.errors.emit_message = [](j_common_ptr, int) {};  // Pillow goes on from warnings.
+  if (setjmp(decompressor.bail_out) != 0) {
+    std::array<char, JMSG_LENGTH_MAX> message{};
+    decompressor.errors.format_message(reinterpret_cast<j_common_ptr>(&decompressor.info),
+                                       message.data());
+    throw Undecodable(std::string("the JPEG cannot be decoded: ") + message.data());
+  }
+  if (const auto image = decompress_whole(decompressor.info, file, storage)) return *image;
+  throw ends_early("JPEG", file);
 }
 
 }  // namespace ringloader

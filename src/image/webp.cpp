@@ -1,10 +1,11 @@
-// Still WebP images. They pass through libwebp's demuxer, whose checks Pillow's files pass too.
+// WebP images. They pass through libwebp's demuxer, whose checks Pillow's files pass too.
 #include <webp/decode.h>
 #include <webp/demux.h>
 
 #include <memory>
 
 #include "image/codecs.h"
+#include "image/pixels.h"
 
 namespace ringloader {
 namespace {
@@ -53,6 +54,28 @@ std::optional<View> decode_webp(Bytes file, Size size, Rect region, Buffer& stor
     return std::nullopt;
   }
   return image.part(region);
+}
+
+View decode_any_webp(Bytes file, Buffer& storage) {
+  constexpr auto kDamaged = "the WebP file is damaged or incomplete";
+  int width = 0;
+  int height = 0;
+  if (WebPGetInfo(file.data(), file.size(), &width, &height) == 0) throw Undecodable(kDamaged);
+  const Size size = claimed_size(height, width);
+  const WebPData data{file.data(), file.size()};
+  const std::unique_ptr<WebPAnimDecoder, void (*)(WebPAnimDecoder*)> decoder(
+      WebPAnimDecoderNew(&data, nullptr), WebPAnimDecoderDelete);
+  WebPAnimInfo info{};
+  std::uint8_t* first_frame = nullptr;
+  int time = 0;
+  if (!decoder || WebPAnimDecoderGetInfo(decoder.get(), &info) == 0 ||
+      Size{static_cast<int>(info.canvas_height), static_cast<int>(info.canvas_width)} != size ||
+      WebPAnimDecoderGetNext(decoder.get(), &first_frame, &time) == 0) {
+    throw Undecodable(kDamaged);
+  }
+  const View image = make_image(storage, size);
+  unpack({first_frame, std::ptrdiff_t{4} * width, 4, 1}, image);
+  return image;
 }
 
 }  // namespace ringloader

@@ -49,6 +49,9 @@ Field::Field(std::size_t bytes, Ring& ring) {
   heap_ = std::move(heap);
 }
 
+Field::Field(std::size_t rows, std::size_t row_bytes, Ring& ring)
+    : Field(checked_product(rows, row_bytes), ring) {}
+
 void Field::hand_over() const {
   if (lease_ && !(lease_.publish() && lease_.take())) {
     throw std::logic_error("a slot changed hands while it was being filled");
@@ -61,7 +64,7 @@ MemoryBatch start_gather(const Rows& source, std::vector<std::int64_t> rows, boo
   const std::size_t row_bytes = source.row_bytes();
   std::vector<std::int64_t> shape{static_cast<std::int64_t>(count)};
   for (const Dimension dimension : source.row_dimensions()) shape.push_back(dimension.length);
-  Field field(checked_product(count, row_bytes), ring);
+  Field field(count, row_bytes, ring);
 
   constexpr std::size_t kPage = 4096;
   Loop loop{count, from_disk ? row_bytes + kPage : row_bytes,
@@ -81,7 +84,7 @@ MemoryBatch start_images(std::vector<ArrayImage> images, Stream& stream,
   const std::size_t bytes = table.bytes_for(size);
   std::vector<std::int64_t> shape{static_cast<std::int64_t>(count), table.channels, size.height,
                                   size.width};
-  Field field(checked_product(count, bytes), ring);
+  Field field(count, bytes, ring);
 
   constexpr std::size_t kCostOfAPixel = 16;
   const std::size_t pixels = std::max(size.area(), images.front().source->image_size().area());

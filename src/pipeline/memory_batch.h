@@ -16,6 +16,7 @@ namespace ringloader {
 class Field {
  public:
   Field(std::size_t bytes, Ring& ring);
+  Field(std::size_t rows, std::size_t row_bytes, Ring& ring);
   explicit Field(Lease lease) : data_(lease.bytes().data()), lease_(std::move(lease)) {}
 
   [[nodiscard]] std::byte* data() const { return data_; }

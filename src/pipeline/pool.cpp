@@ -49,6 +49,10 @@ struct RunningLoop::State {
   /// Takes all remaining chunks, to drop them, and waits for those that are running.
   void settle() noexcept {
     settled += loop.count - std::min(claimed.exchange(loop.count), loop.count);
+    wait();
+  }
+
+  void wait() const noexcept {
     for (std::size_t seen = 0; (seen = settled) != loop.count;) settled.wait(seen);
   }
 };
@@ -69,6 +73,13 @@ void RunningLoop::finish() {
   state_->settle();
   if (state_->error) std::rethrow_exception(state_->error);
 }
+
+void RunningLoop::wait() {
+  if (state_->shared_in == getpid()) state_->wait();
+  finish();
+}
+
+bool RunningLoop::is_done() const { return state_->settled == state_->loop.count; }
 
 namespace {
 

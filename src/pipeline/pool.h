@@ -36,6 +36,11 @@ class RunningLoop {
   /// for a loop that the parent's threads were given.
   void finish();
 
+  /// As `finish`, but does not help with a loop that the pool's threads were given.
+  void wait();
+
+  [[nodiscard]] bool is_done() const;
+
  private:
   std::shared_ptr<State> state_;
 };

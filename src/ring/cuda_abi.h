@@ -21,20 +21,20 @@ constexpr unsigned kPortableAndMapped = 3;  // As the memory of torch's pinned a
 constexpr unsigned kDisableTiming = 2;
 
 /// Our name, the exported symbol, and the parameters.
-#define RINGLOADER_CUDA_CALLS(CALL)                                   \
-  CALL(init, cuInit, unsigned)                                        \
-  CALL(error_name, cuGetErrorName, Result, const char**)              \
-  CALL(device_count, cuDeviceGetCount, int*)                          \
-  CALL(device, cuDeviceGet, int*, int)                                \
+#define RINGLOADER_CUDA_CALLS(CALL)                                     \
+  CALL(init, cuInit, unsigned)                                          \
+  CALL(error_name, cuGetErrorName, Result, const char**)                \
+  CALL(device_count, cuDeviceGetCount, int*)                            \
+  CALL(device, cuDeviceGet, int*, int)                                  \
   CALL(context_state, cuDevicePrimaryCtxGetState, int, unsigned*, int*) \
-  CALL(retain_context, cuDevicePrimaryCtxRetain, Context*, int)       \
-  CALL(push_context, cuCtxPushCurrent_v2, Context)                    \
-  CALL(pop_context, cuCtxPopCurrent_v2, Context*)                     \
-  CALL(pin, cuMemHostRegister_v2, void*, std::size_t, unsigned)       \
-  CALL(unpin, cuMemHostUnregister, void*)                             \
-  CALL(create_event, cuEventCreate, Event*, unsigned)                 \
-  CALL(record_event, cuCtxRecordEvent, Context, Event)                \
-  CALL(query_event, cuEventQuery, Event)                              \
+  CALL(retain_context, cuDevicePrimaryCtxRetain, Context*, int)         \
+  CALL(push_context, cuCtxPushCurrent_v2, Context)                      \
+  CALL(pop_context, cuCtxPopCurrent_v2, Context*)                       \
+  CALL(pin, cuMemHostRegister_v2, void*, std::size_t, unsigned)         \
+  CALL(unpin, cuMemHostUnregister, void*)                               \
+  CALL(create_event, cuEventCreate, Event*, unsigned)                   \
+  CALL(record_event, cuCtxRecordEvent, Context, Event)                  \
+  CALL(query_event, cuEventQuery, Event)                                \
   CALL(destroy_event, cuEventDestroy_v2, Event)
 
 }  // namespace ringloader::cuda_abi

@@ -5,7 +5,8 @@
 // `acquire` takes a lock that is private to the consumer process.
 //
 // At a fork every held slot becomes private memory, or is copied if it is pinned, so parent and
-// child each see an ordinary buffer. A ring serves only the process that made it; a child makes its own.
+// child each see an ordinary buffer. A ring serves only the process that made it; a child makes its
+// own.
 #pragma once
 
 #include <cstddef>

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 
 add_library(ringloader_test_images STATIC test_images.cpp)
 target_include_directories(ringloader_test_images PUBLIC .)
-target_link_libraries(ringloader_test_images PUBLIC ringloader_core
+target_link_libraries(ringloader_test_images PUBLIC ringloader_engine
                       PRIVATE deps::jpeg deps::png deps::webp)
 
 add_library(cuda_stand_in SHARED cuda_stand_in.cpp)
@@ -22,10 +22,21 @@ if(RINGLOADER_CUDA_INCLUDE)
 endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
-list(REMOVE_ITEM test_sources ${ring_test_sources})
+list(REMOVE_ITEM test_sources ${ring_test_sources} torch_test.cpp)
 add_executable(core_tests ${test_sources})
-target_link_libraries(core_tests PRIVATE ringloader_test_images GTest::gtest_main)
+target_link_libraries(core_tests PRIVATE ringloader_test_images ringloader::core cuda_stand_in
+                      GTest::gtest_main)
 
 include(GoogleTest)
 gtest_discover_tests(ring_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 gtest_discover_tests(core_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+
+if(RINGLOADER_TORCH_TESTS)
+  add_executable(torch_tests torch_test.cpp)
+  target_link_libraries(torch_tests PRIVATE ringloader::torch ringloader_flags GTest::gtest_main)
+  add_test(NAME torch_tests COMMAND torch_tests)  # In one go, as libtorch is slow to load.
+  set_tests_properties(torch_tests PROPERTIES TIMEOUT 300)
+
+  add_executable(dump_batches dump_batches.cpp)
+  target_link_libraries(dump_batches PRIVATE ringloader::torch ringloader_flags)
+endif()

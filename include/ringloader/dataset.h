@@ -1,0 +1,59 @@
+// Where samples come from.
+//
+// Each function throws std::invalid_argument for an argument that it cannot take.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "ringloader/array.h"
+#include "ringloader/transforms.h"
+
+namespace ringloader {
+namespace detail {
+class Source;
+}
+
+/// A value that is cheap to copy. Any number of loaders may share it.
+class RINGLOADER_API Dataset {
+ public:
+  explicit Dataset(std::shared_ptr<const detail::Source> source) : source_(std::move(source)) {}
+
+  [[nodiscard]] std::size_t size() const;
+
+  /// Of an image folder: the names of its subfolders, by target. Otherwise empty.
+  [[nodiscard]] const std::vector<std::string>& classes() const;
+
+ private:
+  friend class Loader;
+  std::shared_ptr<const detail::Source> source_;
+};
+
+/// A subfolder for each class, listed as torchvision lists it. Batches are images and int64
+/// targets.
+RINGLOADER_API Dataset image_folder(const std::filesystem::path& root,
+                                    const transforms::Transform& transform);
+
+RINGLOADER_API Dataset image_files(const std::vector<std::filesystem::path>& paths,
+                                   std::vector<std::int64_t> targets,
+                                   const transforms::Transform& transform);
+
+/// Sample `i` is row `i` of each array. They are read where they lie, ahead of the consumer, and so
+/// must not change during an epoch.
+RINGLOADER_API Dataset array_dataset(Arrays arrays);
+
+/// As `array_dataset`, but the first array holds images to transform: uint8 by sample, 1 or 3
+/// channels, row and column.
+RINGLOADER_API Dataset image_arrays(Arrays arrays, const transforms::Transform& transform);
+
+/// `sample` is called on the loader's threads, several at once. Its arrays are stacked.
+RINGLOADER_API Dataset sample_function(std::size_t size, std::function<Arrays(std::size_t)> sample);
+
+/// As `sample_function`, but one call makes a whole batch, which is copied as it is.
+RINGLOADER_API Dataset batch_function(std::size_t size,
+                                      std::function<Arrays(std::span<const std::size_t>)> batch);
+
+}  // namespace ringloader

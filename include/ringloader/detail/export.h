@@ -1,0 +1,3 @@
+#pragma once
+
+#define RINGLOADER_API __attribute__((visibility("default")))

@@ -1,0 +1,85 @@
+// The loader of the core, for programs without libtorch. <ringloader/torch.h> has the one with it.
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+
+#include "ringloader/dataset.h"
+#include "ringloader/detail/epoch.h"
+#include "ringloader/detail/iterator.h"
+
+namespace ringloader {
+
+/// A bad sample. The message names it and the cause. What a function of yours threw is nested in
+/// it.
+class RINGLOADER_API Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class OnError : std::uint8_t {
+  raise,
+  skip,  ///< The batch is shorter, and a warning names the sample. One with no good sample throws.
+};
+
+/// Whose resizing to reproduce. They differ in which axis they scale first, by a level at most.
+enum class Pillow : std::uint8_t { v12_3, v13 };
+
+struct Options {
+  std::size_t batch_size = 1;
+  bool shuffle = false;
+  std::uint64_t seed = 0;
+  bool drop_last = false;
+
+  /// Each rank gets an equal share of every epoch. All ranks need the same seed.
+  int rank = 0;
+  int world_size = 1;
+
+  /// By default, this process's share of the cores. It never changes a result.
+  std::optional<int> threads = {};
+  std::size_t prefetch = 3;  ///< How many batches are made ahead.
+
+  bool pin_memory = false;
+  std::optional<int> cuda_device = {};  ///< Whose context pins. By default torch's current, or 0.
+
+  OnError on_error = OnError::raise;
+  /// Called on the consumer's thread. By default, it prints to standard error.
+  std::function<void(const std::string&)> on_warning = {};
+
+  // These two matter only for matching a Python run.
+  int streams = 1;  ///< Of random numbers, which is Python's `num_workers`.
+  Pillow pillow = Pillow::v13;
+};
+
+/// `for (auto& batch : loader)` runs an epoch. One thread at a time may use it and its iterators.
+class RINGLOADER_API Loader {
+ public:
+  /// Throws std::invalid_argument for a bad option.
+  explicit Loader(const Dataset& dataset, Options options = {}, detail::Host host = {});
+  Loader(Loader&&) = default;
+  Loader& operator=(Loader&&) = default;
+  ~Loader() = default;
+
+  /// Starts the next epoch. Its iterator may outlive the loader.
+  detail::Iterator<detail::Epoch> begin() { return detail::Iterator(start()); }
+  static std::default_sentinel_t end() { return {}; }
+
+  /// Batches in an epoch.
+  [[nodiscard]] std::size_t size() const;
+
+  /// Which epoch `begin` starts next. They count from 0 by themselves, so this is for resuming.
+  void set_epoch(std::uint64_t epoch);
+
+  /// How many samples `OnError::skip` has left out.
+  [[nodiscard]] std::size_t skipped() const;
+
+  struct State;
+
+ private:
+  friend class DataLoader;
+  detail::Epoch start();
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace ringloader

@@ -1,0 +1,138 @@
+// Datasets that lie in memory.
+#include <algorithm>
+#include <deque>
+
+#include "api/arrays.h"
+#include "api/chain.h"
+#include "api/source.h"
+
+namespace ringloader {
+namespace detail {
+namespace {
+
+std::size_t count_rows(const Arrays& arrays) {
+  if (arrays.empty()) throw std::invalid_argument("a dataset needs at least one array");
+  for (const Array& array : arrays) {
+    if (array.shape.empty() || array.shape[0] != arrays[0].shape[0]) {
+      throw std::invalid_argument("each array needs a row for each sample, but one is " +
+                                  describe(array.dtype, array.shape) + " and the first " +
+                                  describe(arrays[0].dtype, arrays[0].shape));
+    }
+  }
+  return arrays[0].shape[0];
+}
+
+class ArraySource final : public Source {
+ public:
+  ArraySource(Arrays given, std::optional<transforms::Transform> for_images)
+      : Source(count_rows(given)), arrays(std::move(given)), transform(std::move(for_images)) {
+    for (const Array& array : arrays) {
+      std::vector<Dimension> axes = dimensions_of(array);
+      if (transform && rows.empty()) {
+        const bool fits = array.dtype == DType::uint8 && axes.size() == 4 &&
+                          (axes[1].length == 1 || axes[1].length == 3) && axes[2].length > 0 &&
+                          axes[3].length > 0;
+        if (!fits) {
+          throw std::invalid_argument(
+              "images should be uint8 [samples, 1 or 3, rows, columns], but are " +
+              describe(array.dtype, array.shape));
+        }
+        value_table(*transform, static_cast<int>(axes[1].length));
+        std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+      }
+      rows.emplace_back(static_cast<const std::byte*>(array.data), axes, size_of(array.dtype));
+    }
+  }
+
+  std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const override;
+
+  const Arrays arrays;
+  const std::optional<transforms::Transform> transform;
+  std::vector<Rows> rows;
+};
+
+class ArrayFeed final : public Feed {
+ public:
+  ArrayFeed(const ArraySource& source, Workshop& workshop, std::vector<Stream> streams)
+      : source_(source),
+        workshop_(workshop),
+        // The consumer helps with a batch that it waits for.
+        pool_(workshop.pool_of(std::max<int>(workshop.threads - 1, workshop.options.prefetch > 0))),
+        streams_(std::move(streams)) {
+    if (source.transform) {
+      chain_ = make_chain(*source.transform, static_cast<int>(source.arrays[0].shape[1]),
+                          {workshop.host, workshop.options.pillow});
+    }
+  }
+
+  [[nodiscard]] std::size_t window() const override { return workshop_.options.prefetch; }
+
+  void submit(Indices indices, std::size_t stream) override {
+    Order& order = orders_.emplace_back();
+    try {
+      for (const Rows& rows : source_.rows) {
+        order.fields.push_back(chain_ && order.fields.empty()
+                                   ? start_transformed(*chain_, indices, streams_[stream])
+                                   : start_gather(rows, indices, false, *workshop_.ring, pool_));
+      }
+    } catch (const std::runtime_error& error) {
+      const std::string sample = "sample " + std::to_string(indices.front());
+      order.error = std::make_exception_ptr(Error(sample + ": " + error.what() + "."));
+    } catch (const std::exception&) {
+      order.error = std::current_exception();
+    }
+  }
+
+  bool is_ready() override { return true; }
+
+  Made take() override {
+    Order order = std::move(orders_.front());
+    orders_.pop_front();
+    if (order.error) std::rethrow_exception(order.error);
+    Made made;
+    for (MemoryBatch& batch : order.fields) {
+      const std::size_t at = made.fields.size();
+      const DType dtype = chain_ && at == 0 ? dtype_of(*chain_) : source_.arrays[at].dtype;
+      batch.work.finish();
+      made.fields.push_back(hand_over(std::move(batch.field), dtype, std::move(batch.shape)));
+    }
+    return made;
+  }
+
+ private:
+  struct Order {
+    std::vector<MemoryBatch> fields;
+    std::exception_ptr error;
+  };
+
+  MemoryBatch start_transformed(const Chain& chain, const Indices& indices, Stream& stream) {
+    std::vector<ArrayImage> images;
+    images.reserve(indices.size());
+    for (const std::int64_t index : indices) images.push_back({source_.rows.data(), index, &chain});
+    return start_images(std::move(images), stream, workshop_.host.exp, *workshop_.ring, pool_);
+  }
+
+  const ArraySource& source_;
+  Workshop& workshop_;
+  Pool& pool_;
+  std::vector<Stream> streams_;
+  std::optional<Chain> chain_;
+  std::deque<Order> orders_;  ///< Last, as their work reads the chain.
+};
+
+std::unique_ptr<Feed> ArraySource::feed(Workshop& workshop, std::vector<Stream> streams) const {
+  return std::make_unique<ArrayFeed>(*this, workshop, std::move(streams));
+}
+
+}  // namespace
+}  // namespace detail
+
+Dataset array_dataset(Arrays arrays) {
+  return Dataset(std::make_shared<detail::ArraySource>(std::move(arrays), std::nullopt));
+}
+
+Dataset image_arrays(Arrays arrays, const transforms::Transform& transform) {
+  return Dataset(std::make_shared<detail::ArraySource>(std::move(arrays), transform));
+}
+
+}  // namespace ringloader

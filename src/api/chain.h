@@ -1,0 +1,32 @@
+// Turns a public Transform into the pipeline's chain.
+#pragma once
+
+#include "augment/transforms.h"
+#include "ringloader/loader.h"
+
+namespace ringloader::detail {
+
+/// What a step may depend on.
+struct Dialect {
+  const Host& host;
+  Pillow pillow;
+};
+
+struct TransformStep {
+  enum class Kind : std::uint8_t { geometry, flip, to_tensor, normalize };
+  Kind kind{};
+  std::function<Transform(Dialect)> make = {};
+  std::vector<float> mean = {};
+  std::vector<float> deviation = {};
+};
+
+/// Throws std::invalid_argument unless the steps suit images of that many channels, in their order.
+ValueTable value_table(const transforms::Transform& transform, int channels);
+
+Chain make_chain(const transforms::Transform& transform, int channels, Dialect dialect);
+
+inline DType dtype_of(const Chain& chain) {
+  return chain.table.element_size == 1 ? DType::uint8 : DType::float32;
+}
+
+}  // namespace ringloader::detail

@@ -1,0 +1,139 @@
+// Datasets of image files.
+#include <algorithm>
+#include <deque>
+
+#include "api/arrays.h"
+#include "api/chain.h"
+#include "api/host_threads.h"
+#include "api/listing.h"
+#include "api/source.h"
+#include "image/fallback.h"
+
+namespace ringloader {
+namespace detail {
+namespace {
+
+constexpr int kChannels = 3;
+
+class FileSource final : public Source {
+ public:
+  FileSource(Listing given, transforms::Transform steps)
+      : Source(given.paths.size(), given.classes),
+        listing(std::move(given)),
+        transform(std::move(steps)) {
+    value_table(transform, kChannels);
+  }
+
+  std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const override;
+
+  const Listing listing;
+  const transforms::Transform transform;
+};
+
+class FileFeed final : public Feed {
+ public:
+  FileFeed(const FileSource& source, Workshop& workshop, std::vector<Stream> streams)
+      : listing_(source.listing),
+        workshop_(workshop),
+        chain_(std::make_shared<Chain>(
+            make_chain(source.transform, kChannels, {workshop.host, workshop.options.pillow}))),
+        pipeline_({workshop.threads, std::max<std::size_t>(workshop.options.prefetch, 1),
+                   workshop.options.on_error == OnError::skip},
+                  {.most_pixels = kMostPixels}, std::move(streams), workshop.ring),
+        host_(pipeline_, workshop.threads, workshop.host.exp) {}
+
+  [[nodiscard]] std::size_t window() const override { return workshop_.window_for_all_threads(); }
+
+  void submit(Indices indices, std::size_t stream) override {
+    HostThreads::Files files;
+    std::vector<SampleRequest> requests;
+    for (const std::int64_t index : indices) {
+      files.paths.push_back(&listing_.paths[index]);
+      requests.push_back({listing_.paths[index], chain_});
+    }
+    host_.add(pipeline_.submitted(), std::move(files));
+    pipeline_.submit(std::move(requests), stream);
+    orders_.push_back(std::move(indices));
+  }
+
+  bool is_ready() override { return wait({}); }
+
+  Made take() override {
+    while (!wait(std::chrono::milliseconds(20))) {
+    }
+    Batch batch = pipeline_.take();
+    Indices indices = std::move(orders_.front());
+    orders_.pop_front();
+    HostThreads::Files files = host_.remove(batch.number);
+    if (files.ran_out_of_memory) throw std::bad_alloc();
+    const auto explain = [&](const Failure& failure) {
+      const bool is_undecodable = failure.kind == Failure::Kind::undecodable;
+      return *files.paths[failure.sample] + " (sample " + std::to_string(indices[failure.sample]) +
+             "): " + (is_undecodable ? files.causes[failure.sample] : failure.message);
+    };
+    if (batch.error) throw Error(explain(*batch.error) + "." + advice_on(batch.error->kind));
+    if (batch.count == 0) throw Error(explain(batch.skipped.front()) + ". " + kNoGoodSample);
+
+    Made made;
+    for (const Failure& failure : batch.skipped) {
+      made.skipped.push_back(explain(failure));
+      indices[failure.sample] = -1;
+    }
+    std::erase(indices, -1);
+    const auto count = static_cast<std::int64_t>(batch.count);
+    std::byte* pixels = batch.images.bytes().data();
+    made.fields.push_back({pixels,
+                           dtype_of(*chain_),
+                           {count, kChannels, batch.size.height, batch.size.width},
+                           std::make_shared<Lease>(std::move(batch.images))});
+    Field targets(batch.count * sizeof(std::int64_t), *workshop_.ring);
+    std::ranges::transform(indices, reinterpret_cast<std::int64_t*>(targets.data()),
+                           [this](std::int64_t index) { return listing_.targets[index]; });
+    made.fields.push_back(hand_over(std::move(targets), DType::int64, {count}));
+    return made;
+  }
+
+ private:
+  bool wait(std::chrono::nanoseconds timeout) {
+    host_.attend();
+    return pipeline_.wait(timeout);
+  }
+
+  static std::string advice_on(Failure::Kind kind) {
+    if (kind == Failure::Kind::ragged)
+      return " End the transforms with a crop or a resize to one size.";
+    const bool is_bad_file =
+        kind == Failure::Kind::undecodable || kind == Failure::Kind::unsuitable;
+    return is_bad_file ? std::string(" Replace the file, ") + kOrSkip : "";
+  }
+
+  const Listing& listing_;
+  Workshop& workshop_;
+  const std::shared_ptr<const Chain> chain_;
+  Pipeline pipeline_;
+  HostThreads host_;
+  std::deque<Indices> orders_;
+};
+
+std::unique_ptr<Feed> FileSource::feed(Workshop& workshop, std::vector<Stream> streams) const {
+  return std::make_unique<FileFeed>(*this, workshop, std::move(streams));
+}
+
+}  // namespace
+}  // namespace detail
+
+Dataset image_folder(const std::filesystem::path& root, const transforms::Transform& transform) {
+  return Dataset(std::make_shared<detail::FileSource>(detail::list_image_folder(root), transform));
+}
+
+Dataset image_files(const std::vector<std::filesystem::path>& paths,
+                    std::vector<std::int64_t> targets, const transforms::Transform& transform) {
+  if (paths.size() != targets.size()) {
+    throw std::invalid_argument("image_files got " + std::to_string(paths.size()) + " paths, but " +
+                                std::to_string(targets.size()) + " targets");
+  }
+  detail::Listing listing{{paths.begin(), paths.end()}, std::move(targets)};
+  return Dataset(std::make_shared<detail::FileSource>(std::move(listing), transform));
+}
+
+}  // namespace ringloader

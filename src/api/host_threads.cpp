@@ -1,0 +1,89 @@
+#include "api/host_threads.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "image/fallback.h"
+#include "io/file.h"
+
+namespace ringloader::detail {
+namespace {
+
+std::unique_ptr<OwnedImage> decode_file(const std::string& path) {
+  constexpr std::size_t kLongestFile = std::size_t{2} << 30;
+  Buffer file;
+  errno = 0;
+  if (!read_file(path, kLongestFile, file)) {
+    throw Undecodable(errno != 0 ? std::generic_category().message(errno)
+                                 : "it is no regular file of at most 2 GiB");
+  }
+  auto image = std::make_unique<OwnedImage>();
+  image->view = decode_any(file.bytes(), image->storage);
+  return image;
+}
+
+}  // namespace
+
+HostThreads::HostThreads(Pipeline& pipeline, int most, std::function<float(float)> exp)
+    : pipeline_(pipeline),
+      most_(most),
+      exp_(std::move(exp)),
+      owner_(getpid()),
+      threads_(std::make_unique<std::vector<std::jthread>>()) {}
+
+HostThreads::~HostThreads() {
+  pipeline_.close();
+  if (getpid() != owner_) [[maybe_unused]]
+    const auto* leaked = threads_.release();
+}
+
+void HostThreads::add(std::uint64_t batch, Files files) {
+  const std::scoped_lock guard(lock_);
+  batches_[batch] = std::move(files);
+}
+
+HostThreads::Files HostThreads::remove(std::uint64_t batch) {
+  const std::scoped_lock guard(lock_);
+  return std::move(batches_.extract(batch).mapped());
+}
+
+void HostThreads::attend() {
+  for (std::size_t waiting = pipeline_.unclaimed_questions();
+       waiting > 0 && threads_->size() < most_; --waiting) {
+    threads_->emplace_back([this] { serve(); });
+  }
+}
+
+void HostThreads::serve() {
+  while (const std::optional<Question> question = pipeline_.next_question()) {
+    if (question->kind == Question::Kind::exp) {
+      pipeline_.answer_exp(*question, exp_(question->argument));
+    } else {
+      decode(*question);
+    }
+  }
+}
+
+void HostThreads::decode(const Question& question) {
+  const auto with_files = [&](const auto& use) {
+    const std::scoped_lock guard(lock_);
+    const auto found = batches_.find(question.batch);
+    if (found != batches_.end()) use(found->second);
+  };
+  const std::string* path = nullptr;
+  with_files([&](const Files& files) { path = files.paths[question.sample]; });
+  if (path == nullptr) return;
+  std::unique_ptr<OwnedImage> image;
+  try {
+    image = decode_file(*path);
+  } catch (const Undecodable& error) {
+    with_files([&](Files& files) { files.causes[question.sample] = error.what(); });
+  } catch (const std::bad_alloc&) {
+    with_files([](Files& files) { files.ran_out_of_memory = true; });
+  }
+  pipeline_.answer_decode(question, std::move(image));
+}
+
+}  // namespace ringloader::detail

@@ -1,0 +1,20 @@
+// Lists an image folder in the order of torchvision's ImageFolder.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace ringloader::detail {
+
+struct Listing {
+  std::vector<std::string> paths;
+  std::vector<std::int64_t> targets;
+  std::vector<std::string> classes = {};
+};
+
+/// Throws std::invalid_argument if a folder cannot be read, or a class has no image.
+Listing list_image_folder(const std::filesystem::path& root);
+
+}  // namespace ringloader::detail

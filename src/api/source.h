@@ -1,0 +1,77 @@
+// What a loader needs of each kind of dataset.
+#pragma once
+
+#include <memory>
+
+#include "augment/stream.h"
+#include "pipeline/memory_batch.h"
+#include "ringloader/loader.h"
+
+namespace ringloader::detail {
+
+using Indices = std::vector<std::int64_t>;
+
+/// What a loader keeps from epoch to epoch.
+struct Workshop {
+  Options options;
+  Host host;
+  int threads = 1;
+  std::shared_ptr<Ring> ring = std::make_shared<Ring>();
+  std::optional<Pool> pool = {};  ///< The first feed that needs it makes it.
+
+  Pool& pool_of(int helpers) { return pool ? *pool : pool.emplace(helpers); }
+
+  /// Small batches are made further ahead, to occupy all threads.
+  [[nodiscard]] std::size_t window_for_all_threads() const {
+    const std::size_t more = 4 * static_cast<std::size_t>(threads) / options.batch_size;
+    return options.prefetch > 0 ? options.prefetch + more : 0;
+  }
+};
+
+struct Made {
+  Arrays fields;
+  std::vector<std::string> skipped = {};  ///< Each names a sample and the cause.
+};
+
+/// Makes one epoch's batches, in the order of submission. The workshop and the source outlive it.
+class Feed {
+ public:
+  Feed() = default;
+  virtual ~Feed() = default;
+  Feed(const Feed&) = delete;
+  Feed& operator=(const Feed&) = delete;
+
+  /// How many batches should be under way.
+  [[nodiscard]] virtual std::size_t window() const = 0;
+
+  /// A bad sample's error waits for `take`.
+  virtual void submit(Indices indices, std::size_t stream) = 0;
+
+  // Of the oldest batch.
+  virtual bool is_ready() = 0;
+  virtual Made take() = 0;
+};
+
+/// It never changes, so threads may share it.
+class Source {
+ public:
+  explicit Source(std::size_t size, std::vector<std::string> classes = {})
+      : size_(size), classes_(std::move(classes)) {}
+  virtual ~Source() = default;
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+
+  virtual std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const = 0;
+
+ private:
+  std::size_t size_;
+  std::vector<std::string> classes_;
+};
+
+constexpr auto kOrSkip = "or set on_error to OnError::skip.";
+constexpr auto kNoGoodSample = "No sample of this batch could be loaded.";
+
+}  // namespace ringloader::detail
