@@ -34,7 +34,7 @@ test: setup
 
 test-gpu: setup
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch in .venv/ finds no GPU. CONTRIBUTING.md says how to set one up.")'
-	build/dev/tests/cpp/torch_tests --gtest_filter='Gpu.*'
+	RINGLOADER_REQUIRE_GPU=1 build/dev/tests/cpp/torch_tests --gtest_filter='Gpu.*'
 	$(PYTHON) -m pytest tests/python/test_gpu.py
 	$(PYTHON) bench/run.py gpu
 

@@ -12,6 +12,9 @@ while read -r folder; do
     */include/c++/* | */include/*/c++/* | */include/c++) includes+=("--extra-arg=-isystem$folder") ;;
   esac
 done < <("$compiler" -x c++ -E -v /dev/null 2>&1 | sed -n 's/^ \(\/[^ ]*\)$/\1/p')
+# conda's compiler searches its environment unasked, so the commands do not name that.
+prefix=$(dirname "$(dirname "$compiler")")
+[ -d "$prefix/conda-meta" ] && includes+=("--extra-arg=-isystem$prefix/include")
 
 # One vector target is enough to see every line of a kernel.
 printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet \

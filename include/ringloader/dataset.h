@@ -49,6 +49,12 @@ RINGLOADER_API Dataset array_dataset(Arrays arrays);
 /// channels, row and column.
 RINGLOADER_API Dataset image_arrays(Arrays arrays, const transforms::Transform& transform);
 
+namespace detail {
+/// As the two above, but `arrays` is asked anew at each epoch.
+RINGLOADER_API Dataset live_arrays(std::function<Arrays()> arrays,
+                                   std::optional<transforms::Transform> transform);
+}  // namespace detail
+
 /// `sample` is called on the loader's threads, several at once. Its arrays are stacked.
 RINGLOADER_API Dataset sample_function(std::size_t size, std::function<Arrays(std::size_t)> sample);
 

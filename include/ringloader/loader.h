@@ -35,7 +35,7 @@ struct Options {
   int rank = 0;
   int world_size = 1;
 
-  /// By default, this process's share of the cores. It never changes a result.
+  /// By default, this process's share of the cores. It changes no result of ringloader's own.
   std::optional<int> threads = {};
   std::size_t prefetch = 3;  ///< How many batches are made ahead.
 

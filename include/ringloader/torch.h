@@ -1,5 +1,4 @@
-// The loader for libtorch. It is all in headers, so one installation serves any release of
-// libtorch.
+// The loader for libtorch. It is all in headers, so one installation serves many releases of it.
 #pragma once
 
 #include "ringloader/detail/torch_datasets.h"
@@ -23,14 +22,14 @@ struct TensorBatch : torch::data::Example<> {
 
 /// Sample `i` is row `i` of each tensor. They must not change during an epoch.
 inline Dataset tensor_dataset(const std::vector<at::Tensor>& tensors) {
-  return array_dataset(detail::to_arrays(tensors));
+  return detail::live_arrays([=] { return detail::to_arrays(tensors); }, {});
 }
 
 /// As `tensor_dataset`, but the first tensor holds images to transform: uint8 by sample, 1 or 3
 /// channels, row and column, with any strides.
 inline Dataset image_tensors(const std::vector<at::Tensor>& tensors,
                              const transforms::Transform& transform) {
-  return image_arrays(detail::to_arrays(tensors), transform);
+  return detail::live_arrays([=] { return detail::to_arrays(tensors); }, transform);
 }
 
 /// `sample(index)` returns a tensor or a number, or an Example, pair, tuple or vector of those. It
@@ -52,12 +51,14 @@ class DataLoader {
                       std::optional<at::Device> device = {})
       : device_(checked(device)),
         pins_(settle_pinning(options, device_)),
-        core_(dataset, std::move(options), detail::torch_host()) {}
+        core_(dataset, options, detail::torch_host(options.cuda_device)) {}
 
-  /// Any map dataset of torch::data. Each thread works on its own copy, and no `Stack` is needed.
+  /// Any map dataset of torch::data. No `Stack` is needed. It gets one thread unless `options` ask
+  /// for more, as each works on its own copy, and copies of a random engine draw alike.
   template <detail::MapDataset D>
   explicit DataLoader(D dataset, Options options = {}, std::optional<at::Device> device = {})
-      : DataLoader(detail::adapt(std::move(dataset)), std::move(options), device) {}
+      : DataLoader(detail::adapt(std::move(dataset)), one_thread_by_default(std::move(options)),
+                   device) {}
 
   // These are documented at Loader.
   auto begin() {
@@ -69,6 +70,11 @@ class DataLoader {
   [[nodiscard]] std::size_t skipped() const { return core_.skipped(); }
 
  private:
+  static Options one_thread_by_default(Options options) {
+    options.threads = options.threads.value_or(1);
+    return options;
+  }
+
   static std::optional<at::Device> checked(std::optional<at::Device> device) {
     if (!device || !device->is_cuda()) return device;
     const int count = at::hasCUDA() ? c10::impl::VirtualGuardImpl(at::kCUDA).deviceCount() : 0;
@@ -88,7 +94,7 @@ class DataLoader {
       options.on_warning("pin_memory is set, but no GPU is found, so memory is not pinned.");
     }
     if (!wanted || !at::hasCUDA()) return false;
-    at::empty({1}, at::kByte).pin_memory();  // Until then, torch takes nothing for pinned.
+    at::globalContext().lazyInitDevice(at::kCUDA);  // Until then, torch takes nothing for pinned.
     if (to_gpu) options.cuda_device = device->index();
     if (!options.cuda_device) options.cuda_device = detail::current_cuda_stream().device_index();
     options.pin_memory = detail::kKnowsOfCaptures<>;

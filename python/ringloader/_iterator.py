@@ -30,8 +30,10 @@ class Iterator(_BaseDataLoaderIter):
             return self._produce(weight)
         delivery.begin()
         batch = delivery.hand_over(self._produce(weight))
-        if delivery.looks_ahead() and (coming := self._coming()) is not None:
-            delivery.prepare(coming)
+        if delivery.looks_ahead():
+            with torch.inference_mode(False):  # That batch may be asked for in another mode.
+                if (coming := self._coming()) is not None:
+                    delivery.prepare(coming)
         return batch
 
     def __next__(self) -> Any:

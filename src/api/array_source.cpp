@@ -22,10 +22,10 @@ std::size_t count_rows(const Arrays& arrays) {
   return arrays[0].shape[0];
 }
 
-class ArraySource final : public Source {
- public:
-  ArraySource(Arrays given, std::optional<transforms::Transform> for_images)
-      : Source(count_rows(given)), arrays(std::move(given)), transform(std::move(for_images)) {
+/// The arrays as one epoch reads them.
+struct Table {
+  Table(Arrays given, std::optional<transforms::Transform> for_images)
+      : size(count_rows(given)), arrays(std::move(given)), transform(std::move(for_images)) {
     for (const Array& array : arrays) {
       std::vector<Dimension> axes = dimensions_of(array);
       if (transform && rows.empty()) {
@@ -44,23 +44,22 @@ class ArraySource final : public Source {
     }
   }
 
-  std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const override;
-
-  const Arrays arrays;
-  const std::optional<transforms::Transform> transform;
+  std::size_t size;
+  Arrays arrays;
+  std::optional<transforms::Transform> transform;
   std::vector<Rows> rows;
 };
 
 class ArrayFeed final : public Feed {
  public:
-  ArrayFeed(const ArraySource& source, Workshop& workshop, std::vector<Stream> streams)
-      : source_(source),
+  ArrayFeed(Table table, Workshop& workshop, std::vector<Stream> streams)
+      : table_(std::move(table)),
         workshop_(workshop),
         // The consumer helps with a batch that it waits for.
         pool_(workshop.pool_of(std::max<int>(workshop.threads - 1, workshop.options.prefetch > 0))),
         streams_(std::move(streams)) {
-    if (source.transform) {
-      chain_ = make_chain(*source.transform, static_cast<int>(source.arrays[0].shape[1]),
+    if (table_.transform) {
+      chain_ = make_chain(*table_.transform, static_cast<int>(table_.arrays[0].shape[1]),
                           {workshop.host, workshop.options.pillow});
     }
   }
@@ -70,7 +69,7 @@ class ArrayFeed final : public Feed {
   void submit(Indices indices, std::size_t stream) override {
     Order& order = orders_.emplace_back();
     try {
-      for (const Rows& rows : source_.rows) {
+      for (const Rows& rows : table_.rows) {
         order.fields.push_back(chain_ && order.fields.empty()
                                    ? start_transformed(*chain_, indices, streams_[stream])
                                    : start_gather(rows, indices, false, *workshop_.ring, pool_));
@@ -92,7 +91,7 @@ class ArrayFeed final : public Feed {
     Made made;
     for (MemoryBatch& batch : order.fields) {
       const std::size_t at = made.fields.size();
-      const DType dtype = chain_ && at == 0 ? dtype_of(*chain_) : source_.arrays[at].dtype;
+      const DType dtype = chain_ && at == 0 ? dtype_of(*chain_) : table_.arrays[at].dtype;
       batch.work.finish();
       made.fields.push_back(hand_over(std::move(batch.field), dtype, std::move(batch.shape)));
     }
@@ -108,11 +107,11 @@ class ArrayFeed final : public Feed {
   MemoryBatch start_transformed(const Chain& chain, const Indices& indices, Stream& stream) {
     std::vector<ArrayImage> images;
     images.reserve(indices.size());
-    for (const std::int64_t index : indices) images.push_back({source_.rows.data(), index, &chain});
+    for (const std::int64_t index : indices) images.push_back({table_.rows.data(), index, &chain});
     return start_images(std::move(images), stream, workshop_.host.exp, *workshop_.ring, pool_);
   }
 
-  const ArraySource& source_;
+  const Table table_;
   Workshop& workshop_;
   Pool& pool_;
   std::vector<Stream> streams_;
@@ -120,19 +119,42 @@ class ArrayFeed final : public Feed {
   std::deque<Order> orders_;  ///< Last, as their work reads the chain.
 };
 
-std::unique_ptr<Feed> ArraySource::feed(Workshop& workshop, std::vector<Stream> streams) const {
-  return std::make_unique<ArrayFeed>(*this, workshop, std::move(streams));
-}
+class ArraySource final : public Source {
+ public:
+  ArraySource(std::function<Arrays()> arrays, std::optional<transforms::Transform> transform)
+      : Source(Table(arrays(), transform).size),
+        arrays_(std::move(arrays)),
+        transform_(std::move(transform)) {}
+
+  std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const override {
+    Table table(arrays_(), transform_);
+    if (table.size != size()) {
+      throw std::invalid_argument("the dataset was made with " + std::to_string(size()) +
+                                  " rows, but its tensors now have " + std::to_string(table.size));
+    }
+    return std::make_unique<ArrayFeed>(std::move(table), workshop, std::move(streams));
+  }
+
+ private:
+  std::function<Arrays()> arrays_;
+  std::optional<transforms::Transform> transform_;
+};
 
 }  // namespace
+
+Dataset live_arrays(std::function<Arrays()> arrays,
+                    std::optional<transforms::Transform> transform) {
+  return Dataset(std::make_shared<ArraySource>(std::move(arrays), std::move(transform)));
+}
+
 }  // namespace detail
 
 Dataset array_dataset(Arrays arrays) {
-  return Dataset(std::make_shared<detail::ArraySource>(std::move(arrays), std::nullopt));
+  return detail::live_arrays([arrays = std::move(arrays)] { return arrays; }, {});
 }
 
 Dataset image_arrays(Arrays arrays, const transforms::Transform& transform) {
-  return Dataset(std::make_shared<detail::ArraySource>(std::move(arrays), transform));
+  return detail::live_arrays([arrays = std::move(arrays)] { return arrays; }, transform);
 }
 
 }  // namespace ringloader

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <iostream>
 
@@ -52,6 +54,10 @@ struct Loader::State {
            options.batch_size;
   }
 
+  void require_own_process() const {
+    if (getpid() != owner) throw std::logic_error("a forked child has to make a loader of its own");
+  }
+
   void pin(Arrays& fields) {
     Ring& ring = *workshop.ring;
     ring.start_pinning(workshop.host.driver, workshop.options.cuda_device.value_or(0));
@@ -65,6 +71,7 @@ struct Loader::State {
   std::shared_ptr<const detail::Source> source;
   detail::Workshop workshop;
   detail::Sampler sampler;
+  pid_t owner = getpid();
   std::size_t skipped = 0;
   bool warned = false;
 };
@@ -94,6 +101,7 @@ void Loader::set_epoch(std::uint64_t epoch) { state_->sampler.set_epoch(epoch); 
 std::size_t Loader::skipped() const { return state_->skipped; }
 
 detail::Epoch Loader::start() {
+  state_->require_own_process();
   detail::Sampler::Draw draw = state_->sampler.next_epoch();
   auto epoch = std::make_shared<detail::Epoch::State>();
   epoch->loader = state_;
@@ -111,6 +119,7 @@ bool detail::Epoch::is_ready() const {
 
 Arrays detail::Epoch::next() {
   Loader::State& loader = *state_->loader;
+  loader.require_own_process();
   Workshop& workshop = loader.workshop;
   const bool pins = workshop.options.pin_memory && !workshop.host.is_capturing();
   if (pins) Ring::settle();

@@ -20,19 +20,26 @@ class Reader {
     return file_[at_++];
   }
 
-  /// The next character that is neither white nor in a comment.
-  unsigned mark() {
-    for (bool in_comment = false;;) {
-      const unsigned next = byte();
-      in_comment = next == '#' || (in_comment && next != '\n' && next != '\r');
-      if (!in_comment && !is_white(next)) return next;
+  /// The next character that is not in a comment. To Pillow, a comment includes its line's end.
+  unsigned letter() {
+    unsigned next = byte();
+    for (; next == '#'; next = byte()) {
+      while (next != '\n' && next != '\r') next = byte();
     }
+    return next;
+  }
+
+  /// The next one that is not white either.
+  unsigned mark() {
+    unsigned next = letter();
+    while (is_white(next)) next = letter();
+    return next;
   }
 
   /// Also takes the one white character behind it.
   std::int64_t number() {
     std::int64_t value = 0;
-    for (unsigned next = mark(); !is_white(next); next = at_ < file_.size() ? byte() : ' ') {
+    for (unsigned next = mark(); !is_white(next); next = at_ < file_.size() ? letter() : ' ') {
       if (next < '0' || next > '9' || value > kMostPixels) {
         throw Undecodable("the image has something else where a number belongs");
       }
@@ -42,7 +49,7 @@ class Reader {
   }
 
  private:
-  static bool is_white(unsigned letter) { return letter == ' ' || (letter >= 9 && letter <= 13); }
+  static bool is_white(unsigned code) { return code == ' ' || (code >= 9 && code <= 13); }
 
   Bytes file_;
   std::size_t at_ = 2;

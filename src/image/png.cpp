@@ -48,7 +48,8 @@ struct Reader {
   }
 };
 
-/// Rows hold an index in each of their first bytes. False if one lies outside the palette.
+/// Rows hold an index in each of their first bytes. False if one lies outside the palette,
+/// which Pillow makes black, and the reader is strict.
 bool look_up_palette(const Reader& reader, View image, Rect region) {
   png_colorp palette = nullptr;
   int entries = 0;
@@ -56,8 +57,8 @@ bool look_up_palette(const Reader& reader, View image, Rect region) {
   for (int y = region.rows.begin; y < region.rows.end; ++y) {
     const auto* indices = reinterpret_cast<const std::uint8_t*>(image.row(y));
     for (int x = region.columns.end - 1; x >= region.columns.begin; --x) {
-      if (indices[x] >= entries) return false;
-      const png_color colour = palette[indices[x]];
+      if (indices[x] >= entries && reader.is_strict) return false;
+      const png_color colour = indices[x] < entries ? palette[indices[x]] : png_color{};
       image.row(y)[x] = make_pixel(colour.red, colour.green, colour.blue);
     }
   }
@@ -133,7 +134,7 @@ View decode_any_png(Bytes file, Buffer& storage) {
     throw Undecodable(std::string("the PNG cannot be decoded: ") + reader.error.data());
   }
   if (const auto image = decompress(reader, size, Rect::whole(size), storage)) return *image;
-  throw Undecodable("a pixel lies outside the PNG's palette");
+  throw Undecodable("the PNG's rows have an unknown form");
 }
 
 }  // namespace ringloader

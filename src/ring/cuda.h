@@ -1,7 +1,8 @@
 // The CUDA driver, loaded at run time. It knows only primary contexts, which are those that torch
 // and the CUDA runtime use.
 //
-// Not thread-safe. No call waits for the GPU, but none may be made while a graph is being captured.
+// Not thread-safe. No call may be made while a graph is being captured. Pinning and unpinning are
+// slow, and may wait for the GPU.
 #pragma once
 
 #include <memory>

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "cuda_stand_in.h"
+#include "ring_helpers.h"
 #include "test_images.h"
 
 namespace ringloader::testing {
@@ -194,6 +195,18 @@ TEST(Loader, NeitherThreadsNorPrefetchNorAnEarlyBreakChangeAnEpoch) {
   EXPECT_EQ(::testing::PrintToString(numbers_in((++unfinished)->back())), first[1]);
   other.set_epoch(0);
   EXPECT_EQ(epoch_of(other), first);
+}
+
+TEST(Loader, AForkedChildIsToldToMakeItsOwn) {
+  Loader loader(array_dataset({counting(3)}));
+  EXPECT_TRUE(Child([&] {
+                try {
+                  loader.begin();
+                } catch (const std::logic_error& error) {
+                  return std::string_view(error.what()).starts_with("a forked child");
+                }
+                return false;
+              }).succeeds());
 }
 
 TEST(Loader, AnEmptyEpochHasNoBatch) {

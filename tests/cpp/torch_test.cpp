@@ -123,6 +123,24 @@ TEST(Torch, ItsOwnDatasetsLoadWithOrWithoutTransforms) {
       joined(DataLoader(Reversed(), {.batch_size = 4})).target.equal(at::arange(4).flip(0)));
 }
 
+TEST(Torch, TensorsMayMoveBetweenEpochs) {
+  const at::Tensor table = rows(4);
+  DataLoader loader(tensor_dataset({table}), {.batch_size = 4});
+  table.resize_({4, 100'000}).fill_(7);
+  EXPECT_TRUE(epoch_of(loader).at(0).data.equal(table));
+  table.resize_({5, 1});
+  EXPECT_THROW(loader.begin(), std::invalid_argument);
+}
+
+TEST(Torch, ADatasetWithStateIsNotCopiedForSeveralThreadsUnasked) {
+  struct Counter : torch::data::datasets::Dataset<Counter, Example<int, int>> {
+    ExampleType get(std::size_t /*index*/) override { return {calls++, 0}; }
+    [[nodiscard]] std::optional<std::size_t> size() const override { return 5000; }
+    int calls = 0;
+  };
+  EXPECT_TRUE(joined(DataLoader(Counter(), {.batch_size = 50})).data.equal(at::arange(5000)));
+}
+
 TEST(Torch, UnsuitableTensorsAreRefused) {
   EXPECT_THROW(tensor_dataset({at::Tensor()}), std::invalid_argument);
   EXPECT_THROW(tensor_dataset({rows(3).to_sparse()}), std::invalid_argument);
@@ -150,7 +168,9 @@ TEST(Torch, PinningWithoutAGpuWarnsAndWorks) {
 class Gpu : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (!at::hasCUDA()) GTEST_SKIP() << "there is no GPU";
+    if (at::hasCUDA()) return;
+    ASSERT_EQ(secure_getenv("RINGLOADER_REQUIRE_GPU"), nullptr) << "libtorch finds no GPU";
+    GTEST_SKIP() << "there is no GPU";
   }
 
   static void keep_the_stream_busy() {

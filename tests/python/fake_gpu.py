@@ -67,9 +67,12 @@ class FakeGpu:
                 "init": lambda: None,
                 "is_initialized": lambda: True,
                 "current_device": lambda: 0,
-                "is_current_stream_capturing": lambda: self.is_capturing,
+                "is_current_stream_capturing": lambda: (
+                    self.is_capturing and self._current() is self.trainers_stream
+                ),
                 "Stream": Stream,
                 "stream": self._on,
+                "device": contextlib.nullcontext,
                 "current_stream": lambda device=None: self._current(),
             },
             torch.Tensor: {

@@ -200,6 +200,12 @@ def deep_grey(format):
     return file.getvalue()
 
 
+def short_palette():
+    file = encoded("PNG", "P")
+    begin, end = file.index(b"PLTE") - 4, file.index(b"IDAT") - 4
+    return png_with(file[:begin] + file[end:], b"PLTE", bytes(range(90)))
+
+
 def common_forms():
     frames = {"save_all": True, "append_images": [picture(37, 53, 1)]}
     jpeg = encoded("JPEG")
@@ -207,6 +213,7 @@ def common_forms():
         *(encoded("JPEG", m, progressive=p) for m in ("CMYK", "L", "RGB") for p in (0, 1)),
         jpeg[:20] + b"junk" + jpeg[20:],
         *(encoded("PNG", mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
+        short_palette(),
         png_with(encoded("PNG"), b"tEXt", b"no end of the keyword"),
         *(encoded("WEBP", mode, lossless=flag) for mode in ("RGB", "RGBA") for flag in (0, 1)),
         *(encoded(format, **frames) for format in ("PNG", "WEBP", "MPO")),
@@ -220,7 +227,7 @@ def common_forms():
         b"P1 3 2 101\n# a comment\n0 1 1",
         b"P2\n# a comment\n3 1\n10\n0 5 10",
         b"P3 1 2 1000 1 2 3 500 998 1000\n",
-        b"P5 3 1 6\n\x01\x03\x06",
+        b"P5 3 1#a comment\n 6\n\x01\x03\x06",
         b"P6 1 1 65535\n\x01\x02\x80\x80\xff\xfe",
     ]
 

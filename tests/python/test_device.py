@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import os
 import pickle
 import time
 
@@ -124,6 +125,51 @@ def test_an_object_moves_itself_on_the_trainers_stream(gpu):
     assert batch[0].value.sent.stream is gpu.trainers_stream
     assert batch[1].sent.stream is not gpu.trainers_stream
     assert gpu.is_safe_to_use(batch[1])
+
+
+class OnlyPinnable:
+    def __init__(self, samples):
+        self.value = torch.ones(2)
+
+    def pin_memory(self):
+        self.value = self.value.pin_memory()
+        return self
+
+
+def test_an_object_that_cannot_move_is_pinned_with_a_warning(gpu):
+    with pytest.warns(RuntimeWarning, match="OnlyPinnable has no `to` method"):
+        (batch,) = DataLoader([0], collate_fn=OnlyPinnable, device="cuda")
+    assert batch.value.is_pinned()
+
+
+def test_no_batch_is_delivered_or_lost_during_a_capture(gpu):
+    iterator = iter(DataLoader(table(), 3, num_workers=1, device="cuda"))
+    next(iterator)
+    gpu.capture(True)
+    with pytest.raises(RuntimeError, match="while a CUDA graph is being captured"):
+        next(iterator)
+    gpu.capture(False)
+    assert len(list(iterator)) == 14
+
+
+def test_inference_mode_does_not_reach_the_next_batch(gpu):
+    iterator = iter(DataLoader(table(), 3, num_workers=1, device="cuda"))
+    with torch.inference_mode():
+        next(iterator)
+    assert not next(iterator)[0].is_inference()
+
+
+def test_a_death_that_looking_ahead_meets_is_raised_without_waiting(gpu):
+    class Dying(Opaque):
+        def __getitem__(self, index):
+            return os._exit(3) if index == 2 else super().__getitem__(index)
+
+    iterator = iter(DataLoader(Dying(table()), num_workers=1, timeout=3600, device="cuda"))
+    next(iterator)
+    iterator._workers[0].join()
+    next(iterator)
+    with pytest.raises(RuntimeError, match="exited unexpectedly, with status 3"):
+        next(iterator)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -55,6 +55,8 @@ class Copies {
 /// A batch of torch::data's is its samples, or what a transform has collated of them.
 template <typename Batch>
 Arrays collated(const Batch& batch) {
+  static_assert(!std::is_same_v<Batch, std::vector<at::Tensor>>,
+                "a vector of tensors could be samples or fields: return Examples, or a tuple");
   if constexpr (requires { batch.size() + batch.capacity(); }) {
     std::vector<std::vector<at::Tensor>> columns;
     for (const auto& sample : batch) {

@@ -1,7 +1,9 @@
 // Hands the core's batches out as tensors: pinned, or on a device.
 #pragma once
 
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/core/StreamGuard.h>
 
 #include <map>
@@ -36,13 +38,17 @@ class TorchEpoch {
 
   Batch next() {
     if (!device_ || !device_->is_cuda()) return Batch(take());
+    const c10::DeviceGuard on_device(*device_);  // Or the current one would get a context too.
+    const c10::Stream consumer = current_cuda_stream();
+    if (is_capturing(consumer)) {
+      throw std::logic_error("a batch cannot be copied to a device while a CUDA graph is captured");
+    }
     Copy copy = ahead_ ? std::move(*ahead_) : start_copy();
     ahead_.reset();
     if (copy.error) std::rethrow_exception(copy.error);
-    const c10::Stream consumer = current_cuda_stream(device_->index());
     copy.done.block(consumer);
     for (const at::Tensor& tensor : copy.tensors) tensor.record_stream(consumer);
-    if (core_.remaining() > 0 && core_.is_ready() && !is_capturing(consumer)) ahead_ = start_copy();
+    if (core_.remaining() > 0 && core_.is_ready()) ahead_ = start_copy();
     return Batch(std::move(copy.tensors));
   }
 
@@ -68,6 +74,7 @@ class TorchEpoch {
   }
 
   Copy start_copy() {
+    const c10::InferenceMode for_any_use(false);  // The batch may be asked for in another mode.
     Copy copy;
     try {
       copy.tensors = take();

@@ -28,7 +28,6 @@ inline Host measure_torch() {
   Host host;
   host.exp = [=](float x) { return at::exp(at::full({1}, x, floats)).item<float>(); };
   host.log = [=](float x) { return at::log(at::full({1}, x, floats)).item<float>(); };
-  host.is_capturing = [] { return is_capturing(current_cuda_stream()); };
 
   const at::Generator scaled = at::detail::createCPUGenerator(0);
   const at::Generator plain = at::detail::createCPUGenerator(0);
@@ -45,8 +44,12 @@ inline Host measure_torch() {
   return host;
 }
 
-inline const Host& torch_host() {
-  static const Host host = measure_torch();
+inline Host torch_host(std::optional<int> cuda_device) {
+  static const Host measured = measure_torch();
+  Host host = measured;
+  host.is_capturing = [index = static_cast<c10::DeviceIndex>(cuda_device.value_or(-1))] {
+    return is_capturing(current_cuda_stream(index));
+  };
   return host;
 }
 

@@ -48,8 +48,14 @@ class Delivery:
 
     def begin(self) -> None:
         """Before a batch is made."""
-        if self._pinner is not None:
-            self._pinner.settle()
+        if self._pinner is None:
+            return
+        if self._index is not None and self._pinner.is_capturing():
+            raise RuntimeError(
+                "a loader with device= cannot deliver a batch while a CUDA graph is being "
+                "captured. Call next() before the capture, and copy into the graph's inputs."
+            )
+        self._pinner.settle()
 
     def hand_over(self, batch: Any) -> Any:
         ahead, self._ahead = self._ahead, None

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 
 
 def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`change` gets each tensor, and each other object that has a `to` method."""
+    """`change` gets each tensor, and each other object with a `to` or a `pin_memory` method."""
     if isinstance(value, Mapping):
         items = {key: _rebuilt(item, change) for key, item in value.items()}
         if not isinstance(value, MutableMapping):
@@ -34,7 +35,7 @@ def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
             if hasattr(value, field.name):
                 object.__setattr__(record, field.name, _rebuilt(getattr(value, field.name), change))
         return record
-    return value
+    return change(value) if hasattr(type(value), "pin_memory") else value
 
 
 @functools.cache
@@ -50,6 +51,10 @@ def move_now(batch: Any, device: torch.device) -> Any:
     """On the current stream."""
 
     def move(value: Any) -> Any:
+        if not hasattr(value, "to"):
+            message = f"a {type(value).__name__} has no `to` method, so it stays off {device}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return value
         may_return_early = isinstance(value, torch.Tensor) or _takes_non_blocking(type(value).to)
         if may_return_early and device.type != "cpu":
             return value.to(device, non_blocking=True)
@@ -71,8 +76,8 @@ class Copy:
         self._device = device
         self._tensors: list[torch.Tensor] = []
         self._is_whole = True
-        stream = _side_stream(device)
-        with torch.get_device_module(device).stream(stream):
+        stream, module = _side_stream(device), torch.get_device_module(device)
+        with module.device(device), module.stream(stream):  # Or the current one gets a context.
             self._batch = _rebuilt(batch, lambda value: self._start(value, pin))
             self._copied = stream.record_event()
 

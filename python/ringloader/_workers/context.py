@@ -31,6 +31,7 @@ class Results:
         self._poll = select.poll()
         self._ready: deque[int] = deque()
         self._is_closing = False
+        self._has_lost_a_worker = False
 
     def add(self, channel: Channel) -> None:
         self._channels[channel.socket.fileno()] = channel
@@ -51,11 +52,12 @@ class Results:
                     del self._channels[descriptor]
                     if not channel.is_dismissed:
                         channel.process.join(_CHECK_SECONDS)
-                        raise queue.Empty from None
+                        self._has_lost_a_worker = True
                 else:
                     channel.flush()
                     return result
-            if (left := max(deadline - time.monotonic(), 0)) == 0 and has_polled:
+            left = max(deadline - time.monotonic(), 0)
+            if self._has_lost_a_worker or (left == 0 and has_polled):
                 break
             has_polled = True
             self._ready.extend(d for d, _ in self._poll.poll(1e3 * min(left, _CHECK_SECONDS)))
