@@ -59,6 +59,10 @@ target_link_libraries(ringloader_engine PUBLIC ringloader_ring
                       PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
                               deps::webpdemux)
 
+# Without these, a loop that rounds or selects floats is not vectorised. They change no result.
+set_source_files_properties(src/image/blur.cpp src/image/colour.cpp src/image/warp.cpp
+                            PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;-fno-math-errno")
+
 if(RINGLOADER_CPP OR RINGLOADER_TESTS)
   include(cmake/Library.cmake)
 endif()

@@ -18,6 +18,7 @@ import in_memory
 import libtorch
 import memory
 import python_code
+import recipes
 import sizes
 from measure import CORES, Row
 from ringloader import _core
@@ -28,6 +29,7 @@ GROUPS = {
     "stalls": images.stalls,
     "memory": memory.memory,
     "small": in_memory.small,
+    "recipes": recipes.recipes,
     "sizes": sizes.sizes,
     "hybrid": python_code.hybrid,
     "overhead": python_code.overhead,

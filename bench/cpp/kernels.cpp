@@ -61,14 +61,14 @@ BENCHMARK(write_floats)->ArgName("computed")->DenseRange(0, 1);
 
 void draw_crop(benchmark::State& state) {
   const Transform crop =
-      random_resized_crop({kOutput, {0.08F, 1.0F}, {0.75, 4.0 / 3}, {-0.2877F, 0.2877F}, {}, {}});
+      random_resized_crop({kOutput, {{0.08F, 1.0F}, {-0.2877F, 0.2877F}, {}}, {0.75, 4.0 / 3}, {}});
   Stream stream;
-  const ExpAnswers none;
+  const Answers none;
   for ([[maybe_unused]] auto _ : state) {
     Recipe recipe(kSource);
     try {
       crop({stream, none}, recipe);
-    } catch (const NeedsExp&) {
+    } catch (const NeedsAnswer&) {
       state.counters["asked_torch"] += 1;
     }
     benchmark::DoNotOptimize(recipe);

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "augment/transforms.h"
+#include "augment/chain.h"
 #include "pipeline/stage_times.h"
 #include "ring/ring.h"
 
@@ -24,13 +24,14 @@ struct SharedChain {
   std::shared_ptr<const Chain> chain;
 };
 
-void bind_augment(nb::module_& module);
+void bind_chain(nb::module_& module);
 void bind_containers(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_items(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ring(nb::module_& module);
 void bind_single(nb::module_& module);
+void bind_transforms(nb::module_& module);
 
 inline double to_seconds(std::int64_t nanoseconds) {
   return 1e-9 * static_cast<double>(nanoseconds);
@@ -41,6 +42,9 @@ inline nb::tuple collect_seconds(StageTimes& times) {
   return nb::make_tuple(to_seconds(times.read.exchange(0)), to_seconds(times.decode.exchange(0)),
                         to_seconds(times.augment.exchange(0)));
 }
+
+/// `function` takes a query's kind and arguments.
+Oracle oracle_of(nb::handle function);
 
 /// Takes what `open` takes. A name that cannot be encoded becomes one that cannot be opened, so
 /// that the fallback decoder reports it.

@@ -1,4 +1,3 @@
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
@@ -55,6 +54,20 @@ struct Pending {
   nb::object sources;  // Declared first, so that they outlive the work.
   MemoryBatch batch;
   ElementType type;
+};
+
+struct PendingImages {
+  nb::object sources;  // Likewise.
+  ImageBatch batch;
+
+  nb::object finish(std::size_t view, ElementType type) {
+    {
+      const WithoutGil unlocked;
+      batch.work.finish();
+    }
+    batch.views.at(view).hand_over();
+    return to_dlpack(batch.views[view], batch.shapes[view], type);
+  }
 };
 
 nb::object finish(MemoryBatch& batch, ElementType type, bool worth_unlocking) {
@@ -134,13 +147,12 @@ struct Gatherer {
   }
 
   /// Each share is an array, a chain, rows of the array, and their places in the batch or None.
-  std::optional<Pending> augment(const nb::tuple& shares, std::size_t count, ElementType type,
-                                 Stream& stream, const std::function<float(float)>& exp) {
+  std::optional<PendingImages> augment(const nb::tuple& shares, std::size_t count, Stream& stream,
+                                       nb::handle oracle) {
     std::vector<ArrayImage> images(count);
     for (const nb::handle share : shares) {
       const Array& array = *nb::cast<const Array*>(share[0]);
       const Chain* chain = nb::cast<const SharedChain&>(share[1]).chain.get();
-      if (type.second != 8 * chain->table.element_size) throw nb::type_error("wrong element type");
       const std::vector<std::int64_t> rows = array.resolve(share[2]);
       const auto places = share[3].is_none() ? std::vector<std::int64_t>() : to_indices(share[3]);
       for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -151,7 +163,8 @@ struct Gatherer {
       throw nb::value_error("the shares do not fill the batch");
     }
     try {
-      return Pending{shares, start_images(std::move(images), stream, exp, *ring, pool), type};
+      return PendingImages{shares,
+                           start_images(std::move(images), stream, oracle_of(oracle), *ring, pool)};
     } catch (const UnsuitableImage&) {
       return std::nullopt;
     } catch (const DegenerateImage&) {
@@ -174,6 +187,7 @@ void bind_gather(nb::module_& module) {
   nb::class_<Pending>(module, "Pending").def("finish", [](Pending& self) {
     return finish(self.batch, self.type, true);
   });
+  nb::class_<PendingImages>(module, "PendingImages").def("finish", &PendingImages::finish);
   nb::class_<Gatherer>(module, "Gatherer")
       .def(nb::init<const SharedRing&, int>())
       .def_prop_ro("ring", [](const Gatherer& self) { return SharedRing{self.ring}; })

@@ -8,7 +8,8 @@
 NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);  // Daemon threads and forked children keep objects for good.
   ringloader::python::bind_ring(module);
-  ringloader::python::bind_augment(module);
+  ringloader::python::bind_transforms(module);
+  ringloader::python::bind_chain(module);
   ringloader::python::bind_pipeline(module);
   ringloader::python::bind_gather(module);
   ringloader::python::bind_containers(module);

@@ -61,6 +61,8 @@ void bind_values(nb::module_& module) {
       .value("jpeg", Format::jpeg)
       .value("png", Format::png)
       .value("webp", Format::webp);
+  nb::class_<DecoderLimits>(module, "DecoderLimits")
+      .def(nb::init<std::int64_t, std::vector<Format>, std::vector<int>>());
   nb::enum_<Failure::Kind>(module, "FailureKind")
       .value("undecodable", Failure::Kind::undecodable)
       .value("unsuitable", Failure::Kind::unsuitable)
@@ -72,10 +74,14 @@ void bind_values(nb::module_& module) {
       .def_ro("sample", &Failure::sample)
       .def_ro("message", &Failure::message);
   nb::class_<Question>(module, "Question")
-      .def_prop_ro("is_exp", [](const Question& self) { return self.kind == Question::Kind::exp; })
+      .def_prop_ro("query",
+                   [](const Question& self) {
+                     const std::pair query(self.query.kind, self.query.arguments);
+                     return self.kind == Question::Kind::query ? std::optional(query)
+                                                               : std::nullopt;
+                   })
       .def_ro("batch", &Question::batch)
-      .def_ro("sample", &Question::sample)
-      .def_ro("argument", &Question::argument);
+      .def_ro("sample", &Question::sample);
   nb::class_<Batch>(module, "Batch")
       .def_ro("number", &Batch::number)
       .def_ro("count", &Batch::count)
@@ -84,11 +90,12 @@ void bind_values(nb::module_& module) {
       .def_ro("fallbacks", &Batch::fallbacks)
       .def_ro("stream_before", &Batch::stream_before)
       .def_ro("stream_after", &Batch::stream_after)
-      .def("release_images", [](Batch& self, int channels, ElementType type) {
-        if (!self.images) throw nb::value_error("the batch has no images");
+      .def("release_images", [](Batch& self, std::size_t view, int channels, ElementType type) {
+        auto& [lease, size] = self.views.at(view);
+        if (!lease) throw nb::value_error("these images have been released");
         const std::array<std::int64_t, 4> shape{static_cast<std::int64_t>(self.count), channels,
-                                                self.size.height, self.size.width};
-        return to_dlpack(Field(std::exchange(self.images, {})), shape, type);
+                                                size.height, size.width};
+        return to_dlpack(Field(std::exchange(lease, {})), shape, type);
       });
 }
 
@@ -112,13 +119,11 @@ void bind_pipeline(nb::module_& module) {
       .def(
           "__init__",
           [](Pipeline* self, const SharedRing& ring, std::vector<Stream> streams, int threads,
-             std::size_t depth, bool skip_errors, std::int64_t most_pixels,
-             std::vector<Format> formats) {
-            new (self) Pipeline({threads, depth, skip_errors}, {most_pixels, std::move(formats)},
+             std::size_t depth, bool skip_errors, DecoderLimits limits) {
+            new (self) Pipeline({threads, depth, skip_errors}, std::move(limits),
                                 std::move(streams), ring.ring);
           },
-          "ring"_a, "streams"_a, "threads"_a, "depth"_a, "skip_errors"_a, "most_pixels"_a,
-          "formats"_a)
+          "ring"_a, "streams"_a, "threads"_a, "depth"_a, "skip_errors"_a, "limits"_a)
       .def("submit", submit)
       .def("submitted", &Pipeline::submitted)
       .def("pending", &Pipeline::pending)
@@ -130,7 +135,7 @@ void bind_pipeline(nb::module_& module) {
       .def("answer_pixels", answer_pixels)
       .def("answer_undecodable",
            [](Pipeline& self, const Question& question) { self.answer_decode(question, nullptr); })
-      .def("answer_exp", &Pipeline::answer_exp)
+      .def("answer_query", &Pipeline::answer_query)
       .def("collect_seconds", [](Pipeline& self) { return collect_seconds(self.times()); })
       .def("close", &Pipeline::close, nb::call_guard<WithoutGil>());
 }

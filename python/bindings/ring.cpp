@@ -18,7 +18,7 @@ void bind_workers(nb::module_& module) {
       .def_prop_ro("address", [](const Lease& self) { return address_of(self.bytes()); })
       .def("take_over", [](const Lease& self, std::size_t used) {
         self.shrink(used);
-        if (!self.publish() || !self.take()) throw std::logic_error("a slot was taken twice");
+        self.hand_over();
       });
   nb::class_<SharedFile>(module, "SharedFile")
       .def(nb::init<>())

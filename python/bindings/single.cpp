@@ -1,7 +1,6 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/vector.h>
 
 #include <cstring>
 
@@ -17,49 +16,51 @@ using HeightAndWidth = std::optional<std::array<int, 2>>;
 /// Keeps the image that it made last, to hand it out in either form.
 struct Maker {
   SampleMaker maker;
-  std::optional<View> image;
+  std::optional<MadeSample> sample;
 
   [[nodiscard]] HeightAndWidth size() const {
-    return image ? HeightAndWidth({image->size.height, image->size.width}) : std::nullopt;
+    return sample ? HeightAndWidth({sample->image.size.height, sample->image.size.width})
+                  : std::nullopt;
   }
 
-  [[nodiscard]] View made() const {
-    if (!image) throw nb::value_error("no image has been made");
-    return *image;
+  [[nodiscard]] const MadeSample& made() const {
+    if (!sample) throw nb::value_error("no image has been made");
+    return *sample;
   }
 
   HeightAndWidth from_file(const SharedChain& chain, Stream& stream, nb::handle path,
-                           std::int64_t most_pixels, std::vector<Format> formats) {
+                           const DecoderLimits& limits) {
     const std::string name = encode_path(path);
     const WithoutGil unlocked;
-    image.reset();
-    image = maker.from_file(*chain.chain, stream, name, {most_pixels, std::move(formats)});
+    sample.reset();
+    sample = maker.from_file(*chain.chain, stream, name, limits);
     return size();
   }
 
   /// `crop` takes one of Pillow's boxes, and returns 1 or 4 bytes for each pixel in it.
   HeightAndWidth from_pixels(const SharedChain& chain, Stream& stream, std::array<int, 2> whole,
                              const nb::callable& crop) {
-    image.reset();
-    image = maker.from_pixels(*chain.chain, stream, {whole[0], whole[1]}, [&](Rect part, View out) {
-      const auto bytes = nb::cast<nb::bytes>(crop(
-          nb::make_tuple(part.columns.begin, part.rows.begin, part.columns.end, part.rows.end)));
-      const std::ptrdiff_t depth = std::cmp_equal(bytes.size(), out.size.area()) ? 1 : 4;
-      if (std::cmp_not_equal(bytes.size(), depth * out.size.area())) {
-        throw nb::value_error("wrong byte count");
-      }
-      unpack({as_span(bytes).data(), depth * out.size.width, depth, depth == 1 ? 0 : 1}, out);
-    });
+    sample.reset();
+    sample =
+        maker.from_pixels(*chain.chain, stream, {whole[0], whole[1]}, [&](Rect part, View out) {
+          const auto bytes = nb::cast<nb::bytes>(crop(nb::make_tuple(
+              part.columns.begin, part.rows.begin, part.columns.end, part.rows.end)));
+          const std::ptrdiff_t depth = std::cmp_equal(bytes.size(), out.size.area()) ? 1 : 4;
+          if (std::cmp_not_equal(bytes.size(), depth * out.size.area())) {
+            throw nb::value_error("wrong byte count");
+          }
+          unpack({as_span(bytes).data(), depth * out.size.width, depth, depth == 1 ? 0 : 1}, out);
+        });
     return size();
   }
 
   nb::object tensor(const SharedChain& chain, ElementType type, const SharedRing& ring) {
-    const ValueTable& table = chain.chain->table;
+    const ValueTable& table = chain.chain->tables.at(0);
     if (type.second != 8 * table.element_size) throw nb::type_error("wrong element type");
     Stopwatch watch;
-    const View view = made();
+    const View view = made().image;
     const Field field(table.bytes_for(view.size), *ring.ring);
-    write_tensor(view, table, field.data());
+    write_tensor(view, table, field.data(), made().recipe.patches());
     field.hand_over();
     maker.times().augment += watch.lap();
     const std::array<std::int64_t, 3> shape{table.channels, view.size.height, view.size.width};
@@ -68,8 +69,8 @@ struct Maker {
 
   /// As Pillow's raw modes L and RGBX.
   [[nodiscard]] nb::bytes pixels(const SharedChain& chain) const {
-    const View view = made();
-    const bool grey = chain.chain->table.channels == 1;
+    const View view = made().image;
+    const bool grey = chain.chain->tables.at(0).channels == 1;
     const std::size_t row_bytes = view.size.width * (grey ? 1 : sizeof(Pixel));
     nb::bytes bytes(nullptr, row_bytes * view.size.height);
     char* out = PyBytes_AsString(bytes.ptr());
@@ -92,6 +93,9 @@ void bind_single(nb::module_& module) {
       .def(nb::init<>())
       .def("from_file", &Maker::from_file)
       .def("from_pixels", &Maker::from_pixels)
+      .def("keeps_metadata", [](const Maker& self) { return self.made().recipe.keeps_metadata(); })
+      .def("changed_nothing",
+           [](const Maker& self) { return self.made().recipe.changes_nothing(); })
       .def("tensor", &Maker::tensor)
       .def("pixels", &Maker::pixels)
       .def("collect_seconds", [](Maker& self) { return collect_seconds(self.maker.times()); });

@@ -71,12 +71,13 @@ class UniformRule:
     def __init__(self, fused: bool, half_open: bool) -> None: ...
 
 class Stream:
+    python_state: Sequence[int]
     def __init__(self, seed: int) -> None: ...
     @staticmethod
     def from_torch_state(state: bytes, /) -> Stream: ...
     def merged_into(self, state: bytes, /) -> bytearray: ...
     def permute(self, out: Any, /) -> None: ...
-    def uniform(self, low: float, high: float, rule: UniformRule, /) -> float: ...
+    def uniform(self, bounds: tuple[float, float], rule: UniformRule, /) -> float: ...
 
 class Axis(enum.Enum):
     horizontal = 0
@@ -86,6 +87,9 @@ class Filter(enum.Enum):
     nearest = 0
     bilinear = 1
     bicubic = 2
+    box = 3
+    hamming = 4
+    lanczos = 5
 
 class PassOrder(enum.Enum):
     never = 0
@@ -98,54 +102,146 @@ class PadMode(enum.Enum):
     reflect = 2
     symmetric = 3
 
+class Library(enum.Enum):
+    pillow = 0
+    torch = 1
+
+class Tone(enum.Enum):
+    brightness = 0
+    contrast = 1
+    saturation = 2
+    hue = 3
+    sharpness = 4
+    grey = 5
+    posterize = 6
+    solarize = 7
+    autocontrast = 8
+    equalize = 9
+
+class OperationKind(enum.Enum):
+    identity = 0
+    shear_x = 1
+    shear_y = 2
+    shift_x = 3
+    shift_y = 4
+    rotate = 5
+    tone = 6
+
+class Query(enum.Enum):
+    exp = 0
+    linspace = 1
+    perspective = 2
+
+_Size = tuple[int, int]
+_Pair = tuple[float, float]
+_Oracle = Callable[[Query, list[float]], Sequence[float]]
+
 class Resampling:
-    def __init__(self, filter: Filter, vertical_first: PassOrder, /) -> None: ...
+    def __init__(self, filter: Filter, vertical_first: PassOrder, library: Library, /) -> None: ...
+
+class AreaAndShape:
+    def __init__(self, scale: _Pair, log_ratio: _Pair, uniform: UniformRule, /) -> None: ...
+
+class Medium:
+    def __init__(self, library: Library, is_grey: bool, /) -> None: ...
+
+class Brush:
+    def __init__(self, filter: Filter, fill: int | None, grid_is_fused: bool) -> None: ...
+
+class Style:
+    def __init__(self, medium: Medium, v2: bool, uniform: UniformRule, brush: Brush, /) -> None: ...
+
+class Padding:
+    def __init__(
+        self, sides: tuple[int, int, int, int], mode: PadMode, fill: int, library: Library, /
+    ) -> None: ...
+
+class Operation:
+    def __init__(
+        self,
+        kind: OperationKind,
+        tone: Tone,
+        is_signed: bool,
+        magnitudes: Sequence[float],
+        share_of_side: float,
+        /,
+    ) -> None: ...
+
+class Trial:
+    def __init__(self, operation: int, probability: float, magnitude: int, /) -> None: ...
 
 class Transform: ...
 
-def resize_to(size: tuple[int, int], resampling: Resampling, /) -> Transform: ...
+def resize_to(size: _Size, resampling: Resampling, /) -> Transform: ...
 def resize_shorter_side(
     shorter: int | None, longest: int | None, resampling: Resampling
 ) -> Transform: ...
-def center_crop(size: tuple[int, int], /) -> Transform: ...
+def center_crop(size: _Size, /) -> Transform: ...
+def fixed_padding(padding: Padding, /) -> Transform: ...
 def random_flip(axis: Axis, probability: float, /) -> Transform: ...
-def random_crop(
-    size: tuple[int, int],
-    padding: tuple[int, int, int, int],
-    mode: PadMode,
-    fill: tuple[int, int, int],
-    pad_if_needed: bool,
-    v2: bool,
-) -> Transform: ...
+def random_crop(size: _Size, padding: Padding, pad_if_needed: bool, v2: bool, /) -> Transform: ...
 def random_resized_crop(
-    size: tuple[int, int],
-    scale: tuple[float, float],
-    ratio: tuple[float, float],
-    log_ratio: tuple[float, float],
-    resampling: Resampling,
-    uniform: UniformRule,
-    /,
+    size: _Size, crop: AreaAndShape, ratio: _Pair, resampling: Resampling, /
+) -> Transform: ...
+def random_rotation(
+    degrees: _Pair, centre: _Pair | None, expand: bool, style: Style
+) -> Transform: ...
+def random_affine(
+    degrees: _Pair,
+    translate: _Pair | None,
+    scale: _Pair | None,
+    shears: Sequence[_Pair],
+    centre: _Pair | None,
+    style: Style,
+) -> Transform: ...
+def distort_perspective(distortion: float, style: Style, /) -> Transform: ...
+def fixed_tone(tone: Tone, amount: float, medium: Medium, /) -> Transform: ...
+def color_jitter(ranges: Sequence[_Pair | None], style: Style, /) -> Transform: ...
+def gaussian_blur(radius: _Size, sigma: _Pair, uniform: UniformRule, /) -> Transform: ...
+def erase_to_colour(options: AreaAndShape, colour: int, /) -> Transform: ...
+def erase_to_patch(options: AreaAndShape, value: int, /) -> Transform: ...
+def sometimes(probability: float, transforms: Sequence[Transform], /) -> Transform: ...
+def in_sequence(transforms: Sequence[Transform], /) -> Transform: ...
+def in_random_order(transforms: Sequence[Transform], v2: bool, /) -> Transform: ...
+def choice_by_python(transforms: Sequence[Transform], totals: Sequence[float], /) -> Transform: ...
+def choice_by_torch(transforms: Sequence[Transform], weights: Sequence[float], /) -> Transform: ...
+def trivial_augment(operations: Sequence[Operation], style: Style, /) -> Transform: ...
+def rand_augment(
+    operations: Sequence[Operation], count: int, magnitude: int, style: Style, /
+) -> Transform: ...
+def auto_augment(
+    operations: Sequence[Operation], policies: Sequence[tuple[Trial, Trial]], style: Style, /
 ) -> Transform: ...
 
-class Chain:
+class Table:
     def __init__(
         self,
-        transforms: Sequence[Transform],
-        table: bytes,
+        entries: bytes,
         channels: int,
         means: Sequence[float] = (),
         deviations: Sequence[float] = (),
+        patch_values: bytes = b"",
+    ) -> None: ...
+
+class Chain:
+    def __init__(
+        self, links: Sequence[tuple[Transform, Sequence[int]]], tables: Sequence[Table]
     ) -> None: ...
     @property
     def computes(self) -> bool: ...
     def apply(
-        self, rgb: bytes, size: tuple[int, int], stream: Stream, /
+        self, rgb: bytes, size: _Size, stream: Stream, oracle: _Oracle | None = None
     ) -> tuple[bytes, int, int]: ...
 
 class Format(enum.Enum):
     jpeg = 0
     png = 1
     webp = 2
+
+class DecoderLimits:
+    def __init__(
+        self, most_pixels: int, formats: Sequence[Format], channels: Sequence[int], /
+    ) -> None: ...
 
 class FailureKind(enum.Enum):
     undecodable = 0
@@ -160,10 +256,9 @@ class Failure:
     message: str
 
 class Question:
-    is_exp: bool
+    query: tuple[Query, list[float]] | None
     batch: int
     sample: int
-    argument: float
 
 class Batch:
     number: int
@@ -173,7 +268,7 @@ class Batch:
     fallbacks: int
     stream_before: Stream
     stream_after: Stream
-    def release_images(self, channels: int, element_type: tuple[int, int], /) -> Any: ...
+    def release_images(self, view: int, channels: int, element_type: tuple[int, int], /) -> Any: ...
 
 class Pipeline:
     def __init__(
@@ -183,8 +278,7 @@ class Pipeline:
         threads: int,
         depth: int,
         skip_errors: bool,
-        most_pixels: int,
-        formats: Sequence[Format],
+        limits: DecoderLimits,
     ) -> None: ...
     def submit(
         self, paths: list[Any], chains: list[Chain], stream: int, directory: bytes, /
@@ -198,7 +292,7 @@ class Pipeline:
     def next_question(self) -> Question | None: ...
     def answer_pixels(self, question: Question, rgb: bytes, height: int, width: int, /) -> None: ...
     def answer_undecodable(self, question: Question, /) -> None: ...
-    def answer_exp(self, question: Question, value: float, /) -> None: ...
+    def answer_query(self, question: Question, answer: Sequence[float], /) -> None: ...
     def collect_seconds(self) -> tuple[float, float, float]: ...
     def close(self) -> None: ...
 
@@ -209,8 +303,7 @@ class SampleMaker:
         chain: Chain,
         stream: Stream,
         path: Any,
-        most_pixels: int,
-        formats: Sequence[Format],
+        limits: DecoderLimits,
         /,
     ) -> tuple[int, int] | None: ...
     def from_pixels(
@@ -221,6 +314,8 @@ class SampleMaker:
         crop: Callable[[tuple[int, int, int, int]], bytes],
         /,
     ) -> tuple[int, int] | None: ...
+    def keeps_metadata(self) -> bool: ...
+    def changed_nothing(self) -> bool: ...
     def tensor(self, chain: Chain, element_type: tuple[int, int], ring: Ring, /) -> Any: ...
     def pixels(self, chain: Chain, /) -> bytes: ...
     def collect_seconds(self) -> tuple[float, float, float]: ...
@@ -232,6 +327,9 @@ class Array:
 
 class Pending:
     def finish(self) -> Any: ...
+
+class PendingImages:
+    def finish(self, view: int, element_type: tuple[int, int], /) -> Any: ...
 
 class Gatherer:
     def __init__(self, ring: Ring, threads: int, /) -> None: ...
@@ -248,8 +346,7 @@ class Gatherer:
         self,
         shares: tuple[tuple[Array, Chain, Any, Any], ...],
         count: int,
-        element_type: tuple[int, int],
         stream: Stream,
-        exp: Callable[[float], float],
+        oracle: _Oracle,
         /,
-    ) -> Pending | None: ...
+    ) -> PendingImages | None: ...

@@ -3,6 +3,7 @@
 import functools
 import io
 import struct
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -44,7 +45,7 @@ def _uniform_rule() -> _core.UniformRule | None:
         for half_open in (True, False):
             rule = _core.UniformRule(fused, half_open)
             stream = _core.Stream.from_torch_state(start)
-            if [stream.uniform(*pair, rule) for pair in bounds] == drawn:
+            if [stream.uniform(pair, rule) for pair in bounds] == drawn:
                 return rule
     return None
 
@@ -62,7 +63,7 @@ def _generator_is_known() -> bool:
     stream = _core.Stream(seed)
     torch.rand(3, generator=generator)
     for _ in range(3):
-        stream.uniform(0, 1, _core.UniformRule(True, True))
+        stream.uniform((0, 1), _core.UniformRule(True, True))
     try:
         fresh = state_of(torch.Generator().manual_seed(seed))
         return stream.merged_into(fresh) == state_of(generator)
@@ -106,9 +107,10 @@ def _pass_order() -> _core.PassOrder | None:
         ((301, 3), (200, 2)),
     ]
     for order in _core.PassOrder:
-        resampling = _core.Resampling(_core.Filter.bilinear, order)
+        resampling = _core.Resampling(_core.Filter.bilinear, order, _core.Library.pillow)
         for before, after in cases:
-            chain = _core.Chain([_core.resize_to(after, resampling)], bytes(range(256)) * 3, 3)
+            link = _core.resize_to(after, resampling), [0]
+            chain = _core.Chain([link], [_core.Table(bytes(range(256)) * 3, 3)])
             pixels = noise(*before)
             theirs = Image.fromarray(pixels).resize(after[::-1], Image.Resampling.BILINEAR)
             ours = chain.apply(pixels.tobytes(), before, _core.Stream(0))[0]
@@ -126,16 +128,43 @@ def pass_order() -> _core.PassOrder:
 
 
 @functools.cache
+def _grid_rule() -> bool | None:
+    matrix = np.random.default_rng(0).normal(size=(3, 2)).astype(np.float32)
+    verdicts = {False, True}
+    for count in (67, 234, 1025, 5003):
+        points = np.ones((count, 3), np.float32)
+        points[:, :2] = np.random.default_rng(count).integers(-99, 99, (count, 2)) + 0.5
+        theirs = torch.from_numpy(points)[None].bmm(torch.from_numpy(matrix.T.copy()).T[None])[0]
+        first, second = points[:, :1] * matrix[0], points[:, 1:2] * matrix[1].astype(np.float64)
+        sums = {False: first + second.astype(np.float32), True: (first + second).astype(np.float32)}
+        verdicts &= {fused for fused in sums if np.array_equal(sums[fused] + matrix[2], theirs)}
+    return verdicts.pop() if verdicts else None
+
+
+def grids_are_fused() -> bool:
+    """Whether the matrix product behind a warp's grid has fused multiply-adds. The CPU decides."""
+    if (fused := _grid_rule()) is None:
+        raise NotNative(f"torch {torch.__version__} rounds a warp's grid in an unknown way")
+    return fused
+
+
+@functools.cache
 def native_formats() -> tuple[_core.Format, ...]:
     """The formats that our libraries decode as Pillow's do. Pillow decodes the others."""
+    from PIL import Image
+
+    return formats_decoded_as(lambda file: Image.open(io.BytesIO(file)).convert("RGB").tobytes())
+
+
+def formats_decoded_as(decode: Callable[[bytes], bytes]) -> tuple[_core.Format, ...]:
     from PIL import Image
 
     def agrees(name: str, **options: object) -> bool:
         file = io.BytesIO()
         try:
             Image.fromarray(noise(19, 21)).save(file, name, **options)
-            theirs = Image.open(file).convert("RGB").tobytes()
-        except (OSError, KeyError, Image.DecompressionBombError, Warning):
+            theirs = decode(file.getvalue())
+        except (OSError, KeyError, RuntimeError, Image.DecompressionBombError, Warning):
             return False
         ours = np.frombuffer(_core.decode(file.getvalue()) or b"", np.uint8)
         return ours.reshape(-1, 4)[:, :3].tobytes() == theirs

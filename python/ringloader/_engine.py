@@ -106,7 +106,7 @@ class Engine:
             self._settings = Settings(ring, gatherer, threads, depth, skip, self.meter, SlotSizes())
             self._settings_key = (*key, os.getpid())
         if self._plan is not None and self._plan.decoding is None:
-            fields = len(self._plan.collation.gathers) + len(self._plan.collation.images)
+            fields = len(self._plan.collation.gathers) + self._plan.collation.views
             self._settings.ring.keep_warm((self._settings.depth + 2) * fields)
         return self._settings
 

@@ -19,14 +19,16 @@ def explain_native(
     loader: DataLoader[Any], plan: Plan, data: Data | None, num_threads: int | None
 ) -> Explanation:
     threads = _count(num_threads or _core.default_thread_count(), "thread")
-    chains = (chain for images in plan.collation.images.values() for chain in images.chains)
-    details = [("native", text) for text in dict.fromkeys(c.description for c in chains)]
+    chains = (chain for images in plan.collation.images for chain in images.chains)
+    details = [
+        ("native", text) for text in dict.fromkeys(d for c in chains for d in c.descriptions)
+    ]
     if plan.random:
         streams = f"{_count(loader.num_workers, 'stream')}, seeded as stock seeds its workers"
         details.append(("random", streams if loader.num_workers else "torch's global generator"))
-    formats = _core.Format if plan.decoding is None else plan.decoding.formats
-    if others := [f.name.upper() for f in _core.Format if f not in formats]:
-        details.append(("Pillow", f"decodes {', '.join(others)}, as its settings or build differ"))
+    if (decoding := plan.decoding) and (others := set(_core.Format) - decoding.formats):
+        names = ", ".join(sorted(format.name.upper() for format in others))
+        details.append((decoding.library, f"decodes {names}, as its settings or build differ"))
     if data is not None and data.uncopied:
         details.append(("live", f"{', '.join(data.uncopied)}: too large to copy for each epoch"))
     work = f"gathered from memory by up to {threads}"

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch.utils.data import default_collate
 
-from . import _core, _dialect
+from . import _core
 from ._meter import Meter
 from ._plan import Plan
 from ._program.collation import Replay, collate_as_workers_do
 from ._program.sources import Data
 from ._sampling import as_given
 from ._stock import fetch_here
+from ._streams import generators_restored, global_stream, make_global
 from ._workers.sizes import SlotSizes
 
 
@@ -68,9 +68,9 @@ class Feed:
         collate = collate_as_workers_do if data.is_snapshot else default_collate
         if stream is None:
             return fetch_here(dataset, collate, as_given(request), settings.skip, settings.meter)
-        with torch.random.fork_rng(devices=[]):
-            _dialect.store_stream(stream, torch.default_generator)
+        with generators_restored():
+            make_global(stream, self.plan.python_random)
             try:
                 return self._make_by_sample(request, number, None)
             finally:
-                self.set_stream(number, _dialect.stream_of(torch.default_generator))
+                self.set_stream(number, global_stream(self.plan.python_random))

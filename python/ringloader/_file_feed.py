@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _core
-from ._dlpack import from_capsule
 from ._errors import NO_GOOD_SAMPLE, describe, describe_skip, warn_of_skips, with_source
 from ._feed import Feed, Settings
 from ._host import Files, Host
 from ._plan import Plan
 from ._program.sources import Data
+from ._program.values import Irregular
 from ._sampling import as_given, as_request
 from ._skipping import NEVER_SKIPPED
 
@@ -36,7 +36,7 @@ class FileFeed(Feed):
     ) -> None:
         super().__init__(plan, data, settings)
         assert plan.decoding is not None
-        ((self._place, self._images),) = plan.collation.images.items()
+        (self._images,) = plan.collation.images
         directory = _working_directory() if data.is_snapshot else ""
         self._directory = os.fsencode(os.path.join(directory, ""))
         # The pipeline alone keeps the order, so that Ctrl-C cannot put two lists out of step.
@@ -48,8 +48,7 @@ class FileFeed(Feed):
             threads,
             settings.depth,
             settings.skip,
-            plan.decoding.most_pixels,
-            list(plan.decoding.formats),
+            plan.decoding.limits(),
         )
         self._host = Host(self._pipeline, plan.decoding.fallback, directory, threads)
         self._close = weakref.finalize(self, self._pipeline.close)
@@ -102,7 +101,12 @@ class FileFeed(Feed):
         seconds["decoding"] += decoding + self._host.collect_seconds()
         seconds["augmenting"] += augmenting
         error = batch.error
-        if order.fields is None or (error is not None and error.kind is _Kind.degenerate):
+        is_irregular = Irregular in map(type, order.files.errors.values())
+        if (
+            order.fields is None
+            or is_irregular
+            or (error is not None and error.kind is _Kind.degenerate)
+        ):
             return self._make_by_sample(order.request, order.stream, batch.stream_before)
         if not wanted:
             return None
@@ -113,8 +117,7 @@ class FileFeed(Feed):
         meter = self._settings.meter
         meter.native_batches += 1
         meter.fallback_files += batch.fallbacks
-        channels, element_type = self._images.chains[0].channels, self._images.element_type
-        fields[self._place] = from_capsule(batch.release_images(channels, element_type))
+        self._images.release(batch, fields)
         return self.plan.collation.arrange(fields)
 
     def _without_skipped(self, order: _Order, batch: _core.Batch) -> list[Any]:

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
 from . import _core
+from ._oracle import ask_torch
+from ._program.pictures import Pixels
 
 
 @dataclass
@@ -25,7 +25,11 @@ class Host:
     """Threads start when they are first needed, and end when the pipeline is closed."""
 
     def __init__(
-        self, pipeline: _core.Pipeline, decode: Callable[[Any], Any], directory: str, threads: int
+        self,
+        pipeline: _core.Pipeline,
+        decode: Callable[[Any], Pixels],
+        directory: str,
+        threads: int,
     ) -> None:
         self._pipeline = pipeline
         self._decode = decode
@@ -44,9 +48,8 @@ class Host:
 
     def _serve(self) -> None:
         while (question := self._pipeline.next_question()) is not None:
-            if question.is_exp:
-                argument = torch.tensor([question.argument], dtype=torch.float32)
-                self._pipeline.answer_exp(question, torch.exp(argument).item())
+            if (query := question.query) is not None:
+                self._pipeline.answer_query(question, ask_torch(*query))
             elif (files := self.batches.get(question.batch)) is not None:
                 self._answer_decode(question, files)
 
@@ -57,9 +60,9 @@ class Host:
             if self._directory and path:
                 path = os.path.join(self._directory, os.fsdecode(path))
             start = time.perf_counter()
-            image = self._decode(path)
+            pixels = self._decode(path)
             self._seconds.append(time.perf_counter() - start)
-            self._pipeline.answer_pixels(question, image.tobytes(), image.height, image.width)
+            self._pipeline.answer_pixels(question, *pixels)
         except Exception as error:
             files.errors[question.sample] = error
             self._pipeline.answer_undecodable(question)

@@ -70,8 +70,8 @@ class MemoryFeed(Feed):
         try:
             run = collation.begin(request, self.data, self._settings.gatherer)
             fields = collation.start(run, ahead)
-            for place, images in collation.images_in_drawing_order:
-                fields[place] = images.start(run, stream or _UNUSED_STREAM)
+            for images in collation.images:
+                images.start(run, stream or _UNUSED_STREAM, fields)
         except Exception:
             pass
         else:

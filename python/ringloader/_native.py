@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from . import _core, _dialect
+from . import _core
 from ._delivery.delivery import Delivery
 from ._facts import NotNative
 from ._feed import Feed, Settings
@@ -21,6 +21,7 @@ from ._plan import Plan, make_plan
 from ._program.sources import Data
 from ._sampling import as_given, as_request, requests_of
 from ._stock import fetch_here
+from ._streams import global_stream, make_global
 
 _MOST_PLANS_IN_AN_EPOCH = 16
 _WATCHED_AT_EVERY_BATCH = 64
@@ -112,16 +113,15 @@ class WithoutWorkers(NativeIterator):
             settings = self._settings()
             return fetch_here(self._dataset, self._collate_fn, given, settings.skip, settings.meter)
 
-        generator = torch.default_generator
         if feed.plan.random:
-            feed.set_stream(0, _dialect.stream_of(generator))
+            feed.set_stream(0, global_stream(feed.plan.python_random))
         feed.submit(as_request(given) if self._requests is None else given, 0)
         feed.wait(0)
         try:
             return feed.take()
         finally:
             if feed.plan.random and not len(feed):
-                _dialect.store_stream(feed.last_stream(), generator)
+                make_global(feed.last_stream(), feed.plan.python_random)
 
 
 class WithStreams(NativeIterator):

@@ -3,8 +3,9 @@
 import builtins
 import dis
 import functools
+import random
 import sys
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, cast
 
 import torch
@@ -38,6 +39,8 @@ def _global_paths(code: CodeType) -> frozenset[tuple[str, ...]]:
 
 
 def _is_library_code(value: object) -> bool:
+    if isinstance(value, MethodType) and type(value.__self__) is random.Random:
+        return value.__self__ is random.getstate.__self__ and _is_library_code(value.__func__)  # type: ignore[attr-defined]
     if isinstance(value, FunctionType):  # Not __module__, which functools.wraps copies.
         module = value.__globals__.get("__name__", "")
     elif isinstance(value, type):
@@ -57,9 +60,10 @@ def is_library_module(name: str) -> bool:
 
 
 def _is_renamed(value: object, name: str) -> bool:
-    """As after `F.hflip = F.vflip`. The libraries' own aliases are private, or add a prefix."""
+    """As after `F.hflip = F.vflip`. The libraries' aliases are private, or differ by a prefix."""
     own = value.__name__ if isinstance(value, FunctionType | BuiltinFunctionType) else name
-    return name not in (own, f"torch_{own}") and not name.startswith("_")
+    is_alias = name in (own, f"torch_{own}") or own == f"linalg_{name}"
+    return not is_alias and not name.startswith("_")
 
 
 def require_function(facts: Facts, value: Any, label: str) -> None:

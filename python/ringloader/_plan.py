@@ -29,6 +29,8 @@ class Plan:
     decoding: Decoding | None
     """If images come from files."""
     random: bool
+    python_random: bool
+    """Whether a transform also draws from Python's `random`."""
     needs_fork: str | None
     samplers_are_torchs: bool
     description: str
@@ -61,19 +63,20 @@ def make_plan(dataset: object, collate_fn: object, facts: Facts | None = None) -
         program.finish(reader.as_node(sample))
     except Unproved as gap:
         raise NotNative(f"indexing the {name_of(dataset)} {gap}") from None
-    collation = Collation(program, lambda picture: _plan_images(facts, picture))
+    collation = Collation(program, lambda pictures: _plan_images(facts, pictures))
 
-    images = collation.images.values()
+    images = collation.images
     random, from_files = (
         sum(getattr(i, kind) for i in images) for kind in ("random", "from_files")
     )
     if random > 1 or (from_files and len(images) > 1):
-        raise NotNative("a sample holds several images")
+        raise NotNative("a sample holds several images, and not only views of one")
     decoding = None
     if from_files:
-        from ._vision.decoding import plan_decoding
+        from ._vision.decoding import plan_decoding, plan_tensor_decoding
 
-        decoding = plan_decoding(facts)
+        decoder = images[0].decoder
+        decoding = plan_tensor_decoding(facts, decoder) if decoder else plan_decoding(facts)
     outermost, *inner = reader.datasets
     description = f"{outermost} of {', '.join(inner)}" if inner else outermost
     return Plan(
@@ -84,20 +87,23 @@ def make_plan(dataset: object, collate_fn: object, facts: Facts | None = None) -
         collation,
         decoding,
         bool(random),
+        any(group.python_random for group in images),
         reader.needs_fork,
         samplers_are_torchs(facts),
         description,
     )
 
 
-def _plan_images(facts: Facts, picture: Picture) -> Images:
+def _plan_images(facts: Facts, pictures: dict[int, Picture]) -> Images:
+    """The `pictures` are views of one image, by their places among the fields."""
     from ._vision.chain import plan_chain
 
-    chains = [plan_chain(facts, o.transforms, o.form, o.shape) for o in picture.origins]
-    kinds = zip(picture.origins, chains, strict=True)
-    if len({(origin.is_file, chain.channels, chain.dtype) for origin, chain in kinds}) > 1:
+    parts = list(zip(*(picture.origins for picture in pictures.values()), strict=True))
+    chains, origins = [plan_chain(facts, views) for views in parts], [views[0] for views in parts]
+    kinds = zip(origins, chains, strict=True)
+    if len({(origin.is_file, origin.decoder, chain.kinds) for origin, chain in kinds}) > 1:
         raise NotNative("the concatenated datasets give different kinds of images")
-    return Images(picture.origins, chains)
+    return Images(list(pictures), origins, chains)
 
 
 def _require_default_collate(facts: Facts, collate_fn: object) -> None:

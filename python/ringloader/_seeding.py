@@ -22,6 +22,10 @@ from ._facts import NotNative, name_of
 from ._plan import Plan, start_method
 from ._program.sources import Data
 from ._reader.seeds import Seeder, read_init_function
+from ._streams import seeded_stream
+
+_States = tuple[bytes, tuple[int, ...]]
+"""Of torch's generator and of Python's."""
 
 
 class Seeding:
@@ -55,7 +59,8 @@ class Seeding:
             return _streams_from(plan, range(base_seed, base_seed + count))
         self._read(function)
         method, seeder = start_method(loader), self._seeder
-        if seeder is not None and (method == "fork" or seeder.needs_fork is None):
+        # A seeder computes only torch's seed.
+        if seeder and not plan.python_random and (method == "fork" or seeder.needs_fork is None):
             with contextlib.suppress(Exception):
                 matters = plan.random or seeder.may_raise
                 return _streams_from(
@@ -83,7 +88,7 @@ class Seeding:
 
 def _streams_from(plan: Plan, seeds: Sequence[int]) -> list[_core.Stream]:
     if plan.random or plan.decoding is not None:
-        return list(map(_core.Stream, seeds))
+        return [seeded_stream(seed, plan.python_random) for seed in seeds]
     return []
 
 
@@ -117,15 +122,21 @@ def _run_in_children(
             child.join()
             child.close()
             receiver.close()
-    return [_core.Stream.from_torch_state(state) for state in reports if isinstance(state, bytes)]
+    return [_stream_from(*report) for report in reports if not isinstance(report, str)]
 
 
-def _receive(receiver: Connection, sentinel: int, deadline: float | None) -> bytes | str:
+def _stream_from(torchs: bytes, pythons: tuple[int, ...]) -> _core.Stream:
+    stream = _core.Stream.from_torch_state(torchs)
+    stream.python_state = pythons
+    return stream
+
+
+def _receive(receiver: Connection, sentinel: int, deadline: float | None) -> _States | str:
     timeout = None if deadline is None else max(deadline - time.monotonic(), 0)
     if not wait([receiver, sentinel], timeout):
         return "takes longer than the timeout"
     try:
-        report: bytes | str = receiver.recv() if receiver.poll() else "ends its process"
+        report: _States | str = receiver.recv() if receiver.poll() else "ends its process"
     except EOFError:
         return "ends its process"
     return report
@@ -154,7 +165,7 @@ def _initialise(
     except Exception as error:
         sender.send(f"raises {type(error).__name__}")
         return
-    state = _dialect.state_of(torch.default_generator)
+    state = _dialect.state_of(torch.default_generator), random.getstate()[1]
     try:
         harmless = _surroundings() == surroundings and unchanged()
     except NotNative:

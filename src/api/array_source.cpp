@@ -108,7 +108,9 @@ class ArrayFeed final : public Feed {
     std::vector<ArrayImage> images;
     images.reserve(indices.size());
     for (const std::int64_t index : indices) images.push_back({table_.rows.data(), index, &chain});
-    return start_images(std::move(images), stream, workshop_.host.exp, *workshop_.ring, pool_);
+    ImageBatch batch =
+        start_images(std::move(images), stream, oracle_of(workshop_.host), *workshop_.ring, pool_);
+    return {std::move(batch.views[0]), std::move(batch.shapes[0]), std::move(batch.work)};
   }
 
   const Table table_;

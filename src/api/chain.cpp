@@ -45,9 +45,9 @@ ValueTable value_table(const transforms::Transform& transform, int channels) {
 }
 
 Chain make_chain(const transforms::Transform& transform, int channels, Dialect dialect) {
-  Chain chain{{}, value_table(transform, channels)};
+  Chain chain{{}, {value_table(transform, channels)}};
   for (const auto& step : transform.steps) {
-    if (step->make) chain.transforms.push_back(step->make(dialect));
+    if (step->make) chain.links.push_back({step->make(dialect)});
   }
   return chain;
 }

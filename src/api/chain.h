@@ -1,7 +1,7 @@
 // Turns a public Transform into the pipeline's chain.
 #pragma once
 
-#include "augment/transforms.h"
+#include "augment/chain.h"
 #include "ringloader/loader.h"
 
 namespace ringloader::detail {
@@ -25,8 +25,15 @@ ValueTable value_table(const transforms::Transform& transform, int channels);
 
 Chain make_chain(const transforms::Transform& transform, int channels, Dialect dialect);
 
+/// The C++ transforms put no query but that for `exp`.
+inline Oracle oracle_of(const Host& host) {
+  return [&host](const Query& query) -> Answer {
+    return {host.exp(static_cast<float>(query.arguments[0]))};
+  };
+}
+
 inline DType dtype_of(const Chain& chain) {
-  return chain.table.element_size == 1 ? DType::uint8 : DType::float32;
+  return chain.tables[0].element_size == 1 ? DType::uint8 : DType::float32;
 }
 
 }  // namespace ringloader::detail

@@ -40,7 +40,7 @@ class FileFeed final : public Feed {
         pipeline_({workshop.threads, std::max<std::size_t>(workshop.options.prefetch, 1),
                    workshop.options.on_error == OnError::skip},
                   {.most_pixels = kMostPixels}, std::move(streams), workshop.ring),
-        host_(pipeline_, workshop.threads, workshop.host.exp) {}
+        host_(pipeline_, workshop.threads, oracle_of(workshop.host)) {}
 
   [[nodiscard]] std::size_t window() const override { return workshop_.window_for_all_threads(); }
 
@@ -81,11 +81,12 @@ class FileFeed final : public Feed {
     }
     std::erase(indices, -1);
     const auto count = static_cast<std::int64_t>(batch.count);
-    std::byte* pixels = batch.images.bytes().data();
+    auto& [lease, size] = batch.views[0];
+    std::byte* pixels = lease.bytes().data();
     made.fields.push_back({pixels,
                            dtype_of(*chain_),
-                           {count, kChannels, batch.size.height, batch.size.width},
-                           std::make_shared<Lease>(std::move(batch.images))});
+                           {count, kChannels, size.height, size.width},
+                           std::make_shared<Lease>(std::move(lease))});
     Field targets(batch.count * sizeof(std::int64_t), *workshop_.ring);
     std::ranges::transform(indices, reinterpret_cast<std::int64_t*>(targets.data()),
                            [this](std::int64_t index) { return listing_.targets[index]; });

@@ -26,10 +26,10 @@ std::unique_ptr<OwnedImage> decode_file(const std::string& path) {
 
 }  // namespace
 
-HostThreads::HostThreads(Pipeline& pipeline, int most, std::function<float(float)> exp)
+HostThreads::HostThreads(Pipeline& pipeline, int most, Oracle oracle)
     : pipeline_(pipeline),
       most_(most),
-      exp_(std::move(exp)),
+      oracle_(std::move(oracle)),
       owner_(getpid()),
       threads_(std::make_unique<std::vector<std::jthread>>()) {}
 
@@ -58,8 +58,8 @@ void HostThreads::attend() {
 
 void HostThreads::serve() {
   while (const std::optional<Question> question = pipeline_.next_question()) {
-    if (question->kind == Question::Kind::exp) {
-      pipeline_.answer_exp(*question, exp_(question->argument));
+    if (question->kind == Question::Kind::query) {
+      pipeline_.answer_query(*question, oracle_(question->query));
     } else {
       decode(*question);
     }

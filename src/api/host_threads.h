@@ -13,7 +13,7 @@ namespace ringloader::detail {
 /// They start when they are first needed. Its methods are the consumer's.
 class HostThreads {
  public:
-  HostThreads(Pipeline& pipeline, int most, std::function<float(float)> exp);
+  HostThreads(Pipeline& pipeline, int most, Oracle oracle);
 
   /// Closes the pipeline.
   ~HostThreads();
@@ -38,7 +38,7 @@ class HostThreads {
 
   Pipeline& pipeline_;
   const std::size_t most_;
-  const std::function<float(float)> exp_;
+  const Oracle oracle_;
   const pid_t owner_;
   std::mutex lock_;
   std::map<std::uint64_t, Files> batches_;

@@ -15,8 +15,8 @@ Stream Sampler::generator_before(std::uint64_t epoch) {
   // An epoch draws an int64 for the seeds. RandomSampler then shuffles twice.
   const bool shuffles = options_.shuffle && options_.world_size == 1 && size_ > 0;
   const std::uint64_t drawn = epoch * (2 + (shuffles ? 2 * (size_ - 1) : 0));
-  if (generator_.drawn() > drawn) generator_ = Stream(options_.seed + options_.rank);
-  return generator_.advanced_to(drawn);
+  if (generator_.position().torch > drawn) generator_ = Stream(options_.seed + options_.rank);
+  return generator_.advanced_to({.torch = drawn});
 }
 
 Sampler::Draw Sampler::next_epoch() {

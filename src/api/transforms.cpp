@@ -96,11 +96,11 @@ Transform random_resized_crop(Size size, const RandomResizedCropOptions& options
                const auto log = [&](double ratio) { return host.log(static_cast<float>(ratio)); };
                return ringloader::random_resized_crop(
                    {to,
-                    {static_cast<float>(options.scale[0]), static_cast<float>(options.scale[1])},
+                    {{static_cast<float>(options.scale[0]), static_cast<float>(options.scale[1])},
+                     {log(options.ratio[0]), log(options.ratio[1])},
+                     {host.uniform_is_fused, host.uniform_is_half_open}},
                     options.ratio,
-                    {log(options.ratio[0]), log(options.ratio[1])},
-                    resampling(options.interpolation, dialect),
-                    {host.uniform_is_fused, host.uniform_is_half_open}});
+                    resampling(options.interpolation, dialect)});
              }});
 }
 

@@ -12,6 +12,13 @@ void add_padding(Recipe& recipe, PadStep pad) {
   const Size size = recipe.size();
   checked_size(static_cast<double>(size.height) + pad.padding.top + pad.padding.bottom,
                static_cast<double>(size.width) + pad.padding.left + pad.padding.right);
+  const Padding sides = pad.padding;
+  const bool reflects = pad.mode == PadMode::reflect || pad.mode == PadMode::symmetric;
+  if (reflects && pad.library == Library::torch &&
+      (std::max(sides.top, sides.bottom) >= size.height ||
+       std::max(sides.left, sides.right) >= size.width)) {
+    throw DegenerateImage("a tensor is too small to be reflected that far");
+  }
   recipe.add(pad);
 }
 
@@ -33,6 +40,10 @@ void pad_for_crop(Recipe& recipe, const RandomCropOptions& options) {
 }
 
 }  // namespace
+
+Transform fixed_padding(const PadStep& pad) {
+  return [=](Draws /*draws*/, Recipe& recipe) { add_padding(recipe, pad); };
+}
 
 Transform center_crop(Size size) {
   return [=](Draws /*draws*/, Recipe& recipe) {

@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "image/view.h"
-#include "image/weights.h"
+#include "image/pixels.h"
+#include "image/warp.h"
 
 namespace ringloader {
 
@@ -67,6 +67,7 @@ enum class PassOrder : std::uint8_t {
 struct Resampling {
   Filter filter = Filter::bilinear;
   PassOrder vertical_first = PassOrder::never;
+  Library library = Library::pillow;
 };
 
 struct ResizeStep {
@@ -91,12 +92,67 @@ struct PadStep {
   Padding padding;
   PadMode mode = PadMode::constant;
   Pixel fill = 0;
+  Library library = Library::pillow;
   [[nodiscard]] Size output(Size input) const;
   [[nodiscard]] Rect needs(Size input, Rect wanted) const;
   View apply(View in, const Window& window, Scratch& scratch) const;
 };
 
-using Step = std::variant<CropStep, FlipStep, ResizeStep, PadStep>;
+/// What kind of image a step gets.
+struct Medium {
+  Library library = Library::pillow;
+  bool is_grey = false;
+};
+
+/// With the meaning of its amount.
+enum class Tone : std::uint8_t {
+  brightness,  ///< A factor, as for the next two.
+  contrast,
+  saturation,
+  hue,        ///< Turns.
+  sharpness,  ///< A factor.
+  grey,       ///< The result's channels.
+  posterize,  ///< Bits.
+  solarize,   ///< The first level that is inverted.
+  autocontrast,
+  equalize,
+};
+
+struct ToneStep {
+  Tone tone{};
+  double amount = 0;
+  Medium medium;
+  [[nodiscard]] static Size output(Size input) { return input; }
+  [[nodiscard]] Rect needs(Size input, Rect wanted) const;
+  View apply(View in, const Window& window, Scratch& scratch) const;
+};
+
+struct BlurStep {
+  Size radius;
+  float sigma = 1;
+  [[nodiscard]] static Size output(Size input) { return input; }
+  [[nodiscard]] static Rect needs(Size input, Rect /*wanted*/) { return Rect::whole(input); }
+  View apply(View in, const Window& window, Scratch& scratch) const;
+};
+
+struct FillStep {
+  Rect rect;
+  Pixel colour = 0;
+  [[nodiscard]] static Size output(Size input) { return input; }
+  [[nodiscard]] static Rect needs(Size input, Rect /*wanted*/) { return Rect::whole(input); }
+  View apply(View in, const Window& window, Scratch& scratch) const;
+};
+
+struct WarpStep {
+  Warp how;
+  Size size;
+  [[nodiscard]] Size output(Size /*input*/) const { return size; }
+  [[nodiscard]] static Rect needs(Size input, Rect /*wanted*/) { return Rect::whole(input); }
+  View apply(View in, const Window& window, Scratch& scratch) const;
+};
+
+using Step =
+    std::variant<CropStep, FlipStep, ResizeStep, PadStep, ToneStep, BlurStep, FillStep, WarpStep>;
 
 class Recipe {
  public:
@@ -107,8 +163,23 @@ class Recipe {
 
   void add(const Step& step);
 
+  /// No step may follow one.
+  void add(const Patch& patch) { patches_.push_back(patch); }
+  [[nodiscard]] std::span<const Patch> patches() const {
+    return {patches_.data(), patches_.size()};
+  }
+
+  /// Whether torchvision might return the very image that it got.
+  [[nodiscard]] bool changes_nothing() const;
+
+  /// Whether Pillow's result would still have the source's `info`.
+  [[nodiscard]] bool keeps_metadata() const;
+
   /// Call once all steps are added. Returns the part of the source that `render` reads.
   Rect trace();
+  [[nodiscard]] Rect region() const {
+    return stages_.empty() ? Rect::whole(size_) : stages_[0].window.given;
+  }
 
   /// `source` holds the part that `trace` returned. The result lives in it or in `scratch`.
   View render(View source, Scratch& scratch) const;
@@ -119,6 +190,7 @@ class Recipe {
     Window window;
   };
   boost::container::small_vector<Stage, 4> stages_;
+  boost::container::small_vector<Patch, 1> patches_;
   Size size_;
 };
 

@@ -45,13 +45,15 @@ Transform resize_shorter_side(std::optional<int> shorter, std::optional<int> lon
 }
 
 Rect ResizeStep::needs(Size input, Rect wanted) const {
-  return {Scaling{input.height, size.height, resampling.filter}.support(wanted.rows),
-          Scaling{input.width, size.width, resampling.filter}.support(wanted.columns)};
+  return {Scaling{input.height, size.height, resampling.filter, resampling.library}.support(
+              wanted.rows),
+          Scaling{input.width, size.width, resampling.filter, resampling.library}.support(
+              wanted.columns)};
 }
 
 View ResizeStep::apply(View in, const Window& window, Scratch& scratch) const {
-  const Scaling down{window.input_size.height, size.height, resampling.filter};
-  const Scaling across{window.input_size.width, size.width, resampling.filter};
+  const Scaling down{window.input_size.height, size.height, resampling.filter, resampling.library};
+  const Scaling across{window.input_size.width, size.width, resampling.filter, resampling.library};
   const Rect wanted = window.wanted;
 
   if (resampling.filter == Filter::nearest) {

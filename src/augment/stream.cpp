@@ -1,6 +1,7 @@
 #include "augment/stream.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -32,8 +33,8 @@ TorchTwister read_twister(std::span<const std::uint8_t> state) {
 
 Stream::Stream(std::uint64_t seed) {
   auto word = static_cast<std::uint32_t>(seed);
-  for (std::uint32_t i = 0; i < kWords; ++i) {
-    words_[i] = word;
+  for (std::uint32_t i = 0; i < Twister::kWords; ++i) {
+    torch_.words[i] = word;
     word = 1812433253U * (word ^ word >> 30) + i + 1;
   }
 }
@@ -41,24 +42,25 @@ Stream::Stream(std::uint64_t seed) {
 Stream Stream::from_torch_state(std::span<const std::uint8_t> state) {
   const TorchTwister twister = read_twister(state);
   Stream stream;
-  std::ranges::transform(twister.words, stream.words_.begin(),
+  std::ranges::transform(twister.words, stream.torch_.words.begin(),
                          [](std::uint64_t word) { return static_cast<std::uint32_t>(word); });
-  stream.position_ = kWords + 1 - static_cast<std::size_t>(twister.left);
+  stream.torch_.position = Twister::kWords + 1 - static_cast<std::size_t>(twister.left);
   return stream;
 }
 
 void Stream::store_in_torch_state(std::span<std::uint8_t> state) const {
   TorchTwister twister = read_twister(state);
-  const auto left = static_cast<std::int32_t>(kWords + 1 - position_);
+  const auto left = static_cast<std::int32_t>(Twister::kWords + 1 - torch_.position);
   // A freshly seeded generator has `next` at 0, and has to compare equal if nothing was drawn.
-  if (twister.left == left && std::ranges::equal(twister.words, words_)) return;
-  std::ranges::copy(words_, twister.words.begin());
+  if (twister.left == left && std::ranges::equal(twister.words, torch_.words)) return;
+  std::ranges::copy(torch_.words, twister.words.begin());
   twister.left = left;
-  twister.next = position_;
+  twister.next = torch_.position;
   std::memcpy(state.data(), &twister, sizeof twister);
 }
 
-float Stream::uniform(float low, float high, UniformRule rule) {
+float Stream::uniform(Bounds bounds, UniformRule rule) {
+  const auto [low, high] = bounds;
   const float fraction = unit();
   const float value =
       rule.fused ? std::fma(fraction, high - low, low) : fraction * (high - low) + low;
@@ -79,16 +81,30 @@ void Stream::permute(std::span<std::int64_t> out) {
   }
 }
 
-void Stream::twist() {
-  const auto mix = [this](std::size_t at, std::size_t following, std::size_t far) {
-    const std::uint32_t joined = (words_[at] & 0x80000000) | (words_[following] & 0x7FFFFFFF);
-    words_[at] = words_[far] ^ joined >> 1 ^ (-(joined & 1) & 0x9908B0DF);
-  };
-  constexpr std::size_t kShift = 397;
-  for (std::size_t i = 0; i < kWords - kShift; ++i) mix(i, i + 1, i + kShift);
-  for (std::size_t i = kWords - kShift; i < kWords - 1; ++i) mix(i, i + 1, i + kShift - kWords);
-  mix(kWords - 1, 0, kShift - 1);
-  position_ = 0;
+double Stream::double_unit() {
+  const std::uint64_t high = next();
+  return static_cast<double>((high << 32 | next()) & ((std::uint64_t{1} << 53) - 1)) * 0x1p-53;
+}
+
+double Stream::unit_as_python() {
+  const std::uint64_t high = python_.next() >> 5;
+  return static_cast<double>(high << 26 | python_.next() >> 6) * 0x1p-53;
+}
+
+void Stream::shuffle_as_python(std::span<std::int64_t> out) {
+  std::iota(out.begin(), out.end(), 0);
+  for (auto count = static_cast<std::uint32_t>(out.size()); count > 1; --count) {
+    std::uint32_t other = count;
+    while (other >= count) other = python_.next() >> std::countl_zero(count);
+    std::swap(out[count - 1], out[other]);
+  }
+}
+
+Stream Stream::advanced_to(Position position) const {
+  Stream copy = *this;
+  while (copy.torch_.drawn < position.torch) copy.torch_.next();
+  while (copy.python_.drawn < position.python) copy.python_.next();
+  return copy;
 }
 
 }  // namespace ringloader

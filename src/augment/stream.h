@@ -1,10 +1,13 @@
-// One sequence of random numbers, equal to that of torch's CPU generator (a mt19937).
+// One sequence of random numbers, equal to that of torch's CPU generator. Beside it runs that of
+// Python's `random`, for the few transforms that draw from there.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+
+#include "augment/twister.h"
 
 namespace ringloader {
 
@@ -13,6 +16,8 @@ struct UniformRule {
   bool fused = true;      ///< Scaled and shifted with a single rounding.
   bool half_open = true;  ///< A result that rounds up to `high` becomes `low`.
 };
+
+using Bounds = std::array<float, 2>;
 
 class Stream {
  public:
@@ -28,13 +33,16 @@ class Stream {
   /// Overwrites the twister's part of `state`, and leaves the seed and the cached normals.
   void store_in_torch_state(std::span<std::uint8_t> state) const;
 
-  std::uint32_t next();
+  std::uint32_t next() { return torch_.next(); }
 
   /// `torch.rand(1)`
   float unit() { return static_cast<float>(next() & 0xFFFFFF) * 0x1p-24F; }
 
+  /// `torch.rand(1, dtype=torch.float64)`
+  double double_unit();
+
   /// `torch.empty(1).uniform_(low, high)`
-  float uniform(float low, float high, UniformRule rule);
+  float uniform(Bounds bounds, UniformRule rule);
 
   /// `torch.randint(0, count)`, for counts up to kLargestCount.
   int below(int count) { return static_cast<int>(next() % static_cast<std::uint32_t>(count)); }
@@ -44,33 +52,28 @@ class Stream {
   void permute(std::span<std::int64_t> out);
   static constexpr std::size_t kLongestPermutation = 200'000'000;
 
-  /// How many numbers have been drawn since construction.
-  [[nodiscard]] std::uint64_t drawn() const { return drawn_; }
+  /// It has to be set before it is drawn from.
+  Twister& python() { return python_; }
 
-  /// A copy that has gone on until `drawn()` is `count`.
-  [[nodiscard]] Stream advanced_to(std::uint64_t count) const {
-    Stream copy = *this;
-    while (copy.drawn_ < count) copy.next();
-    return copy;
-  }
+  /// `random.random()`
+  double unit_as_python();
+
+  /// `random.shuffle(list(range(len(out))))`
+  void shuffle_as_python(std::span<std::int64_t> out);
+
+  /// How many numbers have been drawn since construction.
+  struct Position {
+    std::uint64_t torch = 0;
+    std::uint64_t python = 0;
+  };
+  [[nodiscard]] Position position() const { return {torch_.drawn, python_.drawn}; }
+
+  /// A copy that has gone on to `position`.
+  [[nodiscard]] Stream advanced_to(Position position) const;
 
  private:
-  static constexpr std::size_t kWords = 624;
-  void twist();
-
-  std::array<std::uint32_t, kWords> words_{};
-  std::size_t position_ = kWords;
-  std::uint64_t drawn_ = 0;
+  Twister torch_;
+  Twister python_;
 };
-
-inline std::uint32_t Stream::next() {
-  if (position_ == kWords) twist();
-  ++drawn_;
-  std::uint32_t value = words_[position_++];
-  value ^= value >> 11;
-  value ^= value << 7 & 0x9D2C5680;
-  value ^= value << 15 & 0xEFC60000;
-  return value ^ value >> 18;
-}
 
 }  // namespace ringloader

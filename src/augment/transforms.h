@@ -1,44 +1,17 @@
-// torchvision's geometric transforms. A transform only draws: it turns random numbers and the
+// torchvision's transforms. A transform only draws: it turns random numbers and the
 // image's size into steps of a recipe. It holds no state, so any thread may call it.
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
-#include <stdexcept>
 #include <vector>
 
 #include "augment/recipe.h"
-#include "augment/stream.h"
-#include "image/pixels.h"
+#include "augment/sides.h"
 
 namespace ringloader {
 
-/// Values of `torch.exp` that the host has been asked for, by argument.
-using ExpAnswers = std::map<float, float>;
-
-struct Draws {
-  Stream& stream;
-  const ExpAnswers& exp;
-};
-
-/// The image does not suit the transform, and torchvision raises a ValueError.
-struct UnsuitableImage : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-/// The result is empty or enormous, and what torchvision does then depends on its libraries.
-struct DegenerateImage : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-/// The last bit of `torch.exp(argument)` decides a size. Draw again once `Draws::exp` has it.
-struct NeedsExp : std::exception {
-  explicit NeedsExp(float value) : argument(value) {}
-  float argument;
-};
-
-/// May throw the three exceptions above.
+/// May throw the exceptions of draws.h.
 using Transform = std::function<void(Draws, Recipe&)>;
 
 /// The longest side that a transform makes. Its arguments are at most this large, too.
@@ -53,18 +26,6 @@ inline Size checked_size(double height, double width) {
   return {static_cast<int>(height), static_cast<int>(width)};
 }
 
-/// A whole `Compose`: its geometry, then its arithmetic.
-struct Chain {
-  std::vector<Transform> transforms;
-  ValueTable table;
-
-  Recipe draw(Size source, Draws draws) const {
-    Recipe recipe(checked_size(source.height, source.width));
-    for (const Transform& transform : transforms) transform(draws, recipe);
-    return recipe;
-  }
-};
-
 Transform resize_to(Size size, Resampling resampling);
 
 /// Keeps the shape. At least one of the two lengths is given.
@@ -72,6 +33,8 @@ Transform resize_shorter_side(std::optional<int> shorter, std::optional<int> lon
                               Resampling resampling);
 
 Transform center_crop(Size size);
+
+Transform fixed_padding(const PadStep& pad);
 
 Transform random_flip(Axis axis, float probability);
 
@@ -85,12 +48,54 @@ Transform random_crop(const RandomCropOptions& options);
 
 struct RandomResizedCropOptions {
   Size size;
-  std::array<float, 2> scale{};
+  AreaAndShape crop;
   std::array<double, 2> ratio{};
-  std::array<float, 2> log_ratio{};  ///< As torch computes it.
   Resampling resampling;
-  UniformRule uniform;
 };
 Transform random_resized_crop(const RandomResizedCropOptions& options);
+
+/// How a transform is carried out.
+struct Style {
+  Medium medium;
+  bool v2 = false;
+  UniformRule uniform;
+  Brush brush;
+};
+
+Transform fixed_tone(const ToneStep& step);
+
+/// Of brightness, contrast, saturation and hue.
+Transform color_jitter(const std::array<std::optional<Bounds>, 4>& ranges, const Style& style);
+
+Transform gaussian_blur(Size radius, Bounds sigma, UniformRule uniform);
+
+/// RandomErasing, once it applies. `value` is a colour, or a patch value of the view's table.
+Transform erasing(const AreaAndShape& options, std::variant<Pixel, std::size_t> value);
+
+using Point = std::array<double, 2>;  ///< Across, and down.
+
+Transform random_rotation(Bounds degrees, std::optional<Point> centre, bool expand,
+                          const Style& style);
+
+struct RandomAffineOptions {
+  Bounds degrees{};
+  std::optional<Point> translate;
+  std::optional<Bounds> scale;
+  std::vector<Bounds> shears;  ///< Of up to two axes.
+  std::optional<Point> centre;
+};
+Transform random_affine(const RandomAffineOptions& options, const Style& style);
+
+/// RandomPerspective, once it applies.
+Transform distort_perspective(double distortion, const Style& style);
+
+/// They apply if `torch.rand(1)` is less than `probability`.
+Transform sometimes(double probability, std::vector<Transform> transforms);
+Transform in_sequence(std::vector<Transform> transforms);
+Transform in_random_order(std::vector<Transform> transforms, bool v2);
+
+// Each takes a number for each transform, of which there is at least one.
+Transform choice_by_python(std::vector<Transform> transforms, std::vector<double> running_totals);
+Transform choice_by_torch(std::vector<Transform> transforms, std::vector<float> weights);
 
 }  // namespace ringloader

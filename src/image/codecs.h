@@ -8,8 +8,8 @@
 
 namespace ringloader {
 
-std::optional<Size> probe_jpeg(Bytes file);
-std::optional<Size> probe_png(Bytes file);
+std::optional<ImageInfo> probe_jpeg(Bytes file);
+std::optional<ImageInfo> probe_png(Bytes file);
 std::optional<Size> probe_webp(Bytes file);
 
 std::optional<View> decode_jpeg(Bytes file, Size size, Rect region, Buffer& storage);

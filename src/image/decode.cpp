@@ -5,8 +5,8 @@
 namespace ringloader {
 
 std::optional<ImageInfo> probe(Bytes file) {
-  if (const auto size = probe_jpeg(file)) return ImageInfo{Format::jpeg, *size};
-  if (const auto size = probe_png(file)) return ImageInfo{Format::png, *size};
+  if (const auto info = probe_jpeg(file)) return info;
+  if (const auto info = probe_png(file)) return info;
   if (const auto size = probe_webp(file)) return ImageInfo{Format::webp, *size};
   return std::nullopt;
 }

@@ -19,6 +19,9 @@ enum class Format : std::uint8_t { jpeg, png, webp };
 struct ImageInfo {
   Format format{};
   Size size;
+  /// 1 or 3 if the file holds just that many bytes a pixel; 0 with a palette, alpha or other
+  /// depths.
+  int channels = 0;
 };
 
 /// Tells the format from the content, and checks the file's structure without decoding pixels.

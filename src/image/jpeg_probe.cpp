@@ -120,7 +120,7 @@ std::optional<Frame> parse_frame(std::uint8_t marker, Bytes body) {
 
 }  // namespace
 
-std::optional<Size> probe_jpeg(Bytes file) {
+std::optional<ImageInfo> probe_jpeg(Bytes file) {
   if (!as_text(file).starts_with("\xFF\xD8")) return std::nullopt;
   std::optional<Frame> frame;
   bool scanned = false;
@@ -132,7 +132,9 @@ std::optional<Size> probe_jpeg(Bytes file) {
       ++at;
       continue;
     }
-    if (marker == kEndOfImage && frame && scanned) return frame->size;
+    if (marker == kEndOfImage && frame && scanned) {
+      return ImageInfo{Format::jpeg, frame->size, frame->components};
+    }
     if (complete || at + 4 > file.size()) break;
     const std::size_t length = big_endian(file.subspan(at + 2, 2));
     if (length < 2 || at + 2 + length > file.size()) break;

@@ -106,11 +106,10 @@ namespace ringloader {
 namespace {
 
 template <typename Element>
-void look_up(View in, const ValueTable& table, std::byte* tensor) {
+void look_up(View in, const ValueTable& table, Element* out) {
   const auto* entries = reinterpret_cast<const Element*>(table.entries.data());
   const std::ptrdiff_t plane = in.size.area();
   const int width = in.size.width;
-  auto* out = reinterpret_cast<Element*>(tensor);
   for (int y = 0; y < in.size.height; ++y, out += width) {
     const Pixel* row = in.row(y);
     if (table.channels == 1) {
@@ -122,6 +121,18 @@ void look_up(View in, const ValueTable& table, std::byte* tensor) {
       out[x] = entries[pixel & 0xFF];
       out[plane + x] = entries[256 + (pixel >> 8 & 0xFF)];
       out[2 * plane + x] = entries[512 + (pixel >> 16 & 0xFF)];
+    }
+  }
+}
+
+template <typename Element>
+void cover(const Patch& patch, Size size, const ValueTable& table, Element* out) {
+  const auto* values = reinterpret_cast<const Element*>(table.patch_values.data());
+  const auto [rows, columns] = patch.rect;
+  for (int at = 0; at < table.channels; ++at, out += size.area()) {
+    for (std::ptrdiff_t y = rows.begin; y < rows.end; ++y) {
+      std::fill_n(out + y * size.width + columns.begin, columns.length(),
+                  values[patch.value * table.channels + at]);
     }
   }
 }
@@ -157,20 +168,24 @@ void ValueTable::find_formulas(std::span<const float> means, std::span<const flo
   formulas.clear();
 }
 
-void write_tensor(View in, const ValueTable& table, std::byte* out) {
-  if (!table.formulas.empty() &&
-      HWY_DYNAMIC_DISPATCH(formula_kernel)(in, table.formulas, reinterpret_cast<float*>(out))) {
-    return;
-  }
+void write_tensor(View in, const ValueTable& table, std::byte* out,
+                  std::span<const Patch> patches) {
+  const bool is_computed =
+      !table.formulas.empty() &&
+      HWY_DYNAMIC_DISPATCH(formula_kernel)(in, table.formulas, reinterpret_cast<float*>(out));
+  const auto write = [&]<typename Element>(Element* elements) {
+    if (!is_computed) look_up(in, table, elements);
+    for (const Patch& patch : patches) cover(patch, in.size, table, elements);
+  };
   switch (table.element_size) {
     case 1:
-      return look_up<std::uint8_t>(in, table, out);
+      return write(reinterpret_cast<std::uint8_t*>(out));
     case 2:
-      return look_up<std::uint16_t>(in, table, out);
+      return write(reinterpret_cast<std::uint16_t*>(out));
     case 4:
-      return look_up<std::uint32_t>(in, table, out);
+      return write(reinterpret_cast<std::uint32_t*>(out));
     default:
-      return look_up<std::uint64_t>(in, table, out);
+      return write(reinterpret_cast<std::uint64_t*>(out));
   }
 }
 

@@ -25,6 +25,7 @@ struct ValueTable {
   std::vector<std::byte> entries;  ///< 256 elements per channel.
   /// One for each channel, or none. They give exactly the entries, and faster than looking up.
   std::vector<Formula> formulas = {};
+  std::vector<std::byte> patch_values = {};  ///< For each, an element per channel.
 
   /// Sets `formulas` if these, one for each channel, explain a table of floats bit for bit.
   void find_formulas(std::span<const float> means, std::span<const float> deviations);
@@ -34,8 +35,15 @@ struct ValueTable {
   }
 };
 
+/// A part of a tensor that has one of its table's patch values, which no pixel need have.
+struct Patch {
+  Rect rect;
+  std::size_t value = 0;
+};
+
 /// Writes `in` as a dense channels-first tensor. `out` is aligned for its elements.
-void write_tensor(View in, const ValueTable& table, std::byte* out);
+void write_tensor(View in, const ValueTable& table, std::byte* out,
+                  std::span<const Patch> patches = {});
 
 /// Someone else's pixels, a byte per channel. Strides are in bytes.
 struct ByteImage {

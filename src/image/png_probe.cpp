@@ -60,7 +60,7 @@ bool chunk_is_plain(std::string_view type, Bytes body, int colour_type) {
 
 }  // namespace
 
-std::optional<Size> probe_png(Bytes file) {
+std::optional<ImageInfo> probe_png(Bytes file) {
   using namespace std::string_view_literals;
   constexpr std::size_t kFirstChunk = 33;
   if (file.size() < kFirstChunk || !as_text(file).starts_with("\x89PNG\r\n\x1A\n\0\0\0\rIHDR"sv)) {
@@ -74,12 +74,15 @@ std::optional<Size> probe_png(Bytes file) {
   if (std::min(width, height) == 0 || std::max(width, height) > kLongestSide) return std::nullopt;
   if (colour_type == 0 && depth == 16) return std::nullopt;  // Pillow clips these, by version.
 
+  ImageInfo info{Format::png, {static_cast<int>(height), static_cast<int>(width)}};
+  if (depth == 8 && (colour_type == 0 || colour_type == 2)) info.channels = colour_type + 1;
   int texts = 0;
   for (std::size_t at = kFirstChunk; at + 12 <= file.size();) {
     const std::size_t length = big_endian(file.subspan(at, 4));
     if (length > file.size() - at - 12) break;
     const std::string_view type = as_text(file.subspan(at + 4, 4));
-    if (type == "IEND") return Size{static_cast<int>(height), static_cast<int>(width)};
+    if (type == "IEND") return info;
+    if (type == "tRNS") info.channels = 0;
     if (is_text(type) && ++texts > kMostTexts) break;
     if (!chunk_is_plain(type, file.subspan(at + 8, length), colour_type)) break;
     at += 12 + length;

@@ -20,6 +20,18 @@ constexpr Pixel make_pixel(std::uint8_t red, std::uint8_t green, std::uint8_t bl
   return Pixel{red} | Pixel{green} << 8 | Pixel{blue} << 16;
 }
 
+/// Red is 0.
+constexpr int channel(Pixel pixel, int at) { return static_cast<int>(pixel >> 8 * at & 0xFF); }
+
+/// `level` gives 0 to 255 for each channel.
+template <typename Level>
+[[gnu::always_inline]] constexpr Pixel by_channel(const Level& level) {
+  return static_cast<Pixel>(level(0) | level(1) << 8 | level(2) << 16);
+}
+
+/// Whose arithmetic a kernel has: Pillow's, or that of torchvision's v2 on uint8 tensors.
+enum class Library : std::uint8_t { pillow, torch };
+
 struct Size {
   int height = 0;
   int width = 0;

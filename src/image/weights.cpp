@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <span>
 
 namespace ringloader {
 namespace {
@@ -13,6 +15,35 @@ double cubic(double distance) {
   if (distance < 1.0) return (1.5 * distance - 2.5) * distance * distance + 1.0;
   if (distance < 2.0) return (((distance - 5.0) * distance + 8.0) * distance - 4.0) * -0.5;
   return 0.0;
+}
+
+double sinc(double x) {
+  return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi);
+}
+
+double weight_at(double offset, Filter filter) {
+  const double distance = std::abs(offset);
+  switch (filter) {
+    case Filter::bicubic:
+      return cubic(distance);
+    case Filter::box:
+      return offset > -0.5 && offset <= 0.5 ? 1 : 0;
+    case Filter::hamming:
+      if (distance == 0) return 1;
+      return distance < 1 ? sinc(distance) * (0.54F + 0.46F * std::cos(distance * std::numbers::pi))
+                          : 0;
+    case Filter::lanczos:
+      return offset >= -3 && offset < 3 ? sinc(offset) * sinc(offset / 3) : 0;
+    default:
+      return triangle(distance);
+  }
+}
+
+double reach_of(Filter filter) {
+  return filter == Filter::lanczos   ? 3
+         : filter == Filter::bicubic ? 2
+         : filter == Filter::box     ? 0.5
+                                     : 1;
 }
 
 /// Pillow holds the source's extent as a float.
@@ -30,7 +61,7 @@ struct Footprint {
   explicit Footprint(Scaling scaling)
       : step(step_of(scaling)),
         stretch(std::max(step, 1.0)),
-        reach(scaling.filter == Filter::bicubic ? 2.0 * stretch : stretch),
+        reach(reach_of(scaling.filter) * stretch),
         limit(scaling.from) {}
 
   [[nodiscard]] double centre(int output) const { return (output + 0.5) * step; }
@@ -46,6 +77,13 @@ struct Footprint {
 /// Pillow adds the step up from the first output on, and the rounding of that sum shows.
 template <typename Visit>
 void walk_nearest(Scaling scaling, Range window, Visit visit) {
+  if (scaling.library == Library::torch) {
+    const float step = static_cast<float>(scaling.from) / static_cast<float>(scaling.to);
+    for (int output = window.begin; output < window.end; ++output) {
+      visit(std::min(static_cast<int>(static_cast<float>(output) * step), scaling.from - 1));
+    }
+    return;
+  }
   const double step = step_of(scaling);
   double position = step * 0.5;
   for (int output = 0; output < window.end; ++output) {
@@ -72,27 +110,41 @@ void Scaling::nearest_positions(Range window, std::vector<int>& positions) const
   walk_nearest(*this, window, [&](int at) { positions.push_back(at); });
 }
 
-void Weights::compute(Scaling scaling, Range window) {
+Range Weights::add_exact(const Scaling& scaling, int output) {
   const Footprint footprint(scaling);
+  const Range inputs = footprint.taps(output);
+  const double centre = footprint.centre(output);
   const double shrink = 1.0 / footprint.stretch;
-  const int origin = footprint.taps(window.begin).begin;
+  double total = 0.0;
+  for (int input = inputs.begin; input < inputs.end; ++input) {
+    total += exact_.emplace_back(weight_at((input - centre + 0.5) * shrink, scaling.filter));
+  }
+  for (double& weight : std::span(exact_).last(inputs.length()))
+    weight /= total != 0.0 ? total : 1.0;
+  return inputs;
+}
+
+void Weights::compute(Scaling scaling, Range window) {
+  const int origin = Footprint(scaling).taps(window.begin).begin;
   taps.clear();
-  values.clear();
+  exact_.clear();
   for (int output = window.begin; output < window.end; ++output) {
-    const Range inputs = footprint.taps(output);
-    const double centre = footprint.centre(output);
-    double total = 0.0;
-    exact_.clear();
-    for (int input = inputs.begin; input < inputs.end; ++input) {
-      const double distance = std::abs((input - centre + 0.5) * shrink);
-      exact_.push_back(scaling.filter == Filter::bicubic ? cubic(distance) : triangle(distance));
-      total += exact_.back();
+    taps.push_back(add_exact(scaling, output).shifted(-origin));
+  }
+  values.resize(exact_.size());
+
+  int bits = kWeightBits;
+  if (scaling.library == Library::torch) {  // The largest weight of the whole axis decides.
+    for (int output = 0; output < scaling.to; ++output) {
+      if (output < window.begin || output >= window.end) add_exact(scaling, output);
     }
-    for (const double weight : exact_) {
-      const double scaled = (total != 0.0 ? weight / total : weight) * (1 << kWeightBits);
-      values.push_back(static_cast<std::int32_t>(scaled + std::copysign(0.5, scaled)));
-    }
-    taps.push_back(inputs.shifted(-origin));
+    const double largest = std::ranges::max(exact_);
+    for (bits = 0; bits < kWeightBits && 0.5 + largest * (2 << bits) < (1 << 15);) ++bits;
+  }
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const double scaled = exact_[i] * (1 << bits);
+    values[i] = static_cast<std::int32_t>(scaled + std::copysign(0.5, scaled))
+                << (kWeightBits - bits);
   }
 }
 

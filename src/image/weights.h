@@ -1,7 +1,8 @@
-// The weights of Pillow's separable resize, along one axis.
+// The weights of a separable resize, along one axis.
 //
 // They are computed in double precision, in Pillow's order of operations, and rounded to 22
-// fractional bits. A fused multiply-add here would change pixels.
+// fractional bits, or for torch to as many as fit in 16. A fused multiply-add here would change
+// pixels.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace ringloader {
 
-enum class Filter : std::uint8_t { nearest, bilinear, bicubic };
+enum class Filter : std::uint8_t { nearest, bilinear, bicubic, box, hamming, lanczos };
 
 constexpr int kWeightBits = 22;
 
@@ -20,6 +21,7 @@ struct Scaling {
   int from = 0;
   int to = 0;
   Filter filter = Filter::bilinear;
+  Library library = Library::pillow;
 
   /// The input positions that the outputs in `window` are made from.
   [[nodiscard]] Range support(Range window) const;
@@ -34,10 +36,13 @@ struct Weights {
   /// The weights of all outputs, one after the other.
   std::vector<std::int32_t> values;
 
-  /// For the bilinear and bicubic filters.
+  /// For any filter but the nearest.
   void compute(Scaling scaling, Range window);
 
  private:
+  /// Appends those of one output, and returns its inputs.
+  Range add_exact(const Scaling& scaling, int output);
+
   std::vector<double> exact_;
 };
 

@@ -29,7 +29,7 @@ std::optional<Question> Attempt::draw(const Stream& before, Ring& ring) {
   if (!batch_begun_) batch_.stream_before = batch_.stream_after = before;
   batch_begun_ = true;
   std::optional<Question> question;
-  while (!waits_for_exp_ && next_draw_ < end_ &&
+  while (!waits_for_answer_ && next_draw_ < end_ &&
          samples_[next_draw_].state != Sample::State::unread) {
     if (!draw_sample(next_draw_, ring, question)) return question;
     ++next_draw_;
@@ -45,18 +45,18 @@ bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>
     ++finished_;
     return true;
   }
-  const std::uint64_t drawn = batch_.stream_after.drawn();
+  const Stream::Position drawn = batch_.stream_after.position();
   try {
-    sample.recipe =
-        job_->requests[index].chain->draw(sample.info.size, {batch_.stream_after, job_->exp});
+    sample.recipes =
+        job_->requests[index].chain->draw(sample.info.size, {batch_.stream_after, job_->answers});
     place(index, ring);
-  } catch (const NeedsExp& need) {
+  } catch (const NeedsAnswer& need) {
     batch_.stream_after = batch_.stream_before.advanced_to(drawn);
-    waits_for_exp_ = true;
-    question = {.kind = Question::Kind::exp,
+    waits_for_answer_ = true;
+    question = {.kind = Question::Kind::query,
                 .batch = job_->number,
                 .sample = index,
-                .argument = need.argument,
+                .query = need.query,
                 .attempt = id_};
     return false;
   } catch (const UnsuitableImage& error) {
@@ -75,20 +75,27 @@ bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>
 
 void Attempt::place(std::size_t index, Ring& ring) {
   Sample& sample = samples_[index];
-  const Size size = sample.recipe.size();
-  const std::size_t bytes = job_->requests[index].chain->table.bytes_for(size);
-  if (!batch_.images) {
-    std::size_t total = 0;
-    if (__builtin_mul_overflow(bytes, samples_.size() - index, &total)) throw std::bad_alloc();
-    batch_.images = ring.acquire(total);
-    batch_.size = size;
+  const std::vector<ValueTable>& tables = job_->requests[index].chain->tables;
+  for (std::size_t view = 0; view < tables.size(); ++view) {
+    const Size size = sample.recipes[view].size();
+    if (view == batch_.views.size()) {
+      const std::size_t bytes = tables[view].bytes_for(size);
+      std::size_t total = 0;
+      if (__builtin_mul_overflow(bytes, samples_.size() - index, &total)) throw std::bad_alloc();
+      batch_.views.push_back({ring.acquire(total), size});
+    }
+    if (const Size first = batch_.views[view].size; size != first && !ragged_) {
+      ragged_ = {Failure::Kind::ragged, index,
+                 "stack expects each tensor to be equal size, but this image comes out at " +
+                     to_string(size) + " and the batch's first at " + to_string(first)};
+    }
   }
-  if (size != batch_.size && !ragged_) {
-    ragged_ = {Failure::Kind::ragged, index,
-               "stack expects each tensor to be equal size, but this image comes out at " +
-                   to_string(size) + " and the batch's first at " + to_string(batch_.size)};
+  if (ragged_) return;
+  for (std::size_t view = 0; view < tables.size(); ++view) {
+    const auto& [lease, size] = batch_.views[view];
+    sample.outputs.push_back(lease.bytes().data() + tables[view].bytes_for(size) * batch_.count);
   }
-  if (!ragged_) sample.output = batch_.images.bytes().data() + bytes * batch_.count++;
+  ++batch_.count;
 }
 
 void Attempt::reject(Failure failure) {

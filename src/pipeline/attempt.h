@@ -22,7 +22,7 @@ struct Job {
 
   enum class Verdict : std::uint8_t { undecodable, fallback_only };
   std::map<std::size_t, Verdict> verdicts;
-  ExpAnswers exp;
+  Answers answers;
 };
 
 struct Sample {
@@ -33,8 +33,9 @@ struct Sample {
   ImageInfo info;
   std::unique_ptr<OwnedImage> fallback;  ///< Takes the place of `file`.
 
-  Recipe recipe;
-  std::byte* output = nullptr;  ///< Null if the file only has to be shown to decode.
+  Recipes recipes;
+  boost::container::small_vector<std::byte*, 1>
+      outputs;  ///< Empty if the file only has to be shown to decode.
 };
 
 class Attempt {
@@ -55,7 +56,7 @@ class Attempt {
   /// Draws for as many samples as are open, in order, and acquires the slot at the first.
   /// `before` is the stream as the previous batch left it. Returns a question if it has a new one.
   std::optional<Question> draw(const Stream& before, Ring& ring);
-  void exp_answered() { waits_for_exp_ = false; }
+  void query_answered() { waits_for_answer_ = false; }
 
   /// Hands a drawn sample out again, after the fallback decoder has supplied its pixels.
   void render_again(std::size_t index) { renderable_.push_back(index); }
@@ -88,7 +89,7 @@ class Attempt {
   std::size_t finished_ = 0;
   std::deque<std::size_t> renderable_;
   bool batch_begun_ = false;
-  bool waits_for_exp_ = false;
+  bool waits_for_answer_ = false;
 };
 
 }  // namespace ringloader

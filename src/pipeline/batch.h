@@ -7,14 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "augment/transforms.h"
+#include "augment/chain.h"
 #include "ring/ring.h"
 
 namespace ringloader {
 
 struct SampleRequest {
   std::string path;
-  std::shared_ptr<const Chain> chain;  ///< All of a batch have the same channels and element size.
+  std::shared_ptr<const Chain> chain;  ///< All of a batch have views of the same types.
 };
 
 struct Failure {
@@ -32,9 +32,12 @@ struct Failure {
 
 struct Batch {
   std::uint64_t number = 0;  ///< Batches are numbered from 0, as they are submitted.
-  Lease images;  ///< `count` dense channels-first images. Empty on an error, or if `count` is 0.
+  struct Images {
+    Lease lease;  ///< `count` dense channels-first images.
+    Size size;
+  };
+  std::vector<Images> views;  ///< Empty on an error, or if `count` is 0.
   std::size_t count = 0;
-  Size size;
   std::optional<Failure> error;
   std::vector<Failure> skipped;
   std::size_t fallbacks = 0;  ///< How many files the fallback decoder decoded.
@@ -46,12 +49,12 @@ struct Batch {
 struct Question {
   enum class Kind : std::uint8_t {
     decode,  ///< The sample's pixels, from the fallback decoder.
-    exp,     ///< `torch.exp(argument)`.
+    query,
   };
   Kind kind{};
   std::uint64_t batch = 0;
   std::size_t sample = 0;
-  float argument = 0;
+  Query query = {};
   std::uint64_t attempt = 0;  ///< Tells the pipeline whether the answer is still wanted.
 };
 

@@ -1,7 +1,7 @@
 #include "pipeline/memory_batch.h"
 
+#include <algorithm>
 #include <new>
-#include <stdexcept>
 
 namespace ringloader {
 namespace {
@@ -12,28 +12,19 @@ std::size_t checked_product(std::size_t count, std::size_t bytes) {
   return total;
 }
 
-std::vector<Recipe> draw_all(std::span<const ArrayImage> images, Stream& stream,
-                             const std::function<float(float)>& exp) {
-  std::vector<Recipe> recipes;
-  recipes.reserve(images.size());
-  ExpAnswers answers;
+std::vector<Recipes> draw_all(std::span<const ArrayImage> images, Stream& stream,
+                              const Oracle& oracle) {
+  std::vector<Recipes> all;
+  all.reserve(images.size());
   Stream working = stream;
-  while (recipes.size() < images.size()) {
-    const ArrayImage& image = images[recipes.size()];
-    const std::uint64_t drawn = working.drawn();
-    try {
-      recipes.push_back(image.chain->draw(image.source->image_size(), {working, answers}));
-    } catch (const NeedsExp& need) {
-      answers[need.argument] = exp(need.argument);
-      working = stream.advanced_to(drawn);
-      continue;
-    }
-    if (recipes.back().size() != recipes.front().size()) {
+  for (const ArrayImage& image : images) {
+    all.push_back(image.chain->draw(image.source->image_size(), working, oracle, stream));
+    if (!std::ranges::equal(all.back(), all.front(), {}, &Recipe::size, &Recipe::size)) {
       throw UnsuitableImage("the images come out at different sizes");
     }
   }
   stream = working;
-  return recipes;
+  return all;
 }
 
 }  // namespace
@@ -53,9 +44,7 @@ Field::Field(std::size_t rows, std::size_t row_bytes, Ring& ring)
     : Field(checked_product(rows, row_bytes), ring) {}
 
 void Field::hand_over() const {
-  if (lease_ && !(lease_.publish() && lease_.take())) {
-    throw std::logic_error("a slot changed hands while it was being filled");
-  }
+  if (lease_) lease_.hand_over();
 }
 
 MemoryBatch start_gather(const Rows& source, std::vector<std::int64_t> rows, bool from_disk,
@@ -75,32 +64,39 @@ MemoryBatch start_gather(const Rows& source, std::vector<std::int64_t> rows, boo
   return {std::move(field), std::move(shape), pool.start(std::move(loop))};
 }
 
-MemoryBatch start_images(std::vector<ArrayImage> images, Stream& stream,
-                         const std::function<float(float)>& exp, Ring& ring, Pool& pool) {
-  std::vector<Recipe> recipes = draw_all(images, stream, exp);
+ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Oracle& oracle,
+                        Ring& ring, Pool& pool) {
+  std::vector<Recipes> recipes = draw_all(images, stream, oracle);
   const std::size_t count = images.size();
-  const Size size = recipes.front().size();
-  const ValueTable& table = images.front().chain->table;
-  const std::size_t bytes = table.bytes_for(size);
-  std::vector<std::int64_t> shape{static_cast<std::int64_t>(count), table.channels, size.height,
-                                  size.width};
-  Field field(count, bytes, ring);
+  std::vector<Field> views;
+  std::vector<std::vector<std::int64_t>> shapes;
+  std::size_t pixels = 0;
+  for (const ValueTable& table : images.front().chain->tables) {
+    const Size size = recipes.front()[views.size()].size();
+    views.emplace_back(count, table.bytes_for(size), ring);
+    shapes.push_back({static_cast<std::int64_t>(count), table.channels, size.height, size.width});
+    pixels += std::max(size.area(), images.front().source->image_size().area());
+  }
 
   constexpr std::size_t kCostOfAPixel = 16;
-  const std::size_t pixels = std::max(size.area(), images.front().source->image_size().area());
   Loop loop{count, pixels * kCostOfAPixel,
-            [images = std::move(images), recipes = std::move(recipes), field, bytes](
+            [images = std::move(images), recipes = std::move(recipes), views](
                 std::size_t begin, std::size_t end, Scratch& scratch) mutable {
+              boost::container::small_vector<std::byte*, 4> outputs(views.size());
               for (std::size_t i = begin; i < end; ++i) {
                 if (i + 1 < images.size()) images[i + 1].source->prefetch(images[i + 1].row);
-                const Rect region = recipes[i].trace();
+                const Chain& chain = *images[i].chain;
+                const Rect region = trace(recipes[i]);
                 const View source = make_image(scratch.source, region.size());
                 unpack(images[i].source->image(images[i].row).from(region), source);
-                write_tensor(recipes[i].render(source, scratch), images[i].chain->table,
-                             field.data() + i * bytes);
+                for (std::size_t view = 0; view < views.size(); ++view) {
+                  outputs[view] = views[view].data() +
+                                  i * chain.tables[view].bytes_for(recipes[i][view].size());
+                }
+                chain.render(recipes[i], source, region, scratch, {outputs.data(), outputs.size()});
               }
             }};
-  return {std::move(field), std::move(shape), pool.start(std::move(loop))};
+  return {std::move(views), std::move(shapes), pool.start(std::move(loop))};
 }
 
 }  // namespace ringloader

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "augment/transforms.h"
+#include "augment/chain.h"
 #include "pipeline/pool.h"
 #include "pipeline/rows.h"
 #include "ring/ring.h"
@@ -49,9 +49,16 @@ struct ArrayImage {
   const Chain* chain = nullptr;
 };
 
-/// Draws for all `images` (not empty) before it returns, and calls `exp` where `torch.exp` decides.
+/// The arrays and chains that it reads must outlive `work`.
+struct ImageBatch {
+  std::vector<Field> views;
+  std::vector<std::vector<std::int64_t>> shapes;
+  RunningLoop work;
+};
+
+/// Draws for all `images` (not empty) before it returns. Their chains have views of the same types.
 /// Throws what a transform throws, or UnsuitableImage if sizes differ; `stream` is then unchanged.
-MemoryBatch start_images(std::vector<ArrayImage> images, Stream& stream,
-                         const std::function<float(float)>& exp, Ring& ring, Pool& pool);
+ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Oracle& oracle,
+                        Ring& ring, Pool& pool);
 
 }  // namespace ringloader

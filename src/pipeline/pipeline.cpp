@@ -63,8 +63,8 @@ void Pipeline::answer_decode(const Question& question, std::unique_ptr<OwnedImag
   wake();
 }
 
-void Pipeline::answer_exp(const Question& question, float value) {
-  schedule().answer_exp(question, value);
+void Pipeline::answer_query(const Question& question, Answer answer) {
+  schedule().answer_query(question, std::move(answer));
   wake();
 }
 

@@ -48,7 +48,7 @@ class Pipeline {
 
   /// `image` is null if the file cannot be decoded.
   void answer_decode(const Question& question, std::unique_ptr<OwnedImage> image);
-  void answer_exp(const Question& question, float value);
+  void answer_query(const Question& question, Answer answer);
 
   StageTimes& times() { return schedule().times(); }
 

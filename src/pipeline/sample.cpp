@@ -13,8 +13,8 @@ constexpr std::size_t kLongestFile = std::size_t{256} << 20;
 
 std::optional<Recipe> try_to_draw(const Chain& chain, Stream& stream, Size size) {
   try {
-    return chain.draw(size, {stream, {}});
-  } catch (const NeedsExp&) {
+    return chain.draw(size, {stream, {}}).front();
+  } catch (const NeedsAnswer&) {
     return std::nullopt;
   } catch (const UnsuitableImage&) {
     return std::nullopt;
@@ -38,12 +38,14 @@ std::optional<ImageInfo> read_image(const std::string& path, const DecoderLimits
     return std::nullopt;  // The fallback decoder needs less, or reports it.
   }
   const bool allowed = info && info->size.area() <= limits.most_pixels &&
-                       std::ranges::count(limits.formats, info->format) > 0;
+                       std::ranges::count(limits.formats, info->format) > 0 &&
+                       std::ranges::count(limits.channels, info->channels) > 0;
   return allowed ? info : std::nullopt;
 }
 
-std::optional<View> SampleMaker::from_file(const Chain& chain, Stream& stream,
-                                           const std::string& path, const DecoderLimits& limits) {
+std::optional<MadeSample> SampleMaker::from_file(const Chain& chain, Stream& stream,
+                                                 const std::string& path,
+                                                 const DecoderLimits& limits) {
   const std::optional<ImageInfo> info = read_image(path, limits, file_, times_);
   if (!info) return std::nullopt;
   std::optional<Recipe> recipe = try_to_draw(chain, stream, info->size);
@@ -54,11 +56,11 @@ std::optional<View> SampleMaker::from_file(const Chain& chain, Stream& stream,
   if (!source) return std::nullopt;
   const View result = recipe->render(*source, scratch_);
   times_.augment += watch.lap();
-  return result;
+  return MadeSample{result, std::move(*recipe)};
 }
 
-std::optional<View> SampleMaker::from_pixels(const Chain& chain, Stream& stream, Size size,
-                                             const std::function<void(Rect, View)>& crop) {
+std::optional<MadeSample> SampleMaker::from_pixels(const Chain& chain, Stream& stream, Size size,
+                                                   const std::function<void(Rect, View)>& crop) {
   Stopwatch watch;
   std::optional<Recipe> recipe = try_to_draw(chain, stream, size);
   if (!recipe) return std::nullopt;
@@ -67,7 +69,7 @@ std::optional<View> SampleMaker::from_pixels(const Chain& chain, Stream& stream,
   crop(region, source);
   const View result = recipe->render(source, scratch_);
   times_.augment += watch.lap();
-  return result;
+  return MadeSample{result, std::move(*recipe)};
 }
 
 }  // namespace ringloader

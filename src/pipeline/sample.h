@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "augment/transforms.h"
+#include "augment/chain.h"
 #include "image/decode.h"
 #include "pipeline/stage_times.h"
 
@@ -17,22 +17,28 @@ namespace ringloader {
 struct DecoderLimits {
   std::int64_t most_pixels = std::numeric_limits<std::int64_t>::max();
   std::vector<Format> formats{Format::jpeg, Format::png, Format::webp};
+  std::vector<int> channels{0, 1, 3};  ///< As ImageInfo counts them.
 };
 
 /// Reads a file and checks its header. Empty if it is one for the fallback decoder.
 std::optional<ImageInfo> read_image(const std::string& path, const DecoderLimits& limits,
                                     Buffer& file, StageTimes& times) noexcept;
 
-/// Each method returns the transformed image, which is valid until the next call. It declines
+struct MadeSample {
+  View image;
+  Recipe recipe;
+};
+
+/// For chains of one view. Each method's image is valid until the next call. It declines
 /// whatever is unusual, and `stream` is then spoilt. Not thread-safe.
 class SampleMaker {
  public:
-  std::optional<View> from_file(const Chain& chain, Stream& stream, const std::string& path,
-                                const DecoderLimits& limits);
+  std::optional<MadeSample> from_file(const Chain& chain, Stream& stream, const std::string& path,
+                                      const DecoderLimits& limits);
 
   /// `crop` fills a view with that part of the image.
-  std::optional<View> from_pixels(const Chain& chain, Stream& stream, Size size,
-                                  const std::function<void(Rect, View)>& crop);
+  std::optional<MadeSample> from_pixels(const Chain& chain, Stream& stream, Size size,
+                                        const std::function<void(Rect, View)>& crop);
 
   StageTimes& times() { return times_; }
 

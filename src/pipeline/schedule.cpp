@@ -9,14 +9,15 @@ namespace {
 /// False if the native decoder declines the file after all.
 bool render_sample(Sample& sample, const Chain& chain, Scratch& scratch, StageTimes& times) {
   Stopwatch watch;
-  const Rect region =
-      sample.output != nullptr ? sample.recipe.trace() : Rect::whole(sample.info.size);
+  const bool is_wanted = !sample.outputs.empty();
+  const Rect region = is_wanted ? trace(sample.recipes) : Rect::whole(sample.info.size);
   const std::optional<View> source =
       sample.fallback ? sample.fallback->view.part(region)
                       : decode(sample.file.bytes(), sample.info, region, scratch.source);
   times.decode += watch.lap();
-  if (source && sample.output != nullptr) {
-    write_tensor(sample.recipe.render(*source, scratch), chain.table, sample.output);
+  if (source && is_wanted) {
+    chain.render(sample.recipes, *source, region, scratch,
+                 {sample.outputs.data(), sample.outputs.size()});
     times.augment += watch.lap();
   }
   return source.has_value();
@@ -79,10 +80,8 @@ Batch Schedule::take() {
   start_batches();
   guard.unlock();
 
-  if (batch.error) batch.images = {};
-  if (batch.images && !(batch.images.publish() && batch.images.take())) {
-    throw std::logic_error("a slot changed hands while it was being filled");
-  }
+  if (batch.error) batch.views.clear();
+  for (const Batch::Images& images : batch.views) images.lease.hand_over();
   return batch;
 }
 
@@ -160,7 +159,6 @@ void Schedule::ask_to_decode(Attempt& attempt, std::size_t index) {
   ask({.kind = Question::Kind::decode,
        .batch = attempt.job().number,
        .sample = index,
-       .argument = 0,
        .attempt = attempt.id()});
 }
 
@@ -175,7 +173,7 @@ std::optional<Question> Schedule::next_question() {
   while (true) {
     question_asked_.wait(guard, [this] { return closed_ || !questions_.empty(); });
     if (closed_) return std::nullopt;
-    const Question question = questions_.front();
+    Question question = std::move(questions_.front());
     questions_.pop_front();
     if (find(question.batch, question.attempt) != nullptr) return question;
   }
@@ -207,12 +205,12 @@ void Schedule::answer_decode(const Question& question, std::unique_ptr<OwnedImag
   }
 }
 
-void Schedule::answer_exp(const Question& question, float value) {
+void Schedule::answer_query(const Question& question, Answer answer) {
   const std::scoped_lock guard(lock_);
   Attempt* attempt = find(question.batch, question.attempt);
   if (attempt == nullptr) return;
-  attempt->job().exp[question.argument] = value;
-  attempt->exp_answered();
+  attempt->job().answers[question.query] = std::move(answer);
+  attempt->query_answered();
   advance(attempt->job().stream);
 }
 

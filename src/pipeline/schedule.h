@@ -37,7 +37,7 @@ class Schedule final : public Work {
   [[nodiscard]] std::size_t unclaimed_questions();
   std::optional<Question> next_question();
   void answer_decode(const Question& question, std::unique_ptr<OwnedImage> image);
-  void answer_exp(const Question& question, float value);
+  void answer_query(const Question& question, Answer answer);
   void close();
   StageTimes& times() { return times_; }
 

@@ -230,6 +230,10 @@ void Lease::shrink(std::size_t used) const {
 bool Lease::publish() const { return tenancy_->slot->word->publish(tenancy_->ticket); }
 bool Lease::take() const { return tenancy_->slot->word->take(tenancy_->ticket); }
 
+void Lease::hand_over() const {
+  if (!publish() || !take()) throw std::logic_error("a slot was handed over twice");
+}
+
 Ring::Ring() : state_(std::make_shared<State>()) {
   const std::scoped_lock guard(process().lock);
   std::erase_if(process().rings, [](const auto& ring) { return ring.expired(); });

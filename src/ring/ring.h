@@ -42,6 +42,10 @@ class Lease {
   /// The consumer takes the published slot over. False while nothing has been published.
   [[nodiscard]] bool take() const;
 
+  /// Both in one, where the consumer knows that the slot is written. Throws std::logic_error if
+  /// that has happened already.
+  void hand_over() const;
+
  private:
   friend class Ring;
   struct Tenancy;

@@ -80,19 +80,19 @@ TEST(ArrayImages, PlanesAndInterleavedPixelsGiveTheSameBatch) {
   const std::array<Rows, 2> sources{
       Rows(planar.data(), std::vector<Dimension>{{1, 0}, {19, 37}, {37, 1}, {3, kArea}}, 1),
       Rows(interleaved.data(), std::vector<Dimension>{{1, 0}, {19, 111}, {37, 3}, {3, 1}}, 1)};
-  const Chain chain{{random_crop({.size = {9, 21}, .pad = {.padding = {3, 3, 3, 3}}})},
-                    {3, 1, noise(768)}};
+  const Chain chain{{{random_crop({.size = {9, 21}, .pad = {.padding = {3, 3, 3, 3}}})}},
+                    {{3, 1, noise(768)}}};
   Ring ring;
   Pool pool(2);
   std::vector<std::vector<std::byte>> results;
   for (const Rows& source : sources) {
     Stream stream(1);
-    MemoryBatch batch =
+    ImageBatch batch =
         start_images(std::vector<ArrayImage>(200, {&source, 0, &chain}), stream, {}, ring, pool);
     batch.work.finish();
-    EXPECT_EQ(stream.drawn(), 400);
-    results.emplace_back(batch.field.data(),
-                         batch.field.data() + 200 * chain.table.bytes_for({9, 21}));
+    EXPECT_EQ(stream.position().torch, 400);
+    results.emplace_back(batch.views[0].data(),
+                         batch.views[0].data() + 200 * chain.tables[0].bytes_for({9, 21}));
   }
   EXPECT_TRUE(results[0] == results[1]);
 }

@@ -3,7 +3,6 @@
 
 #include <gtest/gtest.h>
 
-#include <cmath>
 #include <thread>
 
 #include "image/codecs.h"
@@ -49,8 +48,8 @@ class PipelineTest : public ::testing::Test {
     std::vector<std::byte> identity(std::size_t{3} * 256);
     for (std::size_t i = 0; i < identity.size(); ++i) identity[i] = static_cast<std::byte>(i);
     chain_ = std::make_shared<Chain>(
-        Chain{{random_flip(Axis::horizontal, 0.5F), random_crop({.size = kCrop, .pad = {}})},
-              {3, 1, identity}});
+        Chain{{{random_flip(Axis::horizontal, 0.5F)}, {random_crop({.size = kCrop, .pad = {}})}},
+              {{3, 1, identity}}});
   }
 
   [[nodiscard]] bool decodes(int entry) const {
@@ -74,14 +73,14 @@ class PipelineTest : public ::testing::Test {
     const Picture picture(entries_[entry].size, entry);
     Recipe recipe;
     try {
-      recipe = chain_->draw(picture.view.size, {stream, {}});
+      recipe = chain_->draw(picture.view.size, {stream, {}}).front();
     } catch (const UnsuitableImage&) {
       return false;
     }
     Scratch scratch;
     const std::size_t at = images.size();
-    images.resize(at + chain_->table.bytes_for(kCrop));
-    write_tensor(recipe.render(picture.view.part(recipe.trace()), scratch), chain_->table,
+    images.resize(at + chain_->tables[0].bytes_for(kCrop));
+    write_tensor(recipe.render(picture.view.part(recipe.trace()), scratch), chain_->tables[0],
                  &images[at]);
     return true;
   }
@@ -110,8 +109,8 @@ class PipelineTest : public ::testing::Test {
     const Batch batch = pipeline.take();
     if (batch.error) return {{}, batch.error->sample, {}};
     Outcome outcome;
-    if (batch.images) {
-      const auto bytes = batch.images.bytes().first(batch.count * 3 * kCrop.area());
+    if (!batch.views.empty()) {
+      const auto bytes = batch.views[0].lease.bytes().first(batch.count * 3 * kCrop.area());
       outcome.images.assign(bytes.begin(), bytes.end());
     }
     for (const Failure& failure : batch.skipped) outcome.skipped.push_back(failure.sample);
@@ -164,19 +163,19 @@ TEST_F(PipelineTest, RemakesLaterBatchesWhenAStreamIsReplaced) {
   EXPECT_TRUE(take(pipeline) == model(batch, other, false));
 }
 
-TEST_F(PipelineTest, WaitsForExpAndThenDrawsTheSameNumbersAgain) {
-  chain_->transforms.insert(chain_->transforms.begin(), [](Draws draws, Recipe& /*recipe*/) {
-    const float argument = draws.stream.unit();
-    if (!draws.exp.contains(argument)) throw NeedsExp(argument);
-  });
+TEST_F(PipelineTest, WaitsForAnAnswerAndThenDrawsTheSameNumbersAgain) {
+  chain_->links.insert(chain_->links.begin(), {[](Draws draws, Recipe& /*recipe*/) {
+                         EXPECT_EQ(draws.ask({Query::Kind::exp, {draws.stream.unit()}}), Answer{7});
+                       }});
   Pipeline pipeline({}, {}, {Stream(1)}, ring_);
   pipeline.submit(requests({20}), 0);
   const Question question = pipeline.next_question().value_or(Question{});
-  EXPECT_EQ(question.argument, Stream(1).unit());
+  EXPECT_EQ(question.query.arguments.at(0), Stream(1).unit());
   EXPECT_FALSE(pipeline.wait(0s));
-  pipeline.answer_exp(question, std::exp(question.argument));
+  pipeline.answer_query(question, {7});
   ASSERT_TRUE(pipeline.wait(60s));
-  EXPECT_EQ(pipeline.take().stream_after.drawn(), 4);  // Ours, the flip, the top and the left.
+  EXPECT_EQ(pipeline.take().stream_after.position().torch,
+            4);  // Ours, the flip, the top and the left.
 }
 
 TEST_F(PipelineTest, LeavesAnImageOverThePixelLimitToTheHost) {

@@ -208,4 +208,32 @@ IMAGES = {
     "a folder's image": "image, label = self.folder[i]\nreturn self.transform(image), label, i",
 }
 
-FORMS = {**DENSE, **LISTED, **IMAGES}
+LOOPS = {
+    "a loop": "for step in (1, 2):\n    i = i + step\nreturn self.x[i]",
+    "nested loops": """
+        rows = []
+        for first in range(3):
+            if first == 1:
+                continue
+            for place, column in enumerate(self.columns):
+                rows.append(self.x[i + first, column] * place)
+                for _ in range(2):
+                    rows.extend([i] * first)
+                break
+        return rows + [i]
+    """,
+    "a while": "n = 0\nwhile n < 3:\n    n += 1\nreturn self.x[i + n]",
+    "two views": "m = Image.fromarray(self.pixels[i])\nreturn self.transform(m), self.transform(m)",
+}
+
+FORMS = {**DENSE, **LISTED, **IMAGES, **LOOPS}
+
+# Their code objects differ between releases, so one Python cannot be fed another's.
+INNER_CODE = {
+    "a comprehension": "n = 7\nreturn [self.x[i + n] for n in range(3) if n != 1], n",
+    "nested comprehensions": "return [[self.x[i + a, b] for b in self.columns] for a in (0, 2)]",
+    "zip": "return [self.x[i, a] * b for a, b in zip(self.columns, (2, 3, 4))]",
+    "late binding": "fs = [lambda j: self.x[j + n] for n in range(2)]\nreturn [f(i) for f in fs]",
+    "an inner function": "def row(n):\n    return self.x[i + n]\ni = i + 1\nreturn row(0), row(1)",
+    "super beside a closure": "return [self.x[i + n] for n in (0, 1)], super().pair(i)",
+}

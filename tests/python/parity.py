@@ -28,16 +28,19 @@ def picture(height, width, seed=0):
     return Image.fromarray(((ramps + noise + 37 * seed) % 256).astype(np.uint8))
 
 
-def assert_same(ours, theirs, where="result"):
+def assert_same(ours, theirs, where="result", tolerance=0):
     assert type(ours) is type(theirs), where
     if isinstance(theirs, torch.Tensor):
         layout = [(t.dtype, t.shape, t.stride(), t.requires_grad) for t in (ours, theirs)]
         assert layout[0] == layout[1], where
-        assert torch.equal(_bits(ours), _bits(theirs)), where
+        if tolerance:
+            assert (ours.double() - theirs.double()).abs().max() <= tolerance, where
+        else:
+            assert torch.equal(_bits(ours), _bits(theirs)), where
     elif isinstance(theirs, list | tuple):
         assert len(ours) == len(theirs), where
         for position, pair in enumerate(zip(ours, theirs, strict=True)):
-            assert_same(*pair, f"{where}[{position}]")
+            assert_same(*pair, f"{where}[{position}]", tolerance)
     elif isinstance(theirs, dict):
         assert_same(list(ours.items()), list(theirs.items()), where)
     elif isinstance(theirs, Image.Image):
@@ -79,7 +82,7 @@ def epochs(count=2, **options):
     return lambda loader: [drain(loader, **options) for _ in range(count)]
 
 
-def compare(dataset, program=None, *, path="native", ours=None, seed=0, **arguments):
+def compare(dataset, program=None, *, path="native", ours=None, seed=0, tolerance=0, **arguments):
     """Returns our loader and what the program returned. Each side gets its own copy of the rest.
 
     `dataset` may be a function that makes it.
@@ -104,7 +107,8 @@ def compare(dataset, program=None, *, path="native", ours=None, seed=0, **argume
     assert explanation.path in (("hybrid", "python") if path == "not native" else [path]), (
         explanation
     )
-    assert_same(results[1], results[0])
+    assert_same(results[1][0], results[0][0], tolerance=tolerance)
+    assert_same(results[1][1:], results[0][1:], "generators")
     stats = loader.stats()
     assert path == "native" or stats.native_batches == 0
     assert path != "python" or stats.hybrid_images == 0

@@ -60,7 +60,7 @@ PLACES = {
     "in a closure": (closure(CHAIN), 1),
     "around a Lambda": (v1.Compose([v1.Resize((30, 31)), v1.Lambda(jitter), CHAIN]), 2),
     "before an unknown transform": (
-        v1.Compose([v1.RandomResizedCrop(16), v1.ColorJitter(0.4), v1.ToTensor(), NORMALIZE]),
+        v1.Compose([v1.RandomResizedCrop(16), v1.AugMix(), v1.ToTensor(), NORMALIZE]),
         2,
     ),
     "before a move on the tensor": (

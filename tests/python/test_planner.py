@@ -18,7 +18,7 @@ from torchvision.transforms.v2.functional import _utils as v2_utils
 
 from parity import compare, drain, training_chain
 from ringloader import DataLoader, _core, _dialect
-from ringloader._vision import geometry, selfcheck
+from ringloader._vision import known, selfcheck
 
 
 class OwnFolder(ImageFolder):
@@ -132,8 +132,8 @@ def test_other_collation_is_left_to_stock(dataset, options):
 
 
 def test_a_torchvision_that_behaves_otherwise_is_noticed(dataset, monkeypatch):
-    vertical = geometry.MOVES["RandomVerticalFlip"]
-    monkeypatch.setitem(geometry.MOVES, "RandomHorizontalFlip", vertical)
+    vertical = known.MOVES["RandomVerticalFlip"]
+    monkeypatch.setitem(known.MOVES, "RandomHorizontalFlip", vertical)
     monkeypatch.setattr(selfcheck, "_agrees", selfcheck._agrees.__wrapped__)
     loader, _ = compare(dataset, drain, path="not native", batch_size=8)
     assert "differs from the native one" in loader.explain().reasons[0]

@@ -14,7 +14,7 @@ import torch
 from torch.utils import data
 from torchvision import transforms as v1
 
-from handwritten import DENSE, FORMS, define
+from handwritten import DENSE, FORMS, INNER_CODE, define
 from parity import compare, compare_whole, drain, epochs
 from ringloader import DataLoader, _facts
 from ringloader._program import nodes
@@ -26,10 +26,10 @@ def own(tmp_path, photos):
     return lambda *source: define(tmp_path, *source)(photos)
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", FORMS | INNER_CODE)
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_form_equals_stock(own, form, workers):
-    compare_whole(own(FORMS[form]), batch_size=11, shuffle=True, num_workers=workers)
+    compare_whole(own((FORMS | INNER_CODE)[form]), batch_size=11, shuffle=True, num_workers=workers)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -74,7 +74,8 @@ def walk(code):
     for i in dis.get_instructions(code):
         value = code.co_consts[i.arg] if i.opname == "KW_NAMES" else i.argval
         plain = None if isinstance(value, type(code)) or callable(value) else value
-        rows.append(dict(opname=i.opname, arg=i.arg, argval=plain, argrepr=i.argrepr, offset=i.offset))
+        arg = -dis.stack_effect(i.opcode) if i.opname == "END_FOR" else i.arg
+        rows.append(dict(opname=i.opname, arg=arg, argval=plain, argrepr=i.argrepr, offset=i.offset))
     yield (code.co_name, code.co_firstlineno), rows
     for inner in code.co_consts:
         if isinstance(inner, type(code)):
@@ -187,7 +188,15 @@ NEAR_MISSES = {
         "return (self.x[i] * sparse).to_dense()",
         "sparse = torch.ones(6).to_sparse()",
     ),
-    "a loop": ("loop", "for _ in (1, 2):\n    i = i + 1\nreturn self.x[i]"),
+    "a loop over the data": ("loop", "for value in self.x[i]:\n    pass\nreturn value"),
+    "a loop of varying length": ("loop", "return len([0 for _ in range(i)])"),
+    "a long loop": ("too long", "n = 0\nwhile n < 5000:\n    n += 1\nreturn i + n"),
+    "a generator": ("generator", "return tuple(self.x[i + n] for n in range(2))"),
+    "a changed closure": (
+        "changes an object",
+        "return count()",
+        "def make(n):\n    def count():\n        nonlocal n\n        n += 1\n        return n\n    return count\ncount = make(0)",
+    ),
     "a try": ("", "try:\n    return self.x[i + 30]\nexcept IndexError:\n    return self.x[0]"),
     "a branch on the data": (
         "branches on the data",
@@ -198,13 +207,13 @@ NEAR_MISSES = {
     "a view as another dtype": ("fixed integers", "return self.x[i].view(torch.int32)"),
     "gradients": ("options", "return torch.tensor(self.rows[i], requires_grad=True).detach()"),
     "an unknown transform": (
-        "RandomInvert",
+        "AugMix",
         "return chain(Image.fromarray(self.pixels[i]))",
-        "from torchvision.transforms import *\nchain = Compose([RandomInvert(), ToTensor()])",
+        "from torchvision.transforms import *\nchain = Compose([AugMix(), ToTensor()])",
     ),
-    "two views": (
+    "two images": (
         "several images",
-        "m = Image.fromarray(self.pixels[i])\nreturn self.transform(m), self.transform(m)",
+        "return [self.transform(Image.fromarray(self.pixels[i + n])) for n in (0, 1)]",
     ),
     "a dropped image": (
         "does not return",

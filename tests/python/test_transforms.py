@@ -109,7 +109,6 @@ def test_conversions_equal_torchvision(photos, number, workers):
 
 
 UNSUPPORTED = {
-    "interpolation": [v1.Resize((8, 8), InterpolationMode.LANCZOS), v1.ToTensor()],
     "padding": [v1.RandomCrop(8, padding=-1), v1.ToTensor()],
     "fill": [v1.RandomCrop(8, padding=1, fill=(1, 2)), v1.ToTensor()],
     "max_size": [v1.Resize(8, max_size=8), v1.ToTensor()],
@@ -122,7 +121,22 @@ UNSUPPORTED = {
     "mean": [v1.CenterCrop(2), v1.ToTensor(), v1.Normalize(torch.rand(3, 2, 2), 1)],
     "Normalize fails": [v1.PILToTensor(), v1.Normalize(MEAN, STD)],
     "Pillow image": [v1.CenterCrop(2)],
-    "ColorJitter": [v1.ColorJitter(0.4), v1.ToTensor()],
+    "AugMix": [v1.AugMix(), v1.ToTensor()],
+    "interpolation": [v2.ToImage(), v2.Resize((8, 8), InterpolationMode.NEAREST_EXACT)],
+    "antialias": [v2.ToImage(), v2.Resize((8, 8), antialias=False)],
+    "expand": [v2.ToImage(), v2.RandomRotation(9, expand=True)],
+    "ColorJitter gets a tensor": [v1.PILToTensor(), v1.ColorJitter(0.4)],
+    "and uint8 tensors": [v1.ToTensor(), v2.GaussianBlur(3)],
+    'value="random"': [v1.ToTensor(), v1.RandomErasing(1, value="random")],
+    "inplace": [v2.ToImage(), v2.RandomErasing(1, inplace=True)],
+    "follows RandomErasing": [v1.ToTensor(), v1.RandomErasing(1), v1.RandomHorizontalFlip()],
+    "follows a blur": [v1.GaussianBlur(5), v1.RandomPosterize(2, 1), v1.ToTensor()],
+    "a part of RandomOrder": [
+        v2.RandomOrder([v2.RandomEqualize(), v2.GaussianBlur(3)]),
+        v2.ToImage(),
+    ],
+    "inside a RandomApply": [v1.RandomApply([v1.Grayscale()]), v1.ToTensor()],
+    "magnitude": [v1.RandAugment(magnitude=31), v1.ToTensor()],
 }
 
 
@@ -201,9 +215,9 @@ def test_torch_decides_a_size_that_hangs_on_the_last_bit_of_exp(tmp_path, monkey
     (tmp_path / "only").mkdir()
     picture(64, 64).save(tmp_path / "only" / "a.png")
     answers = []
-    answer_exp = _core.Pipeline.answer_exp
+    answer = _core.Pipeline.answer_query
     monkeypatch.setattr(
-        _core.Pipeline, "answer_exp", lambda *given: (answers.append(1), answer_exp(*given))
+        _core.Pipeline, "answer_query", lambda *given: (answers.append(1), answer(*given))
     )
     for step in range(1, 40):
         ratio = 1 + step / 50

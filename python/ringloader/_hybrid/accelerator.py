@@ -1,12 +1,16 @@
 """Applies one transform, usually a Compose, with runs in place of as many steps as can be."""
 
+import contextlib
 from typing import Any
 
 from PIL import Image
 
-from .._facts import Facts, NotNative
+from .._facts import Facts, NotNative, never_fails
 from .._original import STAND_INS
-from .._vision.chain import children_of
+from .._program.nodes import Node, Position, itself
+from .._program.pictures import Form, Origin, Picture
+from .._reader.reader import Reader
+from .._vision.known import children_of
 from .patches import TRANSFORMS
 from .runs import FORMS, Run, Workbench, longest_run
 
@@ -21,12 +25,30 @@ def _is_image(value: Any) -> bool:
     return issubclass(kind, Image.Image) and kind.__module__.startswith("PIL.")
 
 
+@never_fails
+def _forwarded(facts: Facts, wrapper: Any) -> list[Any]:
+    """The known transforms that it takes an RGB image through, if that is all that it does."""
+    reader, source = Reader(facts, Position()), Node(itself, (), None)
+    image = Picture(source, [Origin(source, source, True, Form.RGB)])
+    result = reader.call(wrapper, [image], {})
+    calls = result.origins[0].calls if isinstance(result, Picture) else ()
+    if not calls or len(calls) != sum(map(len, reader.program.phases)):
+        raise NotNative("it does more than to forward an image")
+    return [call.transform for call in calls]
+
+
 class Accelerator:
     def __init__(self, transform: Any) -> None:
+        """One that is not among `TRANSFORMS` has to get an RGB image, and may have no `steps`."""
         self.facts = Facts()
         self.members: set[int] = set()
         """The ids of its steps and containers."""
-        self.steps = self._flatten(transform, 0)
+        self.steps: list[Any] = []
+        with contextlib.suppress(NotNative):
+            is_known = type(transform) in TRANSFORMS
+            self.steps = (
+                self._flatten(transform, 0) if is_known else _forwarded(self.facts, transform)
+            )
         self._runs: dict[tuple[int, str], Run | None] = {}
         self._plans_left = 8 * len(self.steps)
 
@@ -56,10 +78,11 @@ class Accelerator:
 
     def plan_ahead(self) -> list[str]:
         """As if each step got an RGB image, until one makes a tensor. Describes the runs."""
-        found, place = [], 0
+        found: list[str] = []
+        place = 0
         while place < len(self.steps):
             run = self.run_at(place, "RGB") or self.run_at(place, "L")
-            found += [run.chain.description] if run else []
+            found += run.chain.descriptions if run else ()
             if run and not _is_image(run.example):
                 break
             place += run.length if run else 1

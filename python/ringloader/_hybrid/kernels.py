@@ -7,14 +7,9 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torchvision
-from torchvision.datasets import folder
-
-from .._errors import describe, with_source
-from .._facts import Facts, NotNative
-from .._original import require_function
-from .._program.values import PATHS
+from .._facts import MISSING
 from .accelerator import Accelerator
+from .files import Files
 from .patches import TRANSFORMS, patches, this_thread
 from .runs import Workbench
 from .search import find
@@ -30,7 +25,7 @@ class Kernels:
         self._accelerators: dict[int, tuple[Any, Accelerator]] = {}
         self._calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._plans_left = _MOST_PLANS
-        self._loaders: dict[Any, Facts | None] = {}
+        self._files = Files()
         self._bench = Workbench()
         self._pid = os.getpid()
         self._lock = threading.Lock()
@@ -43,6 +38,7 @@ class Kernels:
         """Plans ahead, so that forked workers need not. False if there is nothing to gain."""
         patches.renew()
         kept, self._accelerators, self._plans_left = self._accelerators, {}, _MOST_PLANS
+        self._files.forget()
         found: dict[str, None] = {}
         covered: set[int] = set()
         with self.in_use():
@@ -100,46 +96,16 @@ class Kernels:
             return original(transform, value)
         return accelerator.apply(value, self._bench)
 
-    def _is_pillows(self, loader: Any) -> bool:
-        if loader is not folder.default_loader and loader is not folder.pil_loader:
-            return False
-        facts = self._loaders.get(loader)
-        if loader not in self._loaders or (facts is not None and not facts.hold()):
-            facts = self._loaders[loader] = Facts()
-            try:
-                require_function(facts, loader, f"folder.{loader.__name__}")
-            except NotNative:
-                facts = self._loaders[loader] = None
-        return facts is not None and torchvision.get_image_backend() == "PIL"
+    def _for_files(self, transform: Any) -> Accelerator | None:
+        try:
+            accelerator = self._accelerator(transform)
+        except TypeError:  # It is None, or cannot be counted.
+            return None
+        return accelerator if accelerator and accelerator.steps else None
 
     def load(self, dataset: Any, index: Any, original: Callable[..., Any]) -> Any:
-        """`DatasetFolder.__getitem__`, which decodes only what the first transforms keep."""
-        own = vars(dataset)
-        transform = own.get("transform")
-        is_plain = not any(hasattr(type(dataset), name) for name in ("transform", "loader"))
-        if (
-            not is_plain
-            or type(transform) not in TRANSFORMS
-            or not self._is_pillows(own.get("loader"))
-        ):
-            return original(dataset, index)
-        accelerator = self._accelerator(transform)
-        if accelerator is None:
-            return original(dataset, index)
-
-        path, target = dataset.samples[index]
-        run = accelerator.run_at(0, "RGB") if type(path) in PATHS else None
-        sample = None if run is None else run.on_file(path, self._bench)
-        done = 0 if run is None or sample is None else run.length
-        if sample is None:
-            try:
-                sample = dataset.loader(path)
-            except Exception as error:
-                raise with_source(error, describe(path, index)) from error
-        sample = accelerator.apply(sample, self._bench, done)
-        if dataset.target_transform is not None:
-            target = dataset.target_transform(target)
-        return sample, target
+        sample = self._files.load(dataset, index, self._for_files, self._bench)
+        return original(dataset, index) if sample is MISSING else sample
 
 
 def _fresh() -> Kernels:

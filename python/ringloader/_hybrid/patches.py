@@ -4,20 +4,27 @@ That reaches a transform wherever it sits, and leaves the user's objects as they
 threads, and for subclasses, a stand-in only calls what it stands in for.
 """
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from torchvision import transforms as v1
-from torchvision.datasets import DatasetFolder
+from torchvision.datasets import CocoDetection, DatasetFolder
 from torchvision.transforms import v2
 
 from .._facts import MISSING, Facts, NotNative
 from .._original import STAND_INS, require_attributes
+from .mixing import MIXERS, mix
 
 _ALONE = ("Resize", "RandomResizedCrop", "ToTensor")
 TRANSFORMS = frozenset(getattr(api, name) for api in (v1, v2) for name in ("Compose", *_ALONE))
+_METHODS = [
+    *((cls, "__call__") for cls in TRANSFORMS),
+    *((cls, "__getitem__") for cls in (DatasetFolder, CocoDetection)),
+    *((cls, "transform") for cls in MIXERS if hasattr(cls, "transform")),
+]
 
 
 class Handler(Protocol):
@@ -38,18 +45,20 @@ class _Patch:
         self.own = vars(cls).get(name, MISSING)
         inherited = (vars(base).get(name) for base in cls.__mro__)
         self.original = original = next(filter(None, inherited))
-        is_dataset = name == "__getitem__"
+        count = 2 if name == "transform" else 1
 
         def stand_in(instance: Any, *arguments: Any, **keywords: Any) -> Any:
             handler = this_thread.handler
             if self.own is MISSING and type(instance) is not cls:  # A mixin may come next.
                 return getattr(super(cls, instance), name)(*arguments, **keywords)
-            if handler is None or len(arguments) != 1 or keywords:
+            if handler is None or len(arguments) != count or keywords:
                 return original(instance, *arguments, **keywords)
-            if is_dataset:
+            if name == "__getitem__":
                 return handler.load(instance, arguments[0], original)
             if type(instance) is not cls:
                 return original(instance, *arguments)
+            if name == "transform":
+                return mix(instance, arguments[0], arguments[1], original)
             return handler.transform(instance, arguments[0], original)
 
         self.stand_in = stand_in
@@ -57,17 +66,6 @@ class _Patch:
 
     def is_in_place(self, function: Any) -> bool:
         return getattr(self.cls, self.name) is function
-
-
-def _originals() -> list[_Patch]:
-    patches = []
-    for cls, name in [*((cls, "__call__") for cls in TRANSFORMS), (DatasetFolder, "__getitem__")]:
-        try:
-            require_attributes(Facts(), cls, name)
-        except NotNative:
-            continue
-        patches.append(_Patch(cls, name))
-    return patches
 
 
 class _Patches:
@@ -80,8 +78,11 @@ class _Patches:
     def renew(self) -> None:
         """Finds the methods that are the library's own now."""
         with self._lock:
-            for patch in _originals() if self._users == 0 else ():
-                self._all.setdefault((patch.cls, patch.name), patch)
+            for method in _METHODS if self._users == 0 else ():
+                if method not in self._all:
+                    with contextlib.suppress(NotNative):
+                        require_attributes(Facts(), *method)
+                        self._all[method] = _Patch(*method)
 
     def apply(self) -> None:
         with self._lock:

@@ -1,24 +1,25 @@
 """A run is a stretch of known transforms that begins with a Pillow image, as one native chain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from .. import _core, _dialect
+from .. import _core
 from .._dlpack import ELEMENT_TYPES, from_capsule
-from .._facts import Facts, NotNative, name_of, never_fails
+from .._facts import Facts, NotNative, never_fails
 from .._plan import require_plain_torch
 from .._program.pictures import Decoding, Form, ImageChain
-from .._vision.chain import KNOWN, plan_chain, require_known
+from .._streams import global_stream, make_global
+from .._vision.chain import View, join
 from .._vision.decoding import plan_decoding
-from .._vision.geometry import MOVES
+from .._vision.known import KNOWN, require_known
+from .._vision.move import Trait
 
 FORMS = {"RGB": Form.RGB, "L": Form.GREY}
-_RESAMPLING = ("Resize", "RandomResizedCrop")
 _PROBE = (5, 7)
 
 
@@ -42,11 +43,9 @@ class Run:
     decoding: Decoding | None
     example: Any
     """What the conversions make of an image of the probe's size. It is one if there are none."""
-    may_pass_through: bool
-    """Whether stock's transforms return the very image that they get, if the size stays."""
 
     def _stream(self) -> _core.Stream:
-        return _dialect.stream_of(torch.default_generator) if self.chain.random else _NO_DRAWS
+        return global_stream(self.chain.python_random) if self.chain.random else _NO_DRAWS
 
     def on_image(self, image: Image.Image, bench: Workbench) -> Any:
         """None, having drawn nothing, if stock's transforms have to do it."""
@@ -59,7 +58,8 @@ class Run:
 
         stream, whole = self._stream(), (image.height, image.width)
         size = bench.maker.from_pixels(self.chain.native, stream, whole, crop)
-        if size is None or (self.may_pass_through and tuple(size) == whole):
+        # Stock might return the very image that it gets.
+        if size is None or (not torch.is_tensor(self.example) and bench.maker.changed_nothing()):
             return None
         return self._result(size, stream, bench, image.info)
 
@@ -68,16 +68,15 @@ class Run:
         if (decoding := self.decoding) is None:
             return None
         info = {}
-        formats = decoding.formats
         if not torch.is_tensor(self.example):  # The user's code may read the image's metadata.
-            formats &= {_core.Format.jpeg}
+            decoding = replace(decoding, formats=decoding.formats & {_core.Format.jpeg})
             try:
                 with Image.open(path) as opened:
                     info = opened.info
             except Exception:
                 return None
         stream, chain = self._stream(), self.chain.native
-        size = bench.maker.from_file(chain, stream, path, decoding.most_pixels, list(formats))
+        size = bench.maker.from_file(chain, stream, path, decoding.limits())
         return None if size is None else self._result(size, stream, bench, info)
 
     def _result(
@@ -85,18 +84,21 @@ class Run:
     ) -> Any:
         height, width = size
         chain, example = self.chain, self.example
+        ((channels, dtype),) = chain.kinds
         result: Any
         if not torch.is_tensor(example):
-            raw = "RGBX" if self.mode == "RGB" else "L"
+            if "transparency" in info:  # Conversions change it.
+                return None
+            raw = "RGBX" if channels == 3 else "L"
             pixels = bench.maker.pixels(chain.native)
-            result = Image.frombytes(self.mode, (width, height), pixels, "raw", raw)
-            result.info = info.copy()
+            result = Image.frombytes(example.mode, (width, height), pixels, "raw", raw)
+            result.info = info.copy() if bench.maker.keeps_metadata() else {}
         elif 1 in size:  # Stock's strides follow other rules there.
             return None
         else:
-            capsule = bench.maker.tensor(chain.native, ELEMENT_TYPES[chain.dtype], bench.ring)
+            capsule = bench.maker.tensor(chain.native, ELEMENT_TYPES[dtype], bench.ring)
             result = from_capsule(capsule)
-            channels, (rows, columns) = chain.channels, _PROBE
+            rows, columns = _PROBE
             scaled = {
                 columns: width,
                 columns * channels: width * channels,
@@ -104,11 +106,11 @@ class Run:
             }
             strides = tuple(scaled.get(stride, stride) for stride in example.stride())
             if strides != result.stride():
-                result = torch.empty_strided(result.shape, strides, dtype=chain.dtype).copy_(result)
+                result = torch.empty_strided(result.shape, strides, dtype=dtype).copy_(result)
             if type(example) is not torch.Tensor:
                 result = tv_tensors.Image(result)
         if chain.random:
-            _dialect.store_stream(stream, torch.default_generator)
+            make_global(stream, chain.python_random)
         bench.images += 1
         return result
 
@@ -117,21 +119,23 @@ _NO_DRAWS = _core.Stream(0)
 
 
 @never_fails
-def _plan(steps: Sequence[Any], mode: str) -> Run:
+def _plan(steps: Sequence[Any], mode: str, is_last: bool) -> Run:
     facts = Facts()
     require_plain_torch(facts)
     for step in steps:
         require_known(facts, step)
-    names = list(map(name_of, steps))
-    conversions = [step for step in steps if name_of(step) not in MOVES]
-    # A move on a tensor gives a view, and a crop or a flip alone is no faster than in Pillow.
-    is_in_order = list(steps[len(steps) - len(conversions) :]) == conversions
-    if not is_in_order or not (conversions or set(names) & set(_RESAMPLING)):
+    view = View(facts, steps, FORMS[mode])
+    pairs = list(zip(steps, view.moves, strict=True))
+    conversions = [step for step, move in pairs if move is None]
+    # A crop or a flip alone is no faster than in Pillow.
+    if Trait.ON_TENSOR in view.traits or not (conversions or Trait.COMPUTES in view.traits):
         raise NotNative("it is not worth a run")
-    if not conversions and any(name.endswith(("CenterCrop", "RandomCrop")) for name in names):
-        raise NotNative("an image loses its metadata if it has to be padded")
-    chain = plan_chain(facts, steps, FORMS[mode], may_end_in_image=True)
-    example = Image.new(mode, _PROBE[::-1])
+    if not conversions and Trait.PADS in view.traits:
+        raise NotNative("an image loses its metadata if it is padded, even by nothing")
+    if Trait.INEXACT in view.traits and not (is_last and conversions):
+        raise NotNative("a later step could enlarge a difference of a level")
+    chain = join([view], [(move.native, [0]) for _, move in pairs if move is not None])
+    example = Image.new("RGB" if view.channels == 3 else "L", _PROBE[::-1])
     for step in conversions:
         example = step(example)
     if conversions and type(example) not in (torch.Tensor, tv_tensors.Image):
@@ -140,8 +144,7 @@ def _plan(steps: Sequence[Any], mode: str) -> Run:
         decoding = plan_decoding(facts) if mode == "RGB" else None
     except NotNative:
         decoding = None
-    may_pass_through = not conversions and "RandomResizedCrop" not in names
-    return Run(facts, len(steps), mode, chain, decoding, example, may_pass_through)
+    return Run(facts, len(steps), mode, chain, decoding, example)
 
 
 def longest_run(steps: Sequence[Any], mode: str) -> Run | None:
@@ -149,7 +152,7 @@ def longest_run(steps: Sequence[Any], mode: str) -> Run | None:
     count = next((at for at, step in enumerate(steps) if type(step) not in KNOWN), len(steps))
     for length in range(count, 0, -1):
         try:
-            return _plan(steps[:length], mode)
+            return _plan(steps[:length], mode, length == len(steps))
         except NotNative:
             continue
     return None

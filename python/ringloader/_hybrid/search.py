@@ -8,6 +8,8 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from torchvision.datasets import CocoDetection, DatasetFolder
+
 from .._original import is_library_module
 from .._program.values import ARRAYS, SCALARS
 
@@ -55,15 +57,18 @@ def _neighbours(value: Any) -> Iterable[Any]:
 
 
 def find(roots: Iterable[Any], wanted: frozenset[type]) -> Iterator[Any]:
-    """The instances of the `wanted` classes, outermost first."""
+    """The instances of the `wanted` classes, and the transforms of file datasets, outermost first."""
     waiting = deque(roots)
     seen: dict[int, Any] = {}
+    wrappers: set[int] = set()
     while waiting and len(seen) < _MOST_OBJECTS:
         value = waiting.popleft()
         if type(value) in _LEAVES or id(value) in seen:
             continue
         seen[id(value)] = value
-        if type(value) in wanted:
+        if type(value) in wanted or id(value) in wrappers:
             yield value
         with contextlib.suppress(Exception):  # Such as a variable that is not set yet.
             waiting.extend(_neighbours(value))
+            if issubclass(type(value), DatasetFolder | CocoDetection):
+                wrappers.add(id(vars(value)["transform"]))

@@ -69,7 +69,7 @@ def _opened(node: Node) -> Node:
     if isinstance(node, Container):
         return Container(node.kind, node.keys, map(_opened, node.arguments))
     example, kind = node.example, type(node.example)
-    if kind not in (tuple, list, dict) or not 0 < len(example) <= _MOST_FIELDS:
+    if node.is_ragged or kind not in (tuple, list, dict) or not 0 < len(example) <= _MOST_FIELDS:
         return node
     record = _Record(itself, (node,), example)
     keys = tuple(example if kind is dict else range(len(example)))
@@ -118,24 +118,27 @@ def _arrange(node: Node, values: Iterator[Any]) -> Any:
 
 
 class Collation:
-    def __init__(self, program: Program, plan_images: Callable[[Picture], Images]) -> None:
+    def __init__(
+        self, program: Program, plan_images: Callable[[dict[int, Picture]], Images]
+    ) -> None:
         self._program = program
         result = self._result = _opened(program.result)
         self._fields = list(_fields(result))
-        self.images = {
-            place: plan_images(field.node)
-            for place, field in enumerate(self._fields)
-            if isinstance(field.node, Picture)
-        }
-        # Nothing may fail after the draws.
-        self.images_in_drawing_order = sorted(self.images.items(), key=lambda item: item[1].random)
+        by_source: dict[object, dict[int, Picture]] = {}
+        for place, node in enumerate(field.node for field in self._fields):
+            if isinstance(node, Picture):
+                key = tuple((origin.source, origin.decoder) for origin in node.origins)
+                by_source.setdefault(key, {})[place] = node
+        self.images = sorted(map(plan_images, by_source.values()), key=lambda group: group.random)
+        """Those that draw come last, as nothing may fail after the draws."""
+        self.views = sum(len(images.places) for images in self.images)
         self._is_flat = (
             isinstance(result, Container)
             and result.kind is not dict
             and not any(isinstance(item, Container) for item in result.arguments)
         )
         self.gathers = [f.node for f in self._fields if isinstance(f.node, Taken)]
-        self.cost = sum(node.cost for node in self.gathers) + _IMAGE_COST * len(self.images)
+        self.cost = sum(node.cost for node in self.gathers) + _IMAGE_COST * self.views
         """Of the part of a sample that threads can make, in bytes that could be copied."""
         self.is_direct = not program.unused and all(map(self._is_direct, self._fields))
         """Whether each field is the index, or a row at the index."""

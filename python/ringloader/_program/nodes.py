@@ -24,6 +24,8 @@ Values = dict["Node", Any]
 
 class Node:
     may_be_unused = True
+    is_ragged = False
+    """Whether it is a list whose length is known to differ from sample to sample."""
 
     def __init__(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], example: Any

@@ -2,6 +2,8 @@
 
 import dataclasses
 import enum
+import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +13,7 @@ import torch
 
 from .. import _core
 from .._dlpack import ELEMENT_TYPES, from_capsule
+from .._oracle import ask_torch
 from .arrays import Taken
 from .concat import Route
 from .nodes import Container, Node, Run
@@ -29,15 +32,36 @@ class Form(enum.Enum):
     TENSOR = "a tensor"
 
 
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Of a transform. Their numbers rise in the order in which the dataset makes them."""
+
+    transform: Any
+    number: int = dataclasses.field(default_factory=itertools.count().__next__)
+
+
+@dataclass(frozen=True)
+class TensorDecoder:
+    """`decode_image` in some mode."""
+
+    mode: Any
+    channels: tuple[int, ...]
+    """What it has to give. A batch with anything else is irregular."""
+
+
 @dataclass(frozen=True)
 class Origin:
+    source: Node
+    """Views of one image have the same."""
     node: Node
     """A path, or bytes by height, width, and 1 or 3 channels."""
     is_file: bool
     form: Form
     shape: tuple[int, ...] = ()
     """Of the array or tensor that the first transform gets."""
-    transforms: tuple[Any, ...] = ()
+    calls: tuple[Call, ...] = ()
+    decoder: TensorDecoder | None = None
+    """Of a file that Pillow does not open."""
     route: Route = dataclasses.field(default_factory=Route)
 
 
@@ -63,33 +87,47 @@ def holds_a_picture(value: object) -> bool:
 @dataclass(frozen=True)
 class ImageChain:
     native: _core.Chain
-    channels: int
-    dtype: torch.dtype
+    kinds: tuple[tuple[int, torch.dtype], ...]
+    """The channels and the dtype of each view."""
     random: bool
-    description: str
+    python_random: bool
+    descriptions: tuple[str, ...]
+
+
+Pixels = tuple[bytes, int, int]
+"""RGB, the height and the width."""
 
 
 @dataclass(frozen=True)
 class Decoding:
     most_pixels: int
     formats: frozenset[_core.Format]
-    fallback: Callable[[Any], Any]
-    """Opens a path as an RGB Pillow image."""
+    fallback: Callable[[Any], Pixels]
+    channels: tuple[int, ...] = (0, 1, 3)
+    """Of the files that the core takes, as it counts them."""
+    library: str = "Pillow"
 
-
-def exact_exp(argument: float) -> float:
-    return torch.exp(torch.tensor([argument], dtype=torch.float32)).item()
+    def limits(self) -> _core.DecoderLimits:
+        return _core.DecoderLimits(self.most_pixels, list(self.formats), self.channels)
 
 
 class Images:
-    """A field of the batch that holds transformed images."""
+    """The fields of a batch that hold transformed views of one image for each sample."""
 
-    def __init__(self, origins: list[Origin], chains: list[ImageChain]) -> None:
+    def __init__(self, places: list[int], origins: list[Origin], chains: list[ImageChain]) -> None:
+        """There is an origin and a chain for each concatenated dataset."""
+        self.places = places
         self.chains = chains
-        self.from_files = origins[0].is_file
+        self.from_files, self.decoder = origins[0].is_file, origins[0].decoder
         self.random = any(chain.random for chain in chains)
-        self.element_type = ELEMENT_TYPES[chains[0].dtype]
+        self.python_random = any(chain.python_random for chain in chains)
+        self._kinds = [(channels, ELEMENT_TYPES[dtype]) for channels, dtype in chains[0].kinds]
         self._parts = list(zip(origins, chains, strict=True))
+
+    def release(self, batch: _core.Batch, fields: list[Any]) -> None:
+        """Puts the views that the pipeline has made in their places."""
+        for view, (place, kind) in enumerate(zip(self.places, self._kinds, strict=True)):
+            fields[place] = from_capsule(batch.release_images(view, *kind))
 
     def files(self, run: Run) -> tuple[list[Any], list[_core.Chain]]:
         paths: list[Any] = [None] * run.count
@@ -100,7 +138,8 @@ class Images:
                 where = range(run.count) if places is None else places.tolist()
                 for place, path in zip(where, share.listed(origin.node), strict=True):
                     paths[place], chains[place] = path, chain.native
-        if not set(map(type, paths)).issubset(PATHS):
+        kinds = set(map(type, paths))
+        if not kinds.issubset(PATHS) or (self.decoder and bytes in kinds):  # It takes their str().
             raise Irregular
         return paths, chains
 
@@ -124,13 +163,19 @@ class Images:
                     shares.append((array, chain.native, first, where[at : at + 1]))
         return tuple(shares)
 
-    def start(self, run: Run, stream: _core.Stream) -> Callable[[], torch.Tensor]:
-        """Draws at once. Threads render the images, until the returned function is called."""
-        shares = self._shares(run)
-        pending = run.gatherer.augment(shares, run.count, self.element_type, stream, exact_exp)
+    def start(self, run: Run, stream: _core.Stream, fields: list[Any]) -> None:
+        """Draws at once. Each of its `fields` becomes a function that waits for the threads."""
+        pending = run.gatherer.augment(self._shares(run), run.count, stream, ask_torch)
         if pending is None:
             raise Irregular
-        return lambda: from_capsule(pending.finish())
+        for view, (place, (_, element_type)) in enumerate(
+            zip(self.places, self._kinds, strict=True)
+        ):
+            fields[place] = functools.partial(_finish, pending, view, element_type)
+
+
+def _finish(pending: _core.PendingImages, view: int, element_type: tuple[int, int]) -> Any:
+    return from_capsule(pending.finish(view, element_type))
 
 
 def _own_pixels(pixels: Any, example: Any) -> Any:

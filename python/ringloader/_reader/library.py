@@ -16,7 +16,7 @@ from .._program.nodes import Node, example_of, itself
 from .._program.numeric import converted, rearranged
 from .._program.pictures import Picture
 from .._program.values import ARRAYS, NUMPY_ARRAYS, NUMPY_NUMBERS, shape_of
-from . import operators
+from . import loops, operators
 from .subscripts import CONTAINERS, subscript
 from .symbols import BuiltDict, BuiltList, Zeros, is_class, is_immutable, library_name
 
@@ -166,6 +166,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_LEGACY_TENSORS, _legacy_tensor),
     **dict.fromkeys(_REARRANGEMENTS, _rearrange),
     **dict.fromkeys(_OTHERS, _call),
+    **dict.fromkeys(loops.BUILTINS, loops.call),
     "builtins.len": _length,
     "builtins.dict": _dictionary,
     "builtins.isinstance": _is_instance,
@@ -189,6 +190,8 @@ def call_method(
 
     require_tensor_method(reader.facts, name)
     kind = type(owner)
+    if kind is BuiltList and name in ("append", "extend") and len(arguments) == 1 and not keywords:
+        return owner.extend(arguments if name == "append" else [*loops.iterate(reader, *arguments)])
     if kind is Zeros and name == "scatter_" and owner.tensor is not None and owner.may_change:
         zeros, owner.tensor = owner.tensor, None
         return _call(reader, zeros.scatter, arguments, keywords)

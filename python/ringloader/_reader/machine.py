@@ -1,7 +1,8 @@
 """Follows one function's bytecode along the only way that the known values allow.
 
-It knows the opcodes of Python 3.10 to 3.14 that straight-line code uses. The NULL that calls have
-beside their callable is never pushed, so its place, which differs between versions, is no matter.
+It knows the opcodes of Python 3.10 to 3.14 that straight-line code and fixed loops use. The NULL
+that calls have beside their callable is never pushed, so its place, which differs between versions,
+is no matter.
 """
 
 import dis
@@ -13,10 +14,11 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from .._facts import NotNative, Unproved
+from .._facts import MISSING, NotNative, Unproved
 from . import operators
+from .loops import iterate
 from .subscripts import subscript, unpack
-from .symbols import BuiltDict, BuiltList, Super, is_class, is_immutable
+from .symbols import BuiltDict, BuiltList, Cell, Inner, Iteration, Super, is_class, is_immutable
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -40,30 +42,37 @@ _CONVERSIONS: list[Callable[[Any], str]] = [str, repr, ascii]
 _UNUSUAL = (
     inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 ) | inspect.CO_ASYNC_GENERATOR
-_LOOPS = ("GET_ITER", "FOR_ITER", "JUMP_BACKWARD", "MAKE_FUNCTION", "MAKE_CELL", "LOAD_CLOSURE")
+_HANDLERS = ("PUSH_EXC_INFO", "SETUP_FINALLY", "SETUP_WITH")
+_WITH_CLOSURE = 8
 
 
 @functools.lru_cache(256)
 def _instructions(code: CodeType) -> list[dis.Instruction]:
-    return [
-        i._replace(argval=code.co_consts[i.arg or 0]) if i.opname == "KW_NAMES" else i
-        for i in dis.get_instructions(code)
-    ]
+    def completed(step: dis.Instruction) -> dis.Instruction:
+        if step.opname == "KW_NAMES":
+            return step._replace(argval=code.co_consts[step.arg or 0])
+        return (
+            step._replace(arg=-dis.stack_effect(step.opcode)) if step.opname == "END_FOR" else step
+        )
+
+    return list(map(completed, dis.get_instructions(code)))
 
 
 def _complaint(name: str) -> str:
-    if name in _LOOPS or name == "LOAD_FAST_AND_CLEAR":
-        return "has a loop, a comprehension or an inner function"
     if name.startswith(("STORE_", "DELETE_")):
         return "changes an object"
     return f"uses the opcode {name}"
 
 
 class Frame:
-    def __init__(self, reader: "Reader", function: FunctionType, label: str) -> None:
+    def __init__(self, reader: "Reader", function: FunctionType | Inner, label: str) -> None:
         self._reader = reader
-        self._function = function
-        self._code: CodeType = reader.facts.attribute(function, "__code__")
+        self._is_inner = isinstance(function, Inner)
+        if not isinstance(function, Inner):
+            code = reader.facts.attribute(function, "__code__")
+            cells = tuple(Cell(MISSING, (function, name)) for name in code.co_freevars)
+            function = Inner(code, function, cells)
+        self._function, self._code, self._cells = function.outermost, function.code, function.cells
         self._label = label
         self._stack: list[Any] = []
         self._variables: dict[str, Any] = {}
@@ -84,38 +93,51 @@ class Frame:
         code, facts = self._code, self._reader.facts
         if code.co_flags & _UNUSUAL:
             raise Unproved("takes * or ** arguments, or is a generator")
-        if getattr(code, "co_exceptiontable", b""):
-            raise Unproved("has a try, a with or a comprehension")
+        opcodes = {instruction.opname for instruction in _instructions(code)}
+        if opcodes.intersection(_HANDLERS):
+            raise Unproved("has a try or a with")
         positional = code.co_varnames[: code.co_argcount]
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         variables = self._variables
-        defaults = facts.attribute(self._function, "__defaults__") or ()
-        variables.update(zip(reversed(positional), reversed(defaults), strict=False))
-        named = facts.attribute(self._function, "__kwdefaults__") or {}
-        variables.update((name, facts.entry(named, name)) for name in facts.contents(named))
+        if not self._is_inner:
+            defaults = facts.attribute(self._function, "__defaults__") or ()
+            variables.update(zip(reversed(positional), reversed(defaults), strict=False))
+            named = facts.attribute(self._function, "__kwdefaults__") or {}
+            variables.update((name, facts.entry(named, name)) for name in facts.contents(named))
         variables.update(zip(positional, arguments, strict=False), **keywords)
         by_name = names[max(len(arguments), code.co_posonlyargcount) :]
         fits = len(arguments) <= len(positional) and set(keywords) <= set(by_name)
         if not fits or set(variables) != set(names):
             raise Unproved("is called with arguments that do not fit")
+        variables.update(zip(code.co_freevars, self._cells, strict=True))
+        for name in code.co_cellvars if "MAKE_CELL" not in opcodes else ():
+            variables[name] = Cell(variables.get(name, MISSING))
 
     def _follow(self) -> Any:
-        target = 0
-        for instruction in _instructions(self._code):
-            name = instruction.opname
-            if instruction.offset < target or name in _IGNORED:
+        instructions = _instructions(self._code)
+        places = {instruction.offset: at for at, instruction in enumerate(instructions)}
+        at = 0
+        while at < len(instructions):
+            instruction, at = instructions[at], at + 1
+            if (name := instruction.opname) in _IGNORED:
                 continue
             self._offset = instruction.offset
             if name == "RETURN_VALUE":
                 return self._stack.pop()
             if name == "RETURN_CONST":
                 return instruction.argval
-            if "JUMP" in name:
+            if name == "FOR_ITER":
+                self._stack.append(next(iterate(self._reader, self._stack[-1]), MISSING))
+                if self._stack[-1] is MISSING:
+                    at = places[instruction.argval]
+                    self._pop(0 if instructions[at].opname == "END_FOR" else 2)
+            elif "JUMP" in name:
                 if self._jumps(name):
-                    target = instruction.argval
-                    if target <= instruction.offset:
-                        raise Unproved("has a loop")
-            elif not (self._move(instruction) or self._build(instruction)):
+                    self._reader.count_jump()
+                    at = places[instruction.argval]
+            elif not (
+                self._move(instruction) or self._enclose(instruction) or self._build(instruction)
+            ):
                 self._stack.append(self._compute(instruction))
         raise Unproved("does not return")
 
@@ -123,7 +145,7 @@ class Frame:
         return [self._stack.pop() for _ in range(count)][::-1]
 
     def _jumps(self, name: str) -> bool:
-        if name in ("JUMP_FORWARD", "JUMP_ABSOLUTE"):
+        if name in ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE"):
             return True
         value = self._stack.pop() if "_IF_" in name else None
         if name.startswith("POP_JUMP") and name.endswith("_NONE"):
@@ -137,7 +159,7 @@ class Frame:
         raise Unproved(_complaint(name))
 
     def _load(self, name: str) -> None:
-        if name not in self._variables:
+        if self._variables.get(name, MISSING) is MISSING:
             raise Unproved(f"reads {name} before it is set")
         self._stack.append(self._variables[name])
 
@@ -146,7 +168,9 @@ class Frame:
         match instruction.opname.replace("_BORROW", ""):
             case "LOAD_CONST" | "LOAD_SMALL_INT":
                 stack.append(value)
-            case "LOAD_FAST" | "LOAD_FAST_CHECK":
+            case "LOAD_FAST_AND_CLEAR":
+                stack.append(self._variables.pop(value, MISSING))
+            case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_CLOSURE":
                 self._load(value)
             case "LOAD_FAST_LOAD_FAST":
                 self._load(value[0])
@@ -159,8 +183,12 @@ class Frame:
             case "STORE_FAST_LOAD_FAST":
                 self._variables[value[0]] = stack.pop()
                 self._load(value[1])
-            case "POP_TOP":
+            case "POP_TOP" | "POP_ITER":
                 stack.pop()
+            case "END_FOR":
+                self._pop(count)
+            case "GET_ITER":
+                stack.append(Iteration(iterate(self._reader, stack.pop())))
             case "COPY" | "DUP_TOP":
                 stack.append(stack[-(count or 1)])
             case "SWAP" | "ROT_TWO":
@@ -175,6 +203,39 @@ class Frame:
                 return False
         return True
 
+    def _cell(self, name: str) -> Cell:
+        if type(cell := self._variables.get(name)) is not Cell:
+            raise Unproved(f"reads {name} before it is set")
+        return cell
+
+    def _value_in(self, name: str) -> Any:
+        if (cell := self._cell(name)).of is not None:
+            return self._reader.free_variable(*cell.of)
+        if cell.value is MISSING:
+            raise Unproved(f"reads {name} before it is set")
+        return cell.value
+
+    def _enclose(self, instruction: dis.Instruction) -> bool:
+        stack, name, flags = self._stack, instruction.argval, instruction.arg or 0
+        match instruction.opname:
+            case "MAKE_CELL":
+                self._variables[name] = Cell(self._variables.get(name, MISSING))
+            case "LOAD_DEREF":
+                stack.append(self._value_in(name))
+            case "STORE_DEREF" if self._cell(name).of is None:
+                self._cell(name).value = stack.pop()
+            case "MAKE_FUNCTION" | "SET_FUNCTION_ATTRIBUTE":
+                self._pop(type(stack[-1]) is str)  # Python 3.10 has its name there.
+                if flags & ~_WITH_CLOSURE or type(code := stack.pop()) not in (CodeType, Inner):
+                    raise Unproved("makes a function with defaults or annotations")
+                stack.append(
+                    inner := Inner(code, self._function) if type(code) is CodeType else code
+                )
+                inner.cells = stack.pop(-2) if flags else ()
+            case _:
+                return False
+        return True
+
     def _build(self, instruction: dis.Instruction) -> bool:
         stack, count = self._stack, instruction.arg or 0
         match instruction.opname:
@@ -184,8 +245,12 @@ class Frame:
                 stack.append(BuiltList(self._pop(count)))
             case "BUILD_SLICE":
                 stack.append(slice(*self._pop(count)))
-            case "LIST_EXTEND" if type(stack[-1]) in (tuple, BuiltList):
-                items = stack.pop()
+            case "LIST_EXTEND":
+                items = (
+                    list(iterate(self._reader, stack.pop()))
+                    if type(stack[-1]) is not tuple
+                    else stack.pop()
+                )
                 stack[-count].extend(items)
             case "LIST_APPEND":
                 item = stack.pop()
@@ -215,8 +280,6 @@ class Frame:
         match name:
             case "LOAD_GLOBAL":
                 return reader.global_variable(self._function, value)
-            case "LOAD_DEREF" if value in self._code.co_freevars:
-                return reader.free_variable(self._function, value)
             case "LOAD_ATTR" | "LOAD_METHOD":
                 return reader.attribute(pop(), value)
             case "LOAD_SUPER_ATTR":
@@ -242,6 +305,8 @@ class Frame:
             case "CALL" | "CALL_KW" | "CALL_FUNCTION" | "CALL_FUNCTION_KW" | "CALL_METHOD":
                 keywords, self._keywords = pop() if name.endswith("KW") else self._keywords, ()
                 function, *arguments = self._pop(count + 1)
+                if type(function) is Iteration:  # Python 3.11 passes it to a comprehension as self.
+                    return self._call(pop(), [function])
                 named = dict(zip(keywords, arguments[count - len(keywords) :], strict=True))
                 return self._call(function, arguments[: count - len(keywords)], named)
             case "FORMAT_VALUE":
@@ -266,8 +331,8 @@ class Frame:
         if function is not super or named:
             return self._reader.call(function, arguments, named or {})
         if not arguments and "__class__" in self._code.co_freevars and self._code.co_argcount:
-            holder = self._reader.free_variable(self._function, "__class__")
-            arguments = [holder, self._variables[self._code.co_varnames[0]]]
+            first = self._variables[self._code.co_varnames[0]]
+            arguments = [self._value_in("__class__"), first.value if type(first) is Cell else first]
         if len(arguments) != 2 or not is_class(arguments[0]):
             raise Unproved("calls super in an unusual way")
         return Super(*arguments)

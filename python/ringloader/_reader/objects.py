@@ -3,8 +3,10 @@
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+import torch
+
 from .._facts import MISSING, Facts, NotNative, Unproved, name_of
-from .._original import is_library_module
+from .._original import is_library_module, require_attributes
 from .symbols import Bound, Super, is_class
 
 # A variable of one of these names that holds anything else is taken as a warning sign.
@@ -80,6 +82,12 @@ class Objects:
             raise Unproved(f"reads {label}, which is a {name_of(inherited)}")
         elif value is not MISSING and type(inherited) is FunctionType:
             raise NotNative(f"this {cls.__name__} has its own {name}")
+        if (
+            value is inherited is MISSING
+            and facts.inherited(cls, "__getattr__")[0] is torch.nn.Module
+        ):
+            require_attributes(facts, torch.nn.Module, "__getattr__")
+            value = facts.entry(facts.field(instance, "_modules"), name)
         if value is MISSING:
             return self._member(cls, name, (instance,))
         return self.labelled(value, label)

@@ -31,9 +31,20 @@ _NAMES = {
     "&": "and_",
     **_COMPARISONS,
 }
+_LIST_OPERATIONS: dict[tuple[str, type], Callable[[Any, Any], Any]] = {
+    ("+", BuiltList): operator.add,
+    ("+=", BuiltList): operator.iadd,
+    ("*", int): operator.mul,
+}
+_MOST_REPEATS = 1 << 14
 
 
 def binary(reader: "Reader", symbol: str, left: Any, right: Any) -> Any:
+    if type(left) is BuiltList and (symbol, type(right)) in _LIST_OPERATIONS:
+        if type(right) is int and right > _MOST_REPEATS:
+            raise Unproved(f"repeats a list over {_MOST_REPEATS} times")
+        result = _LIST_OPERATIONS[symbol, type(right)](left, right)
+        return result if result is left else BuiltList(result)
     if symbol not in _NAMES and symbol[:-1] in _NAMES:
         # On a number or a string, `x += y` only binds x anew.
         if not is_immutable(left.example if isinstance(left, Node) else left):

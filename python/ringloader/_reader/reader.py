@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from .._facts import Facts, NotNative, Unproved, name_of
-from .._original import is_library_module
+from .._facts import MISSING, Facts, NotNative, Unproved, name_of
+from .._original import is_library_module, require_methods, require_no_hooks
 from .._program.arrays import ArraySource, Taken, require_ordinary
 from .._program.lists import ListSource, survey
 from .._program.nodes import Container, Node, Position, Program, example_of, itself
@@ -31,6 +31,9 @@ from .symbols import (
     Bound,
     BuiltDict,
     BuiltList,
+    Cell,
+    Inner,
+    Iteration,
     Method,
     Super,
     Zeros,
@@ -40,9 +43,11 @@ from .symbols import (
 )
 
 _DEEPEST = 16
+_MOST_JUMPS = 2000
 _LONGEST_WHOLE_LIST = 1 << 14
 _LARGEST_WHOLE_ARRAY = 256 << 10
-_SYMBOLS = (BuiltList, BuiltDict, Method, Bound, Super, Part, Zeros)
+_SYMBOLS = (BuiltList, BuiltDict, Method, Bound, Super, Part, Zeros, Cell, Inner, Iteration)
+_JOINT_TRANSFORM = ("torchvision.datasets.vision", "StandardTransform")
 _IMAGE_LIBRARIES = ("PIL.", "torchvision.")
 
 
@@ -54,6 +59,12 @@ class Reader(Objects):
         self.datasets: list[str] = []
         """The names of the datasets that were met, outermost first."""
         self._depth = 0
+        self._jumps = 0
+
+    def count_jump(self) -> None:
+        self._jumps += 1
+        if self._jumps > _MOST_JUMPS:
+            raise Unproved("has a loop that goes on too long")
 
     def note_dataset(self, name: str) -> None:
         self.datasets += [name] if name not in self.datasets else []
@@ -201,8 +212,16 @@ class Reader(Objects):
                 if len(arguments) != 2 or keywords:
                     raise Unproved("calls __getitem__ wrongly")
                 return datasets.read_own(self, function.holder, arguments[0], arguments[1], False)
+            if function.holder.__module__ == "torchvision.datasets.coco" and not keywords:
+                from .._vision import coco
+
+                result = coco.call(self, function.holder, function.function.__name__, arguments)
+                if result is not MISSING:
+                    return result
             label = f"{function.holder.__name__}.{function.function.__name__}"
             return Frame(self, function.function, label).run(arguments, keywords)
+        if kind is Inner:
+            return Frame(self, function, function.code.co_name).run(arguments, keywords)
         if kind is Method and not isinstance(function.owner, Picture):
             return library.call_method(self, function.owner, function.name, arguments, keywords)
         if name in library.RULES:
@@ -210,8 +229,10 @@ class Reader(Objects):
 
         has_picture = any(isinstance(value, Picture) for value in arguments)
         module = name or f"{kind.__module__}."
-        is_torchs = kind is torch.nn.Sequential
-        if has_picture or kind is Method or is_torchs or module.startswith(_IMAGE_LIBRARIES):
+        if (kind.__module__, kind.__name__) == _JOINT_TRANSFORM:
+            return self.call(self.special_method(function, "__call__"), arguments, keywords)
+        is_visions = kind in (Method, torch.nn.Sequential) or module.startswith(_IMAGE_LIBRARIES)
+        if is_visions or (has_picture and _is_librarys_transform(function)):
             return _vision().call(self, function, arguments, keywords)
         if kind is functools.partial:
             stored = {key: self.facts.entry(function.keywords, key) for key in function.keywords}
@@ -233,13 +254,27 @@ class Reader(Objects):
         if is_library_module(str(module)) or not (is_function or self.is_object(function)):
             raise Unproved(f"calls {label}")
         if not is_function:
-            method = self.special_method(function, "__call__")
+            method = self._called_method(function)
             if is_library_module(method.holder.__module__):
                 raise Unproved(f"calls {label}, a {name_of(function)}")
             return self.call(method, arguments, named)
         if "__wrapped__" in vars(function):
             raise Unproved(f"calls {function.__name__}, which is decorated")
         return Frame(self, function, label).run(arguments, named)
+
+    def _called_method(self, instance: Any) -> Bound:
+        if self.facts.inherited(self.facts.type_of(instance), "__call__")[0] is not torch.nn.Module:
+            return self.special_method(instance, "__call__")
+        require_methods(self.facts, instance, "__call__", "_call_impl")
+        require_no_hooks(self.facts, instance)
+        if type(forward := self.of_instance(instance, "forward")) is not Bound:
+            raise Unproved(f"calls a {name_of(instance)} whose forward is no method")
+        return forward
+
+
+def _is_librarys_transform(function: Any) -> bool:
+    """Or one of a subclass, which only the library's code could explain."""
+    return any(base.__module__.startswith("torchvision.") for base in type(function).__mro__)
 
 
 def _is_key(value: Any) -> bool:

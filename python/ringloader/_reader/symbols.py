@@ -1,8 +1,9 @@
 """What the reader's variables hold, besides nodes and the user's own objects."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PosixPath
-from types import BuiltinFunctionType, EllipsisType, FunctionType, MethodDescriptorType
+from types import BuiltinFunctionType, CodeType, EllipsisType, FunctionType, MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,29 @@ class Bound:
 class Super:
     after: type
     instance: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Iteration:
+    items: Iterator[Any]
+
+
+@dataclass(eq=False)
+class Cell:
+    """Holds a variable that an inner function uses."""
+
+    value: Any
+    of: tuple[FunctionType, str] | None = None
+    """If it is a free variable of a real function, which has the value."""
+
+
+@dataclass(eq=False)
+class Inner:
+    """A lambda, a comprehension or a function that the function being read has made."""
+
+    code: CodeType
+    outermost: FunctionType
+    cells: tuple[Cell, ...] = ()
 
 
 @dataclass(eq=False)

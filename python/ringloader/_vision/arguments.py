@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torchvision.transforms import InterpolationMode
 
-from .. import _core, _dialect
+from .. import _core
 from .._facts import Facts, NotNative, name_of
 
 _FILTERS: dict[object, _core.Filter] = {
@@ -21,36 +21,40 @@ _FILTERS: dict[object, _core.Filter] = {
         ),
         _core.Filter.bilinear: (InterpolationMode.BILINEAR, Image.Resampling.BILINEAR),
         _core.Filter.bicubic: (InterpolationMode.BICUBIC, Image.Resampling.BICUBIC),
+        _core.Filter.box: (InterpolationMode.BOX, Image.Resampling.BOX),
+        _core.Filter.hamming: (InterpolationMode.HAMMING, Image.Resampling.HAMMING),
+        _core.Filter.lanczos: (InterpolationMode.LANCZOS, Image.Resampling.LANCZOS),
     }.items()
     for spelling in spellings
 }
 
 
 class Arguments:
-    def __init__(self, facts: Facts, transform: object) -> None:
-        self._facts = facts
-        self._transform = transform
+    def __init__(self, facts: Facts, transform: Any) -> None:
+        self.facts = facts
+        self.transform = transform
+        self.name = name_of(transform)
         self.v2 = type(transform).__module__.startswith("torchvision.transforms.v2")
 
     def refuse(self, name: str) -> NoReturn:
-        value = self._facts.field(self._transform, name)
-        raise NotNative(f"{name_of(self._transform)} has no native form for {name}={value!r}")
+        value = self.facts.field(self.transform, name)
+        raise NotNative(f"{self.name} has no native form for {name}={value!r}")
 
     def read(self, name: str) -> Any:
         """The attribute, with lists and arrays turned into tuples."""
-        return self._plain(self._facts.field(self._transform, name), name)
+        return self._plain(self.facts.field(self.transform, name), name)
 
     def _plain(self, value: Any, name: str) -> Any:
         kind = type(value)
         if kind in (list, tuple, torch.Size):
-            return tuple(self._plain(item, name) for item in self._facts.contents(value))
+            return tuple(self._plain(item, name) for item in self.facts.contents(value))
         if kind is dict:
-            keys = self._facts.contents(value)
-            return {key: self._plain(self._facts.entry(value, key), name) for key in keys}
+            keys = self.facts.contents(value)
+            return {key: self._plain(self.facts.entry(value, key), name) for key in keys}
         if kind is np.ndarray or (
             kind is torch.Tensor and value.is_cpu and not value.requires_grad
         ):
-            return _Array(self._facts.result(value.tolist))
+            return _Array(self.facts.result(value.tolist))
         if kind in _SCALARS or (isinstance(value, np.number) and kind.__module__ == "numpy"):
             return value
         self.refuse(name)
@@ -62,6 +66,25 @@ class Arguments:
     def number(self, name: str) -> float:
         value = self.read(name)
         return float(value) if _is_number(value) else self.refuse(name)
+
+    def single(self, name: str) -> float:
+        """As torch rounds it, to compare it with a tensor."""
+        return float(np.float32(self.number(name)))
+
+    def numbers(
+        self, name: str, counts: tuple[int, ...], may_be_bare: bool = False
+    ) -> tuple[float, ...]:
+        """None counts as a sequence of none."""
+        value = self.read(name)
+        items = (
+            () if value is None else (value,) if may_be_bare and type(value) is not tuple else value
+        )
+        fits = type(items) is tuple and len(items) in counts and all(map(_is_number, items))
+        return tuple(map(float, items)) if fits and value != () else self.refuse(name)
+
+    def integer(self, name: str, least: int, most: int) -> int:
+        value = self.read(name)
+        return value if type(value) is int and least <= value <= most else self.refuse(name)
 
     def interval(self, name: str) -> tuple[float, float]:
         value = self.read(name)
@@ -87,14 +110,17 @@ class Arguments:
         height, width = self.integers("size", counts=(2,), least=1)
         return height, width
 
-    def resampling(self) -> _core.Resampling:
-        self.read("antialias")  # Pillow always antialiases.
+    def filter(self, library: _core.Library) -> _core.Filter:
         mode = self.read("interpolation")
         if type(mode) is str and self.v2 and _takes_strings():
             mode = next((known for known in InterpolationMode if known.value == mode), None)
-        if type(mode) not in (InterpolationMode, Image.Resampling, int) or mode not in _FILTERS:
+        is_known = type(mode) in (InterpolationMode, Image.Resampling, int) and mode in _FILTERS
+        # To Pillow the two kinds of nearest are one.
+        if not is_known or (
+            library is _core.Library.torch and mode is InterpolationMode.NEAREST_EXACT
+        ):
             self.refuse("interpolation")
-        return _core.Resampling(_FILTERS[mode], _dialect.pass_order())
+        return _FILTERS[mode]
 
     def raw_fill(self) -> Any:
         value = self.read("_fill" if self.v2 else "fill")
@@ -102,20 +128,23 @@ class Arguments:
             value = value["others"] if type(value) is dict and list(value) == ["others"] else ()
         return value
 
-    def fill(self) -> tuple[int, int, int]:
-        """As Pillow takes it."""
+    def fill(self, channels: int, library: _core.Library) -> int:
+        """As a pixel of the core's. Pillow drops fractions, and torch does not."""
         value = self.raw_fill()
         items = (0,) if value is None else value if type(value) is tuple else (value,)
-        if len(items) not in (1, 3) or not all(_is_number(n) and 0 <= n < 256 for n in items):
+        if len(items) not in (1, channels) or not all(
+            _is_number(n) and 0 <= n < 256 for n in items
+        ):
             self.refuse("fill")
-        red, green, blue = map(int, items * (3 // len(items)))
-        return red, green, blue
+        if library is _core.Library.torch and any(n % 1 for n in items):
+            self.refuse("fill")
+        return int.from_bytes(bytes(map(int, items * (3 // len(items)))), "little")
 
     def per_channel(self, name: str) -> None:
         """The attribute broadcasts over rows and columns, so that it acts on each pixel alike."""
         self.read(name)
         try:
-            shape = torch.as_tensor(self._facts.field(self._transform, name)).shape
+            shape = torch.as_tensor(self.facts.field(self.transform, name)).shape
         except (TypeError, ValueError, RuntimeError):
             self.refuse(name)
         if len(shape) > 1 and shape[1:] != (1, 1):

@@ -8,15 +8,19 @@ import torch
 import torchvision
 from PIL import Image
 from torchvision import transforms as v1
+from torchvision.io import ImageReadMode
+from torchvision.transforms import _presets, v2
 
 from .._facts import NotNative, Unproved, name_of
-from .._original import require_attributes, require_function, require_methods
+from .._original import require_attributes, require_function
 from .._program.nodes import Node
 from .._program.numeric import rearranged
-from .._program.pictures import Form, Origin, Picture
+from .._program.pictures import Call, Form, Origin, Picture, TensorDecoder
 from .._program.values import NUMPY_ARRAYS, PATHS, dtype_of, shape_of
 from .._reader.symbols import Method, library_name
-from .chain import children_of, require_known
+from .arguments import Arguments
+from .geometry import GEOMETRY
+from .known import children_of, require_known, require_own_code
 
 if TYPE_CHECKING:
     from .._reader.reader import Reader
@@ -26,6 +30,7 @@ _OPENERS = {
     "torchvision.datasets.folder.pil_loader": Form.RGB,
     "torchvision.datasets.folder.default_loader": Form.RGB,
 }
+_DECODERS = ("torchvision.io.image.decode_image", "torchvision.io.image.read_image")
 _FROM_ARRAY = ("PIL.Image.fromarray", "torchvision.utils._Image_fromarray")
 
 
@@ -34,7 +39,7 @@ def call(reader: "Reader", function: Any, arguments: list[Any], keywords: dict[s
     if type(function) is Method:
         return _convert(reader, function.owner, [*arguments, *keywords.values()], keywords)
     if name.startswith(("PIL.", "torchvision.")):
-        if name not in (*_OPENERS, *_FROM_ARRAY) or not arguments:
+        if name not in (*_OPENERS, *_FROM_ARRAY, *_DECODERS) or not arguments:
             raise Unproved(f"calls {name}")
         require_function(reader.facts, function, name)
         first, *options = *arguments, *keywords.values()
@@ -44,6 +49,8 @@ def call(reader: "Reader", function: Any, arguments: list[Any], keywords: dict[s
             return _from_array(reader, function, first, options)
         if name in _OPENERS and not options:
             return _open(reader, function, first, _OPENERS[name])
+        if name in _DECODERS and set(keywords) <= {"mode"} and len(options) <= 1:
+            return _decode(reader, function, first, *options)
         raise Unproved(f"calls {name_of(function)} with options")
     if len(arguments) != 1 or keywords:
         raise NotNative(f"the transform {name_of(function)} gets more than one argument")
@@ -56,12 +63,35 @@ def _open(reader: "Reader", function: Any, path: Node, form: Form) -> Node:
     backend = reader.facts.result(torchvision.get_image_backend)
     if function.__name__ == "default_loader" and backend != "PIL":
         raise NotNative("torchvision's image backend is not Pillow")
-    return reader.emit(Picture(Node(function, (path,), None), [Origin(path, True, form)]))
+    return reader.emit(Picture(Node(function, (path,), None), [Origin(path, path, True, form)]))
+
+
+def _decode(
+    reader: "Reader", function: Any, path: Node, mode: Any = ImageReadMode.UNCHANGED
+) -> Node:
+    if type(path.example) not in PATHS:
+        raise Unproved(f"decodes a {name_of(path.example)}, not a path")
+    known = ImageReadMode.__members__.get(mode.upper()) if type(mode) is str else mode
+    if known is ImageReadMode.UNCHANGED:  # Most files are taken to be like the first.
+        channels = len(reader.attempt(function, path.example))
+    else:
+        channels = 3 if known is ImageReadMode.RGB else 1 if known is ImageReadMode.GRAY else 0
+    if channels not in (1, 3):
+        raise Unproved("decodes an image that has neither 1 nor 3 channels")
+    decoder = TensorDecoder(known, (channels,))
+    origin = Origin(path, path, True, Form.TENSOR, (channels, 1, 1), decoder=decoder)
+    return reader.emit(Picture(Node(function, (path, mode), None), [origin]))
+
+
+def _may_become_rgb(origin: Origin) -> bool:
+    """Whether converting it now is the same as converting it at the start."""
+    only_moved = all(name_of(call.transform) in GEOMETRY for call in origin.calls)
+    is_fresh = origin.form in (Form.OPENED, Form.GREY) and not origin.calls
+    return is_fresh or (origin.form is Form.RGB and only_moved)
 
 
 def _convert(reader: "Reader", picture: Picture, options: list[Any], named: dict[str, Any]) -> Node:
-    images = (Form.OPENED, Form.GREY, Form.RGB)
-    fresh = all(origin.form in images and not origin.transforms for origin in picture.origins)
+    fresh = all(_may_become_rgb(origin) for origin in picture.origins)
     is_rgb = len(options) == 1 and type(options[0]) is str and options[0] == "RGB"
     if not fresh or not is_rgb or not set(named) <= {"mode"}:
         raise Unproved('converts an image otherwise than by convert("RGB") at the start')
@@ -97,17 +127,52 @@ def _from_array(reader: "Reader", function: Any, pixels: Node, modes: list[Any])
         raise Unproved("makes an image that is neither plain grey nor plain RGB")
     reader.attempt(function, np.zeros((2, 2, *shape[2:]), np.uint8), *modes)
     call = Node(function, (pixels, *modes), None)
-    return reader.emit(Picture(call, [Origin(arranged, False, form)]))
+    return reader.emit(Picture(call, [Origin(pixels, arranged, False, form)]))
+
+
+def _steps_of_preset(reader: "Reader", preset: Any) -> tuple[Any, ...]:
+    """What the transform of a classification model's weights does to a Pillow image."""
+    require_own_code(reader.facts, preset)
+    read = Arguments(reader.facts, preset).read
+
+    def steps() -> tuple[Any, ...]:
+        resize = v1.Resize(read("resize_size"), read("interpolation"), antialias=read("antialias"))
+        floats = v1.PILToTensor(), v1.ConvertImageDtype(torch.float)
+        return (
+            resize,
+            v1.CenterCrop(read("crop_size")),
+            *floats,
+            v1.Normalize(read("mean"), read("std")),
+        )
+
+    return reader.attempt(steps)  # type: ignore[no-any-return]
+
+
+def _called(origin: Origin, call: Call) -> Origin:
+    decoder = origin.decoder
+    if decoder and decoder.mode is ImageReadMode.UNCHANGED and len(decoder.channels) == 1:
+        if type(call.transform) is v2.RGB and not origin.calls:
+            decoder = replace(decoder, channels=(1, 3))
+        elif name_of(call.transform) in ("RGB", "Grayscale"):
+            raise NotNative(
+                f"{name_of(call.transform)} suggests files with different channels, so "
+                'decode_image needs mode="RGB"'
+            )
+    return replace(origin, calls=(*origin.calls, call), decoder=decoder)
 
 
 def _transform(reader: "Reader", transform: Any, value: Any) -> Any:
-    facts = reader.facts
-    if (children := children_of(facts, transform)) is not None:
+    facts, kind = reader.facts, type(transform)
+    is_preset = kind is _presets.ImageClassification and isinstance(value, Picture)
+    children = _steps_of_preset(reader, transform) if is_preset else children_of(facts, transform)
+    if children is not None:
         for child in children:
             value = reader.call(child, [value], {})
         return value
-    if type(transform) is v1.Lambda and not isinstance(value, Picture):
-        require_methods(facts, transform, "__call__")
+    if kind is v1.Lambda or (kind is v2.Lambda and isinstance(value, Picture)):
+        require_own_code(facts, transform)
+        if kind is v2.Lambda and facts.field(transform, "types") != (object,):
+            raise NotNative("a Lambda applies only to some types")
         return reader.call(facts.field(transform, "lambd"), [value], {})
 
     require_known(facts, transform)
@@ -116,10 +181,12 @@ def _transform(reader: "Reader", transform: Any, value: Any) -> Any:
     elif isinstance(value, Node):
         example = value.example
         form = Form.TENSOR if type(example) is torch.Tensor else Form.ARRAY
-        origins = [Origin(_by_height_width_channel(value), False, form, shape_of(example))]
+        origins = [Origin(value, _by_height_width_channel(value), False, form, shape_of(example))]
         if form is Form.ARRAY and min(example.strides) < 0:
             raise NotNative(f"{name_of(transform)} gets an array with negative strides")
     else:
         raise NotNative(f"{name_of(transform)} gets more than one image")
-    origins = [replace(origin, transforms=(*origin.transforms, transform)) for origin in origins]
-    return reader.emit(Picture(Node(transform, (value,), None), origins))
+    call = Call(transform)
+    return reader.emit(
+        Picture(Node(transform, (value,), None), [_called(o, call) for o in origins])
+    )

@@ -1,208 +1,101 @@
-"""Turns a transform, usually a Compose, into a native chain.
-
-Geometry runs natively. Conversions and normalisations act on each value alone, so the user's own
-transforms are run on the 256 values that a byte can have, and the result is kept as a table.
-"""
+"""Turns the transforms that an image goes through into a native chain."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import torch
-from PIL import Image, ImageOps
-from torchvision import transforms as v1
+from PIL import Image, ImageEnhance, ImageOps
 from torchvision import tv_tensors
-from torchvision.transforms import v2
 
 from .. import _core, _dialect
-from .._dlpack import ELEMENT_TYPES
 from .._facts import Facts, NotNative, name_of
-from .._original import require_attributes, require_methods, require_no_hooks
-from .._program.pictures import Form, ImageChain
+from .._original import require_attributes
+from .._program.pictures import Call, Form, ImageChain, Origin
 from .arguments import Arguments
-from .geometry import MOVES, Move
-from .selfcheck import require_agreement
+from .canvas import Canvas
+from .known import MOVES, plan_move
+from .move import Move, Trait, require_may_follow
 
-_CONVERSIONS = (
-    "ToPILImage",
-    "ToTensor",
-    "PILToTensor",
-    "ToImage",
-    "ToPureTensor",
-    "ConvertImageDtype",
-    "ToDtype",
-    "Normalize",
-)
-KNOWN = frozenset(
-    getattr(api, name) for api in (v1, v2) for name in (*MOVES, *_CONVERSIONS) if hasattr(api, name)
-)
-_METHODS = (
-    "__call__",
-    "forward",
-    "check_inputs",
-    "make_params",
-    "transform",
-    "_call_kernel",
-    "_needs_transform_list",
+_IMAGE_METHODS = (
+    *("convert", "crop", "resize", "transpose", "tobytes"),
+    *("rotate", "transform", "point", "filter", "histogram"),
 )
 
 
-def _require_own_code(facts: Facts, transform: Any) -> None:
-    require_methods(facts, transform, *_METHODS)
-    if not isinstance(transform, v2.Transform):  # Those have it only for the user's sake.
-        require_methods(facts, transform, "get_params")
-    if isinstance(transform, torch.nn.Module):
-        require_no_hooks(facts, transform)
-
-
-def require_known(facts: Facts, transform: Any) -> None:
-    cls = facts.type_of(transform)
-    if cls not in KNOWN or not cls.__module__.startswith("torchvision."):
-        raise NotNative(f"the transform {name_of(transform)} has no native form")
-    _require_own_code(facts, transform)
-
-
-def children_of(facts: Facts, transform: Any) -> tuple[Any, ...] | None:
-    """None if it is not a container."""
-    cls = facts.type_of(transform)
-    if cls not in (v1.Compose, v2.Compose, torch.nn.Sequential):
-        return None
-    _require_own_code(facts, transform)
-    if cls is torch.nn.Sequential:
-        children = facts.field(transform, "_modules").values()
-    elif type(children := facts.field(transform, "transforms")) not in (list, tuple):
-        raise NotNative(f"Compose holds its transforms in a {name_of(children)}")
-    if not children and cls is v2.Compose:
-        raise NotNative("a Compose is empty")
-    return facts.contents(children)
-
-
-def _ramp(form: Form, shape: tuple[int, ...]) -> Any:
-    """An image of one row that holds each byte value, in the form of the samples."""
-    row = np.arange(256, dtype=np.uint8)[None]
-    if form is Form.OPENED:
-        raise NotNative('an image is opened without convert("RGB"), so its mode is unknown')
-    if form in (Form.GREY, Form.RGB):
-        return Image.fromarray(row).convert("L" if form is Form.GREY else "RGB")
-    if form is Form.TENSOR:
-        return torch.from_numpy(row).repeat(*shape[:-2], 1, 1)
-    return row if len(shape) == 2 else row[..., None].repeat(shape[2], axis=2)
-
-
-class _Values:
-    """What has become of each byte value so far."""
-
-    def __init__(self, facts: Facts, ramp: Any) -> None:
-        self._facts = facts
-        self.ramp = ramp
-        self._is_first = True
-        self._type_is_random = False
-        self._normalize: Any = None
-
-    def convert(self, transform: Any) -> None:
-        arguments = Arguments(self._facts, transform)
-        name = name_of(transform)
-        if name == "ToPILImage":
-            if arguments.read("mode") not in (None, "L", "RGB"):
-                arguments.refuse("mode")
-            if not self._is_first:
-                raise NotNative("ToPILImage is native only as the first transform")
-        elif name == "Normalize":
-            arguments.per_channel("mean")
-            arguments.per_channel("std")
-            arguments.flag("inplace")
-            self._normalize = transform
-        elif name in ("ToDtype", "ConvertImageDtype"):
-            dtype = arguments.read("dtype")
-            if name == "ToDtype":
-                arguments.flag("scale")
-            if type(dtype) is dict and self._type_is_random:
-                arguments.refuse("dtype")
-
-        before, self._is_first = self.ramp, False
-        # A float that an integer cannot hold converts differently in vector and scalar code.
-        unbounded = torch.is_tensor(before) and before.is_floating_point()
-        unbounded = unbounded and not bool(((before >= 0) & (before <= 1)).all())
-        try:
-            self.ramp = transform(before)
-        except Exception as error:
-            raise NotNative(f"{name} fails on these images: {error}") from None
-        if unbounded and not self.ramp.is_floating_point():
-            raise NotNative(f"{name} turns floats outside 0 to 1 into integers")
-
-    def move(self, transform: object, move: Move, arguments: Arguments) -> None:
-        """On a tensor, a move is native only if it gives the same as before the conversion."""
-        self._is_first = False
-        if isinstance(self.ramp, Image.Image):
-            has_fill = name_of(transform) == "RandomCrop" and type(arguments.raw_fill()) is tuple
-            if self.ramp.mode == "L" and has_fill and len(arguments.raw_fill()) != 1:
-                arguments.refuse("fill")
-            return
-        if not torch.is_tensor(self.ramp) or self.ramp.ndim != 3:
-            raise NotNative(f"{name_of(transform)} gets an array, or a tensor without channels")
-        if move.resamples:
-            raise NotNative(f"{name_of(transform)} gets a tensor, and is native on Pillow images")
-        zero_stays = not self.table().view(torch.uint8).view(len(self.ramp), 256, -1)[:, 0].any()
-        if move.may_pad and not (move.pads_with_zero and zero_stays):
-            raise NotNative(f"{name_of(transform)} pads a tensor with something other than black")
-        self._type_is_random |= not arguments.v2
-
-    def guess_formula(self, channels: int) -> list[list[float]]:
-        """Means and deviations. The core uses them only if they give the table bit for bit."""
-        last = self._normalize
-        given = (0, 1) if last is None else (last.mean, last.std)
-        flat = [
-            torch.as_tensor(numbers, dtype=torch.float32).flatten().tolist() for numbers in given
-        ]
-        return [numbers * channels if len(numbers) == 1 else numbers for numbers in flat]
-
-    def table(self) -> torch.Tensor:
-        ramp = self.ramp
-        if not torch.is_tensor(ramp):
-            raise NotNative("the transforms end in a Pillow image or an array, not a tensor")
-        if ramp.dtype not in ELEMENT_TYPES or ramp.element_size() > 8:
-            raise NotNative(f"the transforms end in {ramp.dtype}")
-        if ramp.shape not in ((1, 1, 256), (3, 1, 256)):
-            raise NotNative("the transforms change the number of channels")
-        return ramp.as_subclass(torch.Tensor).reshape(-1, 256).contiguous()
-
-
-def plan_chain(
-    facts: Facts,
-    steps: Sequence[Any],
-    form: Form,
-    shape: tuple[int, ...] = (),
-    may_end_in_image: bool = False,
-) -> ImageChain:
-    """The `steps` are known transforms. `shape` is that of an array or tensor that they get."""
-    if not steps:
-        raise NotNative("the dataset has no transform, and Pillow images cannot be collated")
+def _require_plain_libraries(facts: Facts) -> None:
     if facts.result(tv_tensors._torch_function_helpers._must_return_subclass):
         raise NotNative("tv_tensors.set_return_type('TVTensor') is in force")
-    require_attributes(facts, Image.Image, "convert", "crop", "resize", "transpose", "tobytes")
+    require_attributes(facts, Image.Image, *_IMAGE_METHODS)
+    require_attributes(facts, Image, "blend")
     require_attributes(facts, ImageOps, "expand")
+    for name in ("Brightness", "Color", "Contrast", "Sharpness"):
+        require_attributes(facts, getattr(ImageEnhance, name), "__init__", "enhance")
     _dialect.require_known_generator()
 
-    values = _Values(facts, _ramp(form, shape))
-    moves = []
-    for step in steps:
-        if name_of(step) in MOVES:
+
+class View:
+    """One way through known transforms. `shape` is that of an array or tensor that they get."""
+
+    def __init__(
+        self, facts: Facts, steps: Sequence[Any], form: Form, shape: tuple[int, ...] = ()
+    ) -> None:
+        if not steps:
+            raise NotNative("the dataset has no transform, and Pillow images cannot be collated")
+        _require_plain_libraries(facts)
+        canvas = Canvas(form, shape)
+        self.moves: list[Move | None] = []
+        """None for a conversion."""
+        self.traits = Trait.NONE
+        self.first_tensor = None if canvas.is_image else 0
+        """How many steps it takes to get one."""
+        for step in steps:
+            self.moves.append(self._add(facts, step, canvas))
+            if self.first_tensor is None and not canvas.is_image:
+                self.first_tensor = len(self.moves)
+        self.ends_in_image = canvas.is_image
+        self.table, self.channels, self.dtype = canvas.table()
+        self.description = " > ".join(map(name_of, steps))
+
+    def _add(self, facts: Facts, step: Any, canvas: Canvas) -> Move | None:
+        if name_of(step) not in MOVES:
             arguments = Arguments(facts, step)
-            moves.append(MOVES[name_of(step)][0](arguments))
-            values.move(step, moves[-1], arguments)
-            require_agreement(type(step), frozenset(facts.proved))
-        else:
-            values.convert(step)
-    if may_end_in_image and isinstance(values.ramp, Image.Image):
-        values.ramp = torch.arange(256, dtype=torch.uint8).repeat(len(values.ramp.mode), 1, 1)
-    table = values.table()
-    entries = table.view(torch.uint8).numpy().tobytes()
+            canvas.convert(step, arguments)
+            if arguments.name == "Normalize" and arguments.flag("inplace"):
+                self.traits |= Trait.IN_PLACE
+            return None
+        move = plan_move(facts, step, canvas)
+        require_may_follow(self.traits, move.traits, name_of(step))
+        self.traits |= move.traits
+        if move.channels is not None:
+            canvas.set_channels(move.channels)
+        return move
+
+
+def join(views: Sequence[View], links: list[tuple[_core.Transform, list[int]]]) -> ImageChain:
     return ImageChain(
-        native=_core.Chain(
-            [move.native for move in moves], entries, len(table), *values.guess_formula(len(table))
-        ),
-        channels=len(table),
-        dtype=table.dtype,
-        random=any(move.random for move in moves),
-        description=" > ".join(map(name_of, steps)),
+        native=_core.Chain(links, [view.table for view in views]),
+        kinds=tuple((view.channels, view.dtype) for view in views),
+        random=any(Trait.RANDOM in view.traits for view in views),
+        python_random=any(Trait.PYTHON_RANDOM in view.traits for view in views),
+        descriptions=tuple(view.description for view in views),
     )
+
+
+def plan_chain(facts: Facts, origins: Sequence[Origin]) -> ImageChain:
+    """The `origins` are views of one image. A call that several have in common draws once."""
+    views = [View(facts, [call.transform for call in o.calls], o.form, o.shape) for o in origins]
+    if any(view.ends_in_image for view in views):
+        raise NotNative("the transforms end in a Pillow image, not a tensor")
+    users: dict[Call, list[tuple[int, int]]] = {}
+    for number, origin in enumerate(origins):
+        for place, call in enumerate(origin.calls):
+            users.setdefault(call, []).append((number, place))
+
+    links = []
+    for call in sorted(users, key=lambda call: call.number):
+        (number, place), *others = users[call]
+        shares_a_tensor = bool(others) and place + 1 >= (views[number].first_tensor or 0)
+        if shares_a_tensor and any(Trait.IN_PLACE in views[n].traits for n, _ in users[call]):
+            raise NotNative("a transform works in place on a tensor that several views share")
+        if (move := views[number].moves[place]) is not None:
+            links.append((move.native, [n for n, _ in users[call]]))
+    return join(views, links)

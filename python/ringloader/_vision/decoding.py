@@ -1,20 +1,31 @@
-"""Which image files the core may decode."""
+"""Which image files the core may decode, and who decodes the others."""
 
+import functools
 import sys
+import warnings
+from typing import Any
 
+import torch
+import torchvision
 from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 from torchvision.datasets import folder
 
 from .. import _core, _dialect
 from .._facts import Facts
 from .._original import require_attributes, require_function
-from .._program.pictures import Decoding
+from .._program.pictures import Decoding, Pixels, TensorDecoder
+from .._program.values import Irregular
 
 _PLUGINS = {
     _core.Format.jpeg: JpegImagePlugin.JpegImageFile,
     _core.Format.png: PngImagePlugin.PngImageFile,
     _core.Format.webp: WebPImagePlugin.WebPImageFile,
 }
+
+
+def _by_pillow(path: Any) -> Pixels:
+    image = folder.pil_loader(path)
+    return image.tobytes(), image.height, image.width
 
 
 def plan_decoding(facts: Facts) -> Decoding:
@@ -33,4 +44,35 @@ def plan_decoding(facts: Facts) -> Decoding:
         formats.discard(_core.Format.png)
     limit = facts.attribute(Image, "MAX_IMAGE_PIXELS")
     most_pixels = sys.maxsize if limit is None else int(min(limit, sys.maxsize))
-    return Decoding(most_pixels, frozenset(formats), folder.pil_loader)
+    return Decoding(most_pixels, frozenset(formats), _by_pillow)
+
+
+def _by_torchvision(decoder: TensorDecoder, path: Any) -> Pixels:
+    image = torchvision.io.decode_image(str(path), decoder.mode)
+    if image.dtype is not torch.uint8 or image.ndim != 3 or len(image) not in decoder.channels:
+        raise Irregular
+    return image.expand(3, -1, -1).permute(1, 2, 0).numpy().tobytes(), *image.shape[1:]
+
+
+@functools.cache
+def _formats_of_torchvision() -> tuple[_core.Format, ...]:
+    def decode(file: bytes) -> bytes:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            image = torchvision.io.decode_image(
+                torch.frombuffer(bytearray(file), dtype=torch.uint8)
+            )
+        return bytes(image.permute(1, 2, 0).numpy().tobytes())
+
+    return _dialect.formats_decoded_as(decode)
+
+
+def plan_tensor_decoding(facts: Facts, decoder: TensorDecoder) -> Decoding:
+    """Of `torchvision.io.decode_image`."""
+    require_attributes(facts, torchvision.io, "decode_image")
+    require_attributes(facts, torchvision.io.image, "decode_image", "read_file")
+    formats = frozenset(_formats_of_torchvision()) - {_core.Format.webp}
+    channels = (1, 3) if decoder.mode is torchvision.io.ImageReadMode.RGB else decoder.channels
+    return Decoding(
+        1 << 27, formats, functools.partial(_by_torchvision, decoder), channels, "torchvision"
+    )

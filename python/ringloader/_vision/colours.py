@@ -1,0 +1,136 @@
+"""Changes of colour, blurring and erasing."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import _core, _dialect
+from .._facts import NotNative
+from .arguments import Arguments
+from .canvas import Canvas
+from .geometry import area_and_shape
+from .move import CHANGES_TONES, Entry, Move, Trait, by_chance, style_of
+
+Tone = _core.Tone
+
+
+def first_inverted(threshold: float, library: _core.Library) -> int:
+    """The lowest level that solarizing inverts. torch compares as floats."""
+    return math.ceil(np.float32(threshold) if library is _core.Library.torch else threshold)
+
+
+def _jitter(arguments: Arguments, canvas: Canvas) -> Move:
+    limits = dict.fromkeys(("brightness", "contrast", "saturation"), (0.0, 1e6))
+    ranges = []
+    for name, (least, most) in {**limits, "hue": (-0.5, 0.5)}.items():
+        ranges.append(bounds := None if arguments.read(name) is None else arguments.interval(name))
+        if bounds and not least <= bounds[0] <= bounds[1] <= most:
+            arguments.refuse(name)
+    native = _core.color_jitter(ranges, style_of(arguments, canvas))
+    return Move(native, CHANGES_TONES | Trait.RANDOM)
+
+
+def _grey(arguments: Arguments, canvas: Canvas, channels: int) -> Move:
+    native = _core.fixed_tone(Tone.grey, channels, canvas.medium(arguments))
+    return Move(native, Trait.COMPUTES, channels)
+
+
+def _grayscale(arguments: Arguments, canvas: Canvas) -> Move:
+    channels = arguments.read("num_output_channels")
+    if type(channels) is not int or channels not in (1, 3):
+        arguments.refuse("num_output_channels")
+    return _grey(arguments, canvas, channels)
+
+
+def _random_grayscale(arguments: Arguments, canvas: Canvas) -> Move:
+    return by_chance(_grey(arguments, canvas, canvas.channels), arguments)
+
+
+def _rgb(arguments: Arguments, canvas: Canvas) -> Move:
+    canvas.require_library(arguments)
+    return Move(_core.in_sequence([]), channels=3)
+
+
+def _random_tone(
+    tone: Tone, amount_of: Callable[[Arguments, _core.Library], float], **example: float
+) -> Entry:
+    def plan(arguments: Arguments, canvas: Canvas) -> Move:
+        amount = amount_of(arguments, canvas.require_library(arguments))
+        is_continuous = tone is Tone.solarize and amount in (0, 128)
+        native = _core.fixed_tone(tone, amount, canvas.medium(arguments))
+        move = Move(native, Trait.COMPUTES if is_continuous else CHANGES_TONES)
+        return by_chance(move, arguments, in_double=not arguments.v2)
+
+    return Entry(plan, [{"p": p, **example} for p in (0, 1)])
+
+
+def _bits(arguments: Arguments, library: _core.Library) -> int:
+    return arguments.integer("bits", 0, 8)
+
+
+def _threshold(arguments: Arguments, library: _core.Library) -> int:
+    threshold = arguments.number("threshold")
+    if not 0 <= threshold <= (255 if library is _core.Library.torch else 256):
+        arguments.refuse("threshold")
+    return first_inverted(threshold, library)
+
+
+def _sharpness(arguments: Arguments, library: _core.Library) -> float:
+    factor = arguments.number("sharpness_factor")
+    return factor if 0 <= factor <= 1e6 else arguments.refuse("sharpness_factor")
+
+
+def _none(arguments: Arguments, library: _core.Library) -> int:
+    return 0
+
+
+def _blur(arguments: Arguments, canvas: Canvas) -> Move:
+    canvas.require_library(arguments)
+    width, height = arguments.integers("kernel_size", counts=(2,), least=1)
+    if not width % 2 == height % 2 == 1:
+        arguments.refuse("kernel_size")
+    if (sigma := arguments.interval("sigma"))[0] < 1e-6:
+        arguments.refuse("sigma")
+    native = _core.gaussian_blur((height // 2, width // 2), sigma, _dialect.uniform_rule())
+    return Move(native, CHANGES_TONES | Trait.RANDOM | Trait.INEXACT)
+
+
+def _erasing(arguments: Arguments, canvas: Canvas) -> Move:
+    canvas.library(arguments)
+    if canvas.is_image and not arguments.v2:
+        raise NotNative("v1's RandomErasing gets a Pillow image")
+    if arguments.read("value") in (None, "random"):
+        raise NotNative('RandomErasing has no native form for value="random"')
+    values = arguments.numbers("value", counts=(1, canvas.channels), may_be_bare=not arguments.v2)
+    in_place, options = arguments.flag("inplace") and not canvas.is_image, area_and_shape(arguments)
+    if not canvas.holds_levels():
+        native = _core.erase_to_patch(options, canvas.add_patch_value(values, arguments))
+        move = Move(native, Trait.PATCHES | (Trait.IN_PLACE if in_place else Trait.NONE))
+        return by_chance(move, arguments)
+    if in_place:  # It might write into the dataset.
+        arguments.refuse("inplace")
+    if not all(0 <= value <= 255 for value in values):
+        arguments.refuse("value")
+    colour = int.from_bytes([int(np.float32(v)) for v in values * (3 // len(values))], "little")
+    return by_chance(Move(_core.erase_to_colour(options, colour), Trait.COMPUTES), arguments)
+
+
+COLOURS = {
+    "ColorJitter": Entry(
+        _jitter,
+        [{"brightness": 0.6, "contrast": 0.6, "saturation": 0.6, "hue": 0.4}, {"hue": 0.1}],
+        repeats=4,
+    ),
+    "Grayscale": Entry(_grayscale, [{"num_output_channels": n} for n in (1, 3)]),
+    "RandomGrayscale": Entry(_random_grayscale, [{"p": 0}, {"p": 1}]),
+    "RGB": Entry(_rgb, [{}]),
+    "RandomInvert": _random_tone(Tone.solarize, _none),
+    "RandomSolarize": _random_tone(Tone.solarize, _threshold, threshold=99.5),
+    "RandomPosterize": _random_tone(Tone.posterize, _bits, bits=3),
+    "RandomAutocontrast": _random_tone(Tone.autocontrast, _none),
+    "RandomEqualize": _random_tone(Tone.equalize, _none),
+    "RandomAdjustSharpness": _random_tone(Tone.sharpness, _sharpness, sharpness_factor=1.7),
+    "GaussianBlur": Entry(_blur, [{"kernel_size": (9, 5), "sigma": (0.5, 3)}]),
+    "RandomErasing": Entry(_erasing, [{"p": 0}, {"p": 1, "value": (1, 20, 3)}], repeats=3),
+}

@@ -1,0 +1,359 @@
+"""Whole recipes as people write them: wrappers, several views, tensors from files, COCO, MixUp."""
+
+import functools
+import json
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image, ImageFilter
+from torch import nn
+from torch.utils import data
+from torchvision import transforms as v1
+from torchvision.datasets import CocoCaptions, CocoDetection, ImageFolder
+from torchvision.io import ImageReadMode, decode_image
+from torchvision.models import ResNet18_Weights
+from torchvision.transforms import InterpolationMode, v2
+
+from parity import compare, compare_whole, drain, epochs, picture, training_chain
+from ringloader import DataLoader
+from ringloader._hybrid import mixing
+
+pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding capabilities")
+WORKERS = pytest.mark.parametrize("workers", [0, 2])
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+BATCHES = {"batch_size": 8, "shuffle": True}
+
+
+class Preset:
+    """In the shape of torchvision's reference for classification."""
+
+    def __init__(self, api=v1, on_tensors=False, size=16):
+        smooth = {"interpolation": InterpolationMode.BILINEAR}
+        steps = [api.RandomResizedCrop(size, antialias=True, **smooth), api.RandomHorizontalFlip()]
+        steps.append(api.TrivialAugmentWide(**smooth))
+        steps.insert(0 if on_tensors else 3, api.PILToTensor())
+        steps += [api.ConvertImageDtype(torch.float), api.Normalize(MEAN, STD), api.RandomErasing()]
+        self.transforms = api.Compose(steps + [v2.ToPureTensor()] * (api is v2))
+
+    def __call__(self, img):
+        return self.transforms(img)
+
+
+def contrastive(size=16, blur=None):
+    jitter = v1.RandomApply([v1.ColorJitter(0.8, 0.8, 0.8, 0.2)], 0.8)
+    steps = [v1.RandomResizedCrop(size), v1.RandomHorizontalFlip(), jitter, v1.RandomGrayscale(0.2)]
+    return v1.Compose([*steps, *([blur] if blur else []), v1.ToTensor()])
+
+
+class Views:
+    def __init__(self):
+        self.large, self.small, self.count = contrastive(), contrastive(8), 3
+        self.all = [self.large] * 2 + [self.small] * 2
+        self.base = v1.Compose([v1.RandomRotation(20), v1.RandomCrop(20)])
+        self.grey = v1.Compose([v1.Grayscale(), v1.PILToTensor()])
+
+
+class Pair(Views):
+    def __call__(self, x):
+        return [self.large(x), self.large(x)]
+
+
+class OutOfOrder(Views):
+    def __call__(self, x):
+        first, second = self.large(x), self.small(x)
+        return {"key": second, "query": first, "again": first}
+
+
+class Counted(Views):
+    def __call__(self, x):
+        return [self.small(x) for _ in range(self.count)]
+
+
+class Listed(Views):
+    def __call__(self, x):
+        return tuple([transform(x) for transform in self.all])
+
+
+class Mapped(Views):
+    def __call__(self, x):
+        return list(map(lambda transform: transform(x), self.all))  # noqa: C417
+
+
+class Appended(Views):
+    def __call__(self, image):
+        crops = []
+        crops.append(self.large(image))
+        for _ in range(self.count):
+            crops.append(self.small(image))
+        crops += [self.large(image)]
+        return crops
+
+
+class Branching(Views):
+    def __call__(self, x):
+        shared = self.base(x)
+        own = self.small(x)
+        return self.large(shared), own, self.grey(shared)
+
+
+class AsModule(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.views = nn.ModuleList([v2.RandomResizedCrop(9), v2.RandomCrop(7)])
+        self.finish = v2.ToImage()
+
+    def forward(self, x):
+        return [self.finish(view(x)) for view in self.views]
+
+
+def to_rgb(image):
+    return image.convert("RGB")
+
+
+WRAPPERS = {
+    "v1 preset": Preset(),
+    "v2 preset": Preset(v2),
+    "v2 preset on tensors": Preset(v2, on_tensors=True),
+    "weights": ResNet18_Weights.DEFAULT.transforms(crop_size=16, resize_size=20),
+    "convert in the middle": v1.Compose(
+        [v1.Resize((9, 9)), to_rgb, v2.Lambda(to_rgb), v1.ToTensor()]
+    ),
+    **{
+        c.__name__: c()
+        for c in (Pair, OutOfOrder, Counted, Listed, Mapped, Appended, Branching, AsModule)
+    },
+}
+
+
+class InMemory(data.Dataset):
+    def __init__(self, transform):
+        self.pixels = torch.randint(256, (20, 28, 30, 3), dtype=torch.uint8).numpy()
+        self.transform = transform
+
+    def __len__(self):
+        return len(self.pixels)
+
+    def __getitem__(self, index):
+        return self.transform(Image.fromarray(self.pixels[index])), index
+
+
+@WORKERS
+@pytest.mark.parametrize("name", WRAPPERS)
+@pytest.mark.parametrize("from_files", [True, False])
+def test_a_wrapper_is_native(photos, name, workers, from_files):
+    dataset = ImageFolder(photos, WRAPPERS[name]) if from_files else InMemory(WRAPPERS[name])
+    compare_whole(dataset, num_workers=workers, **BATCHES)
+
+
+@WORKERS
+def test_two_views_with_a_blur_are_within_a_level(photos, workers):
+    views = Pair()
+    views.large = contrastive(blur=v1.GaussianBlur(7))
+    compare_whole(ImageFolder(photos, views), tolerance=1.001 / 255, num_workers=workers, **BATCHES)
+
+
+def test_views_of_concatenated_datasets_and_a_change_between_epochs(photos):
+    def program(loader):
+        first = drain(loader)
+        for part in loader.dataset.datasets:
+            part.transform.count = 2
+        return [first, drain(loader)]
+
+    parts = [ImageFolder(photos, Counted()) for _ in range(2)]
+    parts[1].transform.small = training_chain(8)
+    _, (first, second) = compare_whole(data.ConcatDataset(parts), program, num_workers=2, **BATCHES)
+    assert (len(first[0][0]), len(second[0][0])) == (3, 2)
+
+
+@WORKERS
+def test_a_bad_or_small_file_among_views_raises_after_stocks_draws(own_dataset, workers):
+    own_dataset.transform = Branching()
+    Path(own_dataset.samples[4][0]).write_bytes(b"")
+    picture(9, 30).save(own_dataset.samples[20][0], "PNG")
+    _, (events, _) = compare(own_dataset, num_workers=workers, **BATCHES)
+    assert ValueError in events
+
+
+def test_views_that_change_a_shared_tensor_in_place_are_left_to_stock(photos):
+    def views(x, floats=training_chain(), shift=v1.Normalize(0.5, 2, inplace=True)):  # noqa: B008
+        shared = floats(x)
+        return shared, shift(shared)
+
+    loader, _ = compare(ImageFolder(photos, views), path="not native", **BATCHES)
+    assert "in place" in loader.explain().reasons[0]
+
+
+def reseed(worker_id):
+    random.seed(worker_id + 5)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2}, {"num_workers": 2, "worker_init_fn": reseed}]
+)
+def test_pythons_generator_runs_on_as_under_stock(own_dataset, options):
+    choice = v1.RandomChoice([v1.RandomPerspective(0.2, 1), v1.Pad(2), v1.RandomRotation(9)])
+    own_dataset.transform = v1.Compose([choice, own_dataset.transform])
+    Path(own_dataset.samples[4][0]).write_bytes(b"")
+    compare(own_dataset, epochs(between=lambda *_: random.gauss(0, 1)), **options, **BATCHES)
+
+
+def on_tensors(*first):
+    steps = [v2.RandomResizedCrop(16), v2.RandomHorizontalFlip(), v2.RandAugment()]
+    return v2.Compose([*first, *steps, v2.ToDtype(torch.float32, scale=True)])
+
+
+LOADERS = {
+    "unchanged": (decode_image, on_tensors()),
+    "unchanged, then RGB": (decode_image, on_tensors(v2.RGB())),
+    "RGB": (functools.partial(decode_image, mode="RGB"), on_tensors(v2.ToImage())),
+    "grey": (lambda path: decode_image(path, ImageReadMode.GRAY), on_tensors()),
+}
+
+
+@WORKERS
+@pytest.mark.parametrize("name", LOADERS)
+def test_decode_image_is_native(own_dataset, name, workers):
+    paths = [path for path, _ in own_dataset.samples]
+    forms = [
+        ("L", "JPEG"),
+        ("L", "PNG"),
+        ("RGBA", "PNG"),
+        ("P", "PNG"),
+        ("I;16", "PNG"),
+        ("CMYK", "JPEG"),
+        ("P", "GIF"),
+    ]
+    for path, (mode, format) in zip(paths[5:], forms, strict=False):
+        picture(30, 33).convert(mode).save(path, format)
+    Path(paths[20]).write_bytes(Path(paths[20]).read_bytes()[:-90])
+    loader, transform = LOADERS[name]
+    dataset = ImageFolder(own_dataset.root, transform, loader=loader)
+    loader, _ = compare(dataset, batch_size=1 + workers, num_workers=workers)
+    assert loader.stats().native_batches >= 2 * (len(loader) - len(forms) - 1)
+    assert name == "grey" or loader.stats().fallback_files < 30
+
+
+def test_decode_image_on_real_files(real_data):
+    dataset = ImageFolder(real_data / "imagenet-250", on_tensors(v2.RGB()), loader=decode_image)
+    compare_whole(dataset, epochs(1), batch_size=10, sampler=range(0, 250, 2))
+    dataset.samples = [(str(p), 0) for p in sorted((real_data / "formats").rglob("*.*g"))]
+    dataset.loader, dataset.transform = LOADERS["RGB"]
+    compare(dataset, drain)
+
+
+@pytest.fixture(scope="module")
+def annotations(photos, tmp_path_factory):
+    """Most images have five annotations, some have six, and one has none."""
+    names = [str(Path(path).relative_to(photos)) for path, _ in ImageFolder(photos).samples]
+    images = [{"id": 1000 - 7 * number, "file_name": name} for number, name in enumerate(names)]
+    counts = {0: 6, 3: 6, 11: 0}
+    notes = [
+        {"id": 10 * image["id"] + n, "image_id": image["id"], "caption": f"{n} of {image['id']}"}
+        | {"bbox": [n, 1.5, 2, 3], "segmentation": [[1.0, 2.0] * (n + 1)], "category_id": n}
+        for number, image in enumerate(images)
+        for n in range(counts.get(number, 5))
+    ]
+    path = tmp_path_factory.mktemp("coco") / "annotations.json"
+    path.write_text(json.dumps({"images": images, "annotations": notes}))
+    return path
+
+
+@WORKERS
+@pytest.mark.parametrize("cls", [CocoCaptions, CocoDetection])
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_coco_is_native_with_stocks_annotations(photos, annotations, cls, batch_size, workers):
+    dataset = cls(photos, annotations, training_chain())
+    _, (events, _) = compare_whole(dataset, batch_size=batch_size, num_workers=workers)
+    assert (RuntimeError in events) == (batch_size > 1)  # Ragged lists cannot be collated.
+
+
+@WORKERS
+def test_coco_with_a_target_transform_and_changed_annotations(photos, annotations, workers):
+    def program(loader):
+        first = drain(loader)
+        coco = loader.dataset.coco
+        del coco.imgToAnns[1000][0]
+        coco.anns[9930]["caption"] = "another"
+        return [first, drain(loader)]
+
+    dataset = CocoCaptions(photos, annotations, training_chain(), lambda captions: captions[:2])
+    compare_whole(dataset, program, batch_size=4, num_workers=workers)
+
+
+def as_tuples(batch):
+    return tuple(zip(*batch, strict=True))
+
+
+@WORKERS
+@pytest.mark.parametrize("cls", [CocoCaptions, CocoDetection])
+def test_coco_under_its_usual_collate_fn_keeps_the_native_decode(photos, annotations, cls, workers):
+    dataset = cls(photos, annotations, Preset())
+    loader, _ = compare(
+        dataset, path="hybrid", collate_fn=as_tuples, num_workers=workers, **BATCHES
+    )
+    assert loader.stats().seconds["decoding"] > 0
+
+
+def test_coco_with_a_joint_transform_or_a_patched_index_is_not_native(photos, annotations):
+    joint = CocoCaptions(
+        photos, annotations, transforms=v2.Compose([v2.Resize((8, 8)), v2.ToImage()])
+    )
+    compare(joint, drain, path="not native")
+    patched = CocoCaptions(photos, annotations, training_chain())
+    patched.coco.loadAnns = lambda ids: [{"caption": "none"}]
+    compare(patched, drain, path="not native")
+
+
+@WORKERS
+@pytest.mark.parametrize("chooser", [v1.RandomChoice, v2.RandomChoice])
+def test_mixing_in_a_collate_fn_keeps_the_native_decode(photos, chooser, workers, monkeypatch):
+    mixup_cutmix = chooser([v2.MixUp(alpha=0.2, num_classes=3), v2.CutMix(num_classes=3)])
+
+    def collate_fn(batch):
+        images, labels = mixup_cutmix(*data.default_collate(batch))
+        return images, labels, bool(getattr(images, "is_ours", False))
+
+    def program(loader):
+        batches = [batch for epoch in epochs()(loader) for batch in epoch]
+        assert {batch[2] for batch in batches} == {isinstance(loader, DataLoader)}
+        return [batch[:2] for batch in batches]
+
+    def marked(*arguments, mixed=mixing._mixed):
+        (result := mixed(*arguments)).is_ours = True
+        return result
+
+    monkeypatch.setattr(mixing, "_mixed", marked)
+    dataset = ImageFolder(photos, Preset(size=64))
+    options = {"batch_size": 15, "collate_fn": collate_fn, "num_workers": workers}
+    loader, _ = compare(dataset, program, path="hybrid", **options)
+    assert loader.stats().hybrid_images == 90
+    assert loader.stats().seconds["decoding"] > 0
+
+
+class OwnBlur:
+    """As MoCo and DINO have it. It also shows the image's metadata."""
+
+    def __call__(self, image):
+        return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2))), sorted(image.info)
+
+
+@WORKERS
+@pytest.mark.parametrize("api", [v1, v2])
+def test_transforms_before_an_unknown_one_run_natively_and_keep_metadata_as_stock(
+    tmp_path, api, workers
+):
+    (tmp_path / "a").mkdir()
+    picture(40, 44).save(tmp_path / "a" / "0.jpg", icc_profile=b"profile", comment="words")
+    others = [
+        api.ColorJitter(**{name: 0.4}) for name in ("brightness", "contrast", "saturation", "hue")
+    ]
+    steps = [
+        api.RandomResizedCrop(20),
+        api.RandomChoice([*others, api.RandomGrayscale(), api.RandAugment()]),
+    ]
+    dataset = ImageFolder(tmp_path, v1.Compose([*steps, api.RandomPerspective(), OwnBlur()]))
+    options = {"sampler": [0] * 60, "batch_size": 9, "collate_fn": list, "num_workers": workers}
+    loader, _ = compare(dataset, path="hybrid", **options)
+    assert loader.stats().hybrid_images > 80
