@@ -74,12 +74,12 @@ def captions(root: Path, scratch: Path) -> CocoCaptions:
 
 
 def recipes(source: Path, scratch: Path) -> Iterator[Row]:
-    root = linked(source, scratch / "originals")
+    root = linked(source, scratch / "fewer", 20 * BATCH_SIZE)
     folder, decode = partial(ImageFolder, root), partial(decode_image, mode="RGB")
     for name, dataset in [
         ("classification recipe", folder(Classification())),
         ("the same in v2, with decode_image", folder(Classification(v2, True), loader=decode)),
-        ("two-view SimCLR", Subset(folder(SimClr()), range(12 * BATCH_SIZE))),
+        ("two-view SimCLR", Subset(folder(SimClr()), range(8 * BATCH_SIZE))),
         ("COCO-style captions", captions(root, scratch)),
     ]:
         setting, peer = best_of(

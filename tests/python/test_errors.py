@@ -158,7 +158,7 @@ def test_a_read_that_never_ends_times_out(own_dataset):
 
 
 def unchanged(image):
-    return image
+    return image + 0  # The planner proves no arithmetic on an image.
 
 
 @pytest.mark.parametrize("path", ["native", "hybrid"])

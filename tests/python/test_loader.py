@@ -10,6 +10,7 @@ import warnings
 
 import pytest
 import torch
+import torchvision
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 import ringloader
@@ -80,10 +81,10 @@ def test_explain_reads_as_a_few_lines(dataset):
         "  native    RandomResizedCrop > RandomHorizontalFlip > ToTensor > Normalize",
         "  random    4 streams, seeded as stock seeds its workers",
     ]
-    dataset.transform = lambda image: image
+    dataset.transform = torchvision.transforms.AugMix()
     assert str(loader.explain()).splitlines() == [
         "python: ImageFolder runs in 4 worker processes",
-        "  because   the transform <lambda> has no native form",
+        "  because   the transform AugMix has no native form",
     ]
 
 

@@ -173,7 +173,10 @@ def _transform(reader: "Reader", transform: Any, value: Any) -> Any:
         require_own_code(facts, transform)
         if kind is v2.Lambda and facts.field(transform, "types") != (object,):
             raise NotNative("a Lambda applies only to some types")
-        return reader.call(facts.field(transform, "lambd"), [value], {})
+        try:
+            return reader.call(facts.field(transform, "lambd"), [value], {})
+        except Unproved as gap:
+            raise NotNative(f"a Lambda {gap}") from None
 
     require_known(facts, transform)
     if isinstance(value, Picture):
