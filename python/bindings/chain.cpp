@@ -123,6 +123,11 @@ void bind_chain(nb::module_& module) {
       .def_prop_ro(
           "computes",
           [](const SharedChain& self) { return !self.chain->tables.at(0).formulas.empty(); })
+      .def("or_for_grey",
+           [](const SharedChain& self, const SharedChain& other) {
+             return SharedChain{std::make_shared<Chain>(
+                 Chain{self.chain->links, self.chain->tables, other.chain})};
+           })
       .def("apply", apply_chain, "rgb"_a, "size"_a, "stream"_a, "oracle"_a = nb::none());
 }
 

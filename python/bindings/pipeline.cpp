@@ -29,7 +29,7 @@ void submit(Pipeline& pipeline, const nb::list& paths, const nb::list& chains, s
 }
 
 void answer_pixels(Pipeline& pipeline, const Question& question, const nb::bytes& rgb, int height,
-                   int width) {
+                   int width, int channels) {
   const Size size{height, width};
   if (height < 1 || width < 1 || std::cmp_not_equal(rgb.size(), size.area() * 3)) {
     throw nb::value_error("the image has no pixels, or not as many as its size says");
@@ -37,6 +37,7 @@ void answer_pixels(Pipeline& pipeline, const Question& question, const nb::bytes
   const std::uint8_t* data = as_span(rgb).data();
   const WithoutGil unlocked;
   auto image = std::make_unique<OwnedImage>();
+  image->channels = channels;
   image->view = make_image(image->storage, size);
   unpack(ByteImage::rgb(data, width), image->view);
   pipeline.answer_decode(question, std::move(image));

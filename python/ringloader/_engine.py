@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from ._hybrid.kernels import Kernels
     from ._loader import DataLoader
 
+_MOST_IRREGULAR_BATCHES = 32
+
 
 class Engine:
     def __init__(self) -> None:
@@ -80,6 +82,9 @@ class Engine:
         forked = start_method(loader) == "fork"
         if self._changing is not None:
             raise NotNative(f"{self._changing} has changed in mid-epoch, and is too large to copy")
+        irregular = self.meter.irregular_batches
+        if plan.decoding and irregular > max(self.meter.native_batches, _MOST_IRREGULAR_BATCHES):
+            raise NotNative("most batches held a file that left them to be made sample by sample")
         if plan.needs_fork is not None and not forked:
             raise NotNative(plan.needs_fork)
         if plan.program.position.has_fixed_type and not gives_ints(loader.batch_sampler):

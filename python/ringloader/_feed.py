@@ -67,7 +67,9 @@ class Feed:
         dataset = Replay(self.plan.program, data) if data.is_snapshot else self.plan.dataset
         collate = collate_as_workers_do if data.is_snapshot else default_collate
         if stream is None:
-            return fetch_here(dataset, collate, as_given(request), settings.skip, settings.meter)
+            batch = fetch_here(dataset, collate, as_given(request), settings.skip, settings.meter)
+            settings.meter.irregular_batches += 1
+            return batch
         with generators_restored():
             make_global(stream, self.plan.python_random)
             try:

@@ -75,6 +75,8 @@ class Meter:
     def __init__(self) -> None:
         self.batches = 0
         self.native_batches = 0
+        self.irregular_batches = 0
+        """Those that the native path has had to make sample by sample."""
         self.fallback_files = 0
         self.skipped = 0
         self.seconds = dict.fromkeys(STAGES, 0.0)

@@ -76,7 +76,11 @@ def make_plan(dataset: object, collate_fn: object, facts: Facts | None = None) -
         from ._vision.decoding import plan_decoding, plan_tensor_decoding
 
         decoder = images[0].decoder
-        decoding = plan_tensor_decoding(facts, decoder) if decoder else plan_decoding(facts)
+        decoding = (
+            plan_tensor_decoding(facts, decoder, images[0].takes)
+            if decoder
+            else plan_decoding(facts)
+        )
     outermost, *inner = reader.datasets
     description = f"{outermost} of {', '.join(inner)}" if inner else outermost
     return Plan(
@@ -103,7 +107,10 @@ def _plan_images(facts: Facts, pictures: dict[int, Picture]) -> Images:
     kinds = zip(origins, chains, strict=True)
     if len({(origin.is_file, origin.decoder, chain.kinds) for origin, chain in kinds}) > 1:
         raise NotNative("the concatenated datasets give different kinds of images")
-    return Images(list(pictures), origins, chains)
+    images = Images(list(pictures), origins, chains)
+    if images.decoder and not images.takes:
+        raise NotNative("the concatenated datasets decode different kinds of images")
+    return images
 
 
 def _require_default_collate(facts: Facts, collate_fn: object) -> None:

@@ -1,6 +1,8 @@
 // All that is done to one image: the transforms of each of its views, and their arithmetic.
 #pragma once
 
+#include <memory>
+
 #include "augment/transforms.h"
 #include "image/pixels.h"
 
@@ -16,6 +18,13 @@ struct Chain {
   };
   std::vector<Link> links;         ///< In the order of their draws.
   std::vector<ValueTable> tables;  ///< One for each view.
+
+  /// If there is one, it takes the place of this one for files that have a single channel.
+  std::shared_ptr<const Chain> for_grey = {};
+
+  [[nodiscard]] const Chain& for_channels(int channels) const {
+    return channels == 1 && for_grey ? *for_grey : *this;
+  }
 
   /// May throw what a transform throws.
   [[nodiscard]] Recipes draw(Size source, Draws draws) const;

@@ -38,8 +38,8 @@ void add(Recipe& recipe, const Operation& operation, double magnitude, const Sty
     case Kind::rotate:
       return add_rotation(recipe, magnitude, {}, false, style);
     case Kind::tone:
-      return recipe.add(
-          ToneStep{operation.tone, (operation.is_signed ? 1 : 0) + magnitude, style.medium});
+      return add_tone(recipe,
+                      {operation.tone, (operation.is_signed ? 1 : 0) + magnitude, style.medium});
   }
 }
 

@@ -61,8 +61,16 @@ View ToneStep::apply(View in, const Window& window, Scratch& scratch) const {
   return looks_around(tone) ? out.part(window.wanted) : out;
 }
 
+void add_tone(Recipe& recipe, const ToneStep& step) {
+  if (step.tone == Tone::contrast && step.medium.library == Library::torch &&
+      recipe.size().area() > kMostPixelsForContrast) {
+    throw DegenerateImage("the tensor is too large for its mean to be known");
+  }
+  recipe.add(step);
+}
+
 Transform fixed_tone(const ToneStep& step) {
-  return [=](Draws /*draws*/, Recipe& recipe) { recipe.add(step); };
+  return [=](Draws /*draws*/, Recipe& recipe) { add_tone(recipe, step); };
 }
 
 Transform color_jitter(const std::array<std::optional<Bounds>, 4>& ranges, const Style& style) {
@@ -75,7 +83,7 @@ Transform color_jitter(const std::array<std::optional<Bounds>, 4>& ranges, const
       if (const auto& range = ranges[i]) amounts[i] = draws.stream.uniform(*range, style.uniform);
     }
     for (const std::int64_t i : order) {
-      if (ranges[i]) recipe.add(ToneStep{kTones[i], amounts[i], style.medium});
+      if (ranges[i]) add_tone(recipe, {kTones[i], amounts[i], style.medium});
     }
   };
 }

@@ -62,6 +62,12 @@ struct Style {
   Brush brush;
 };
 
+/// Up to this many pixels, torch's sum of a tensor's levels is exact, and so is known.
+constexpr int kMostPixelsForContrast = (1 << 24) / 255;
+
+/// Throws DegenerateImage for contrast on a larger tensor.
+void add_tone(Recipe& recipe, const ToneStep& step);
+
 Transform fixed_tone(const ToneStep& step);
 
 /// Of brightness, contrast, saturation and hue.

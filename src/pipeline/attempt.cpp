@@ -47,8 +47,7 @@ bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>
   }
   const Stream::Position drawn = batch_.stream_after.position();
   try {
-    sample.recipes =
-        job_->requests[index].chain->draw(sample.info.size, {batch_.stream_after, job_->answers});
+    sample.recipes = chain_of(index).draw(sample.info.size, {batch_.stream_after, job_->answers});
     place(index, ring);
   } catch (const NeedsAnswer& need) {
     batch_.stream_after = batch_.stream_before.advanced_to(drawn);
@@ -75,7 +74,7 @@ bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>
 
 void Attempt::place(std::size_t index, Ring& ring) {
   Sample& sample = samples_[index];
-  const std::vector<ValueTable>& tables = job_->requests[index].chain->tables;
+  const std::vector<ValueTable>& tables = chain_of(index).tables;
   for (std::size_t view = 0; view < tables.size(); ++view) {
     const Size size = sample.recipes[view].size();
     if (view == batch_.views.size()) {

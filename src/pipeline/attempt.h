@@ -46,6 +46,11 @@ class Attempt {
   [[nodiscard]] std::uint64_t id() const { return id_; }
   Sample& sample(std::size_t index) { return samples_[index]; }
 
+  /// Once the sample is open.
+  [[nodiscard]] const Chain& chain_of(std::size_t index) const {
+    return job_->requests[index].chain->for_channels(samples_[index].info.channels);
+  }
+
   std::optional<std::size_t> claim_read();
   std::optional<std::size_t> claim_render();
   [[nodiscard]] bool has_tasks() const { return next_read_ < end_ || !renderable_.empty(); }

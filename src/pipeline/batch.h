@@ -62,6 +62,7 @@ struct Question {
 struct OwnedImage {
   Buffer storage;
   View view;
+  int channels = 0;  ///< Counts only for a chain that has one `for_grey`.
 };
 
 }  // namespace ringloader

@@ -188,12 +188,17 @@ void Schedule::answer_decode(const Question& question, std::unique_ptr<OwnedImag
   job.verdicts[question.sample] = image ? Job::Verdict::fallback_only : Job::Verdict::undecodable;
 
   const bool drawn = sample.state == Sample::State::drawn;
-  if (drawn && (!image || image->view.size != sample.info.size)) {
+  const Chain& chain = *job.requests[question.sample].chain;
+  const bool is_as_drawn =
+      image && image->view.size == sample.info.size &&
+      &chain.for_channels(image->channels) == &attempt->chain_of(question.sample);
+  if (drawn && !is_as_drawn) {
     restart(job.stream, job.number);
     return;
   }
   if (image) {
     sample.info.size = image->view.size;
+    sample.info.channels = image->channels;
     sample.fallback = std::move(image);
     ++attempt->batch().fallbacks;
   }
@@ -304,8 +309,7 @@ void Schedule::render(int lane) noexcept {
   bool decoded = true;
   std::optional<Failure> failure;
   try {
-    decoded =
-        render_sample(sample, *attempt.job().requests[self.index].chain, self.scratch, times_);
+    decoded = render_sample(sample, attempt.chain_of(self.index), self.scratch, times_);
   } catch (const std::exception& error) {
     failure = {Failure::Kind::system, self.index, error.what()};
   }

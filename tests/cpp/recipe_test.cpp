@@ -61,16 +61,35 @@ TEST_P(OnEachTarget, BothPassesEqualPlainSums) {
   }
 }
 
+/// Its divisor may be zero, and its places far outside.
+WarpStep any_warp(Choices& choose, Library library, Size input) {
+  Warp warp{
+      {}, choose.coin(), library, {static_cast<Filter>(choose.between(0, 1)), make_pixel(4, 5, 6)}};
+  if (library == Library::pillow && choose.coin()) warp.brush.filter = Filter::bicubic;
+  for (double& entry : warp.map) entry = choose.between(-8, 8) / 4.0;
+  return {warp, library == Library::pillow ? choose.size(50) : input};
+}
+
 Step any_step(Choices& choose, Size input) {
-  switch (choose.between(0, 3)) {
+  const Library library = choose.coin() ? Library::pillow : Library::torch;
+  switch (choose.between(0, 7)) {
     case 0:
       return CropStep{choose.part_of(input)};
     case 1:
       return FlipStep{choose.coin() ? Axis::horizontal : Axis::vertical};
     case 2:
       return ResizeStep{choose.size(50),
-                        {static_cast<Filter>(choose.between(0, 2)),
-                         static_cast<PassOrder>(choose.between(0, 2))}};
+                        {static_cast<Filter>(choose.between(0, 5)),
+                         static_cast<PassOrder>(choose.between(0, 2)), library}};
+    case 3:
+      return ToneStep{
+          static_cast<Tone>(choose.between(0, 9)), choose.between(0, 10) / 20.0, {library}};
+    case 4:
+      return BlurStep{{choose.between(0, input.height - 1), choose.between(0, input.width - 1)}, 3};
+    case 5:
+      return FillStep{choose.part_of(input), make_pixel(7, 8, 9)};
+    case 6:
+      return any_warp(choose, library, input);
     default:
       return PadStep{{choose.between(0, 20), choose.between(0, 20), choose.between(0, 20),
                       choose.between(0, 20)},
@@ -81,7 +100,7 @@ Step any_step(Choices& choose, Size input) {
 
 TEST_P(OnEachTarget, ARecipeEqualsItsStepsDoneInFullOneByOne) {
   Choices choose(2);
-  for (unsigned round = 0; round < 400; ++round) {
+  for (unsigned round = 0; round < 1000; ++round) {
     const Picture picture(choose.size(50), round);
     Recipe fused(picture.view.size);
     View expected = picture.view;

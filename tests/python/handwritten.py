@@ -232,6 +232,7 @@ FORMS = {**DENSE, **LISTED, **IMAGES, **LOOPS}
 INNER_CODE = {
     "a comprehension": "n = 7\nreturn [self.x[i + n] for n in range(3) if n != 1], n",
     "nested comprehensions": "return [[self.x[i + a, b] for b in self.columns] for a in (0, 2)]",
+    "map": "a, b = map(lambda n: self.x[i + n], (0, 3))\nreturn b, a",
     "zip": "return [self.x[i, a] * b for a, b in zip(self.columns, (2, 3, 4))]",
     "late binding": "fs = [lambda j: self.x[j + n] for n in range(2)]\nreturn [f(i) for f in fs]",
     "an inner function": "def row(n):\n    return self.x[i + n]\ni = i + 1\nreturn row(0), row(1)",

@@ -55,15 +55,19 @@ class Pictures(data.Dataset):
 
 def check(dataset, tolerance=0, seed=0, **options):
     """An epoch in batches of one. With a tolerance, under a thousandth of the values may use it."""
+    # Contrast on a tensor can leave a single value a level off, which later steps may enlarge.
     has_contrast = re.search("Jitter|Augment", repr(dataset.transform)) and not dataset.is_pillow
-    tolerance = 255 if has_contrast else tolerance  # Later steps may enlarge its rare level.
-    loader, ours = compare(dataset, drain, tolerance=tolerance, seed=seed, **options)
-    if tolerance:
+    loader, ours = compare(
+        dataset, drain, tolerance=255 if has_contrast else tolerance, seed=seed, **options
+    )
+    if tolerance or has_contrast:
         torch.manual_seed(seed)
         random.seed(seed)
         pairs = zip(ours, drain(data.DataLoader(dataset, **options)), strict=True)
-        differences = [(a != b).flatten() for a, b in pairs if torch.is_tensor(a)]
-        assert torch.cat([*differences, torch.zeros(1)]).mean() < 1e-3
+        differ = torch.cat(
+            [(a != b).flatten() for a, b in pairs if torch.is_tensor(a)] or [torch.zeros(0)]
+        )
+        assert differ.sum() <= (2 if has_contrast else len(differ) / 1000)
     return loader, ours
 
 
@@ -202,10 +206,18 @@ def test_every_colour_turns_and_fades_as_in_torchvision(api, medium, vector_targ
     compare_whole(dataset, epochs(1))
 
 
-@pytest.mark.parametrize(("size", "tolerance"), [((400, 500), 1), ((7, 9), 1), ((64, 96), 0)])
+@pytest.mark.parametrize(("size", "tolerance"), [((7, 9), 1), ((64, 96), 0)])
 def test_contrast_on_a_tensor_is_within_a_level(size, tolerance):
     dataset = Pictures(3, [v2.ColorJitter(contrast=0.9)], [size] * 9)
     compare_whole(dataset, tolerance=tolerance)
+
+
+def test_contrast_on_a_large_tensor_is_left_to_torch():
+    steps = [v2.ColorJitter(contrast=0.9), v2.RandomEqualize(1)]
+    loader, _ = compare(Pictures(3, steps, [(300, 280)]), path="python")
+    assert "over 65,793 pixels" in loader.explain().reasons[0]
+    loader, _ = compare(Pictures(3, steps, [(64, 96), (300, 280)]), epochs(1))
+    assert loader.stats().native_batches == 2
 
 
 def steps_of(api, medium):
@@ -269,5 +281,5 @@ def test_the_page_says_how_exact_each_is(name, on_pillow, on_tensors):
             continue
         needs_floats = name in ("Normalize", "RandomErasing", "ConvertImageDtype", "ToDtype")
         floats = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)] * needs_floats
-        dataset = Pictures(medium, [*floats, example_of(api, name)], [(300, 280), (40, 44)])
+        dataset = Pictures(medium, [*floats, example_of(api, name)], [(200, 180), (40, 44)])
         compare_whole(dataset, epochs(1), tolerance={"equal": 0, "a level": 1}[claim])

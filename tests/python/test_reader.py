@@ -191,6 +191,15 @@ NEAR_MISSES = {
     "a loop over the data": ("loop", "for value in self.x[i]:\n    pass\nreturn value"),
     "a loop of varying length": ("loop", "return len([0 for _ in range(i)])"),
     "a long loop": ("too long", "n = 0\nwhile n < 5000:\n    n += 1\nreturn i + n"),
+    "a list that was handed on": (
+        "changes an object",
+        "a, b = [1], [2]\nc = [a, b][self.y[i] % 2]\na.append(3)\nb += [4]\nreturn c",
+    ),
+    "a list that was repeated": ("changes an object", "a = [i]\nb = 2 * [a]\na += [7]\nreturn b"),
+    "a dict that was repeated": (
+        "changes an object",
+        "a = {0: i}\nb = (a,) * 2\na[1] = 7\nreturn b",
+    ),
     "a generator": ("generator", "return tuple(self.x[i + n] for n in range(2))"),
     "a changed closure": (
         "changes an object",

@@ -207,6 +207,8 @@ def on_tensors(*first):
 LOADERS = {
     "unchanged": (decode_image, on_tensors()),
     "unchanged, then RGB": (decode_image, on_tensors(v2.RGB())),
+    "unchanged, broadcast": (decode_image, v2.Compose([on_tensors(), v2.Normalize(MEAN, STD)])),
+    "unchanged, then grey": (decode_image, on_tensors(v2.RandomRotation(9), v2.Grayscale())),
     "RGB": (functools.partial(decode_image, mode="RGB"), on_tensors(v2.ToImage())),
     "grey": (lambda path: decode_image(path, ImageReadMode.GRAY), on_tensors()),
 }
@@ -235,8 +237,49 @@ def test_decode_image_is_native(own_dataset, name, workers):
     assert name == "grey" or loader.stats().fallback_files < 30
 
 
+@pytest.mark.parametrize(
+    "name", ["unchanged, then RGB", "unchanged, broadcast", "unchanged, then grey"]
+)
+@pytest.mark.parametrize("first", [0, 1])
+def test_grey_files_among_others_stay_native_where_they_end_alike(own_dataset, name, first):
+    for number, (path, _) in enumerate(own_dataset.samples[first::3]):
+        image = picture(30, 33, number).convert("L")
+        image.save(
+            path,
+            ["JPEG", "PNG", "MPO"][number % 3],
+            save_all=number % 3 == 2,
+            append_images=[image] * (number % 3 == 2),
+        )
+    dataset = ImageFolder(own_dataset.root, LOADERS[name][1], loader=decode_image)
+    compare_whole(dataset, num_workers=2, **BATCHES)
+
+
+def test_workers_take_over_when_most_batches_are_irregular(own_dataset):
+    for path, _ in own_dataset.samples[1:]:
+        picture(9, 9).convert("RGBA").save(path, "PNG")
+    dataset = ImageFolder(own_dataset.root, v2.RandomCrop(8), loader=decode_image)
+    loader, _ = compare(dataset, num_workers=1)
+    assert loader.stats().native_batches == 1
+    assert "sample by sample" in loader.explain().reasons[0]
+
+
+def test_a_preset_that_gets_a_tensor_is_left_to_stock(photos):
+    compare(
+        ImageFolder(photos, nn.Sequential(v2.ToImage(), WRAPPERS["weights"])),
+        drain,
+        path="not native",
+    )
+
+
+def test_a_blur_that_ends_in_bytes_is_not_run_for_unknown_code(photos):
+    blurred = v1.Compose([v1.Resize((200, 200)), v1.GaussianBlur(9), v1.PILToTensor()])
+    compare(ImageFolder(photos, lambda x: blurred(x) & 0xF0), drain, path="hybrid")
+
+
 def test_decode_image_on_real_files(real_data):
-    dataset = ImageFolder(real_data / "imagenet-250", on_tensors(v2.RGB()), loader=decode_image)
+    dataset = ImageFolder(
+        real_data / "imagenet-250", LOADERS["unchanged, broadcast"][1], loader=decode_image
+    )
     compare_whole(dataset, epochs(1), batch_size=10, sampler=range(0, 250, 2))
     dataset.samples = [(str(p), 0) for p in sorted((real_data / "formats").rglob("*.*g"))]
     dataset.loader, dataset.transform = LOADERS["RGB"]

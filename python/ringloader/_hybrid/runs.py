@@ -132,7 +132,7 @@ def _plan(steps: Sequence[Any], mode: str, is_last: bool) -> Run:
         raise NotNative("it is not worth a run")
     if not conversions and Trait.PADS in view.traits:
         raise NotNative("an image loses its metadata if it is padded, even by nothing")
-    if Trait.INEXACT in view.traits and not (is_last and conversions):
+    if Trait.INEXACT in view.traits and not (is_last and view.dtype.is_floating_point):
         raise NotNative("a later step could enlarge a difference of a level")
     chain = join([view], [(move.native, [0]) for _, move in pairs if move is not None])
     example = Image.new("RGB" if view.channels == 3 else "L", _PROBE[::-1])

@@ -57,7 +57,7 @@ def _neighbours(value: Any) -> Iterable[Any]:
 
 
 def find(roots: Iterable[Any], wanted: frozenset[type]) -> Iterator[Any]:
-    """The instances of the `wanted` classes, and the transforms of file datasets, outermost first."""
+    """The instances of the `wanted` classes, and file datasets' transforms, outermost first."""
     waiting = deque(roots)
     seen: dict[int, Any] = {}
     wrappers: set[int] = set()

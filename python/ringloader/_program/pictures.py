@@ -45,8 +45,8 @@ class TensorDecoder:
     """`decode_image` in some mode."""
 
     mode: Any
-    channels: tuple[int, ...]
-    """What it has to give. A batch with anything else is irregular."""
+    keeps_channels: bool
+    """Whether a file's own number of channels comes out."""
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,12 @@ class ImageChain:
     random: bool
     python_random: bool
     descriptions: tuple[str, ...]
+    takes: frozenset[int]
+    """The numbers of channels that its images may have."""
 
 
-Pixels = tuple[bytes, int, int]
-"""RGB, the height and the width."""
+Pixels = tuple[bytes, int, int, int]
+"""RGB, the height, the width, and the channels that the image had."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ class Images:
         self.places = places
         self.chains = chains
         self.from_files, self.decoder = origins[0].is_file, origins[0].decoder
+        self.takes = frozenset.intersection(*(chain.takes for chain in chains))
         self.random = any(chain.random for chain in chains)
         self.python_random = any(chain.python_random for chain in chains)
         self._kinds = [(channels, ELEMENT_TYPES[dtype]) for channels, dtype in chains[0].kinds]

@@ -191,7 +191,8 @@ def call_method(
     require_tensor_method(reader.facts, name)
     kind = type(owner)
     if kind is BuiltList and name in ("append", "extend") and len(arguments) == 1 and not keywords:
-        return owner.extend(arguments if name == "append" else [*loops.iterate(reader, *arguments)])
+        items = arguments if name == "append" else [*loops.iterate(reader, *arguments)]
+        return owner.to_change().extend(items)
     if kind is Zeros and name == "scatter_" and owner.tensor is not None and owner.may_change:
         zeros, owner.tensor = owner.tensor, None
         return _call(reader, zeros.scatter, arguments, keywords)

@@ -268,7 +268,7 @@ class Frame:
                 stack.append(_dictionary(keys, self._pop(count)))
             case "STORE_SUBSCR" if type(stack[-2]) is BuiltDict:
                 value, dictionary, key = self._pop(3)
-                dictionary.update(_dictionary([key], [value]))
+                dictionary.to_change().update(_dictionary([key], [value]))
             case _:
                 return False
         return True

@@ -33,7 +33,7 @@ _NAMES = {
 }
 _LIST_OPERATIONS: dict[tuple[str, type], Callable[[Any, Any], Any]] = {
     ("+", BuiltList): operator.add,
-    ("+=", BuiltList): operator.iadd,
+    ("+=", BuiltList): lambda left, right: operator.iadd(left.to_change(), right),
     ("*", int): operator.mul,
 }
 _MOST_REPEATS = 1 << 14

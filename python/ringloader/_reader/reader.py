@@ -110,6 +110,8 @@ class Reader(Objects):
             value = BuiltList(self.facts.contents(value))
         if type(value) not in (tuple, BuiltList, BuiltDict):
             raise Unproved(f"uses {self.label_of(value)} as a whole")
+        if kind in (BuiltList, BuiltDict):
+            value.is_copied = True
         keys = tuple(value) if kind is BuiltDict else ()
         built = dict if kind is BuiltDict else tuple if kind is tuple else list
         items = self._nested(lambda: [self.lift(value[at]) for at in keys or range(len(value))])

@@ -16,7 +16,7 @@ from .._program.numeric import rearranged
 from .._program.pictures import Picture
 from .._program.values import ARRAYS, address_of, is_integer, shape_of
 from .frames import Part, as_part, subscript_part
-from .symbols import BuiltDict, BuiltList, is_immutable
+from .symbols import BuiltDict, BuiltList, Iteration, is_immutable
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -126,6 +126,8 @@ def _taken(call: Node, source: ArraySource, parts: tuple[Any, ...]) -> Taken | N
 def unpack(reader: "Reader", value: Any, count: int) -> list[Any]:
     if type(value) is list:
         value = reader.facts.contents(value)
+    if type(value) is Iteration:
+        value = tuple(value.items)
     if type(value) in (tuple, BuiltList, torch.Size):
         if len(value) != count:
             raise Unproved(f"unpacks {len(value)} values into {count}")

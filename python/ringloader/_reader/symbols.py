@@ -9,17 +9,28 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._facts import Unproved
 from .._program.values import SCALARS
 
 _IMMUTABLE = {*SCALARS, EllipsisType, range, torch.dtype, torch.device, torch.Size}
 _LIBRARY_FUNCTIONS = (BuiltinFunctionType, MethodDescriptorType, type(np.transpose), np.ufunc)
 
 
-class BuiltList(list[Any]):
+class _Built:
+    is_copied = False
+    """Whether the program has taken a copy, which would not see a change."""
+
+    def to_change(self) -> Any:
+        if self.is_copied:
+            raise Unproved("changes an object after it has handed it on")
+        return self
+
+
+class BuiltList(list[Any], _Built):
     """One that the function being read has made, unlike one that the dataset holds."""
 
 
-class BuiltDict(dict[Any, Any]):
+class BuiltDict(dict[Any, Any], _Built):
     """Likewise."""
 
 

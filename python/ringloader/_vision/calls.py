@@ -19,6 +19,7 @@ from .._program.pictures import Call, Form, Origin, Picture, TensorDecoder
 from .._program.values import NUMPY_ARRAYS, PATHS, dtype_of, shape_of
 from .._reader.symbols import Method, library_name
 from .arguments import Arguments
+from .canvas import CONVERSIONS
 from .geometry import GEOMETRY
 from .known import children_of, require_known, require_own_code
 
@@ -72,13 +73,13 @@ def _decode(
     if type(path.example) not in PATHS:
         raise Unproved(f"decodes a {name_of(path.example)}, not a path")
     known = ImageReadMode.__members__.get(mode.upper()) if type(mode) is str else mode
-    if known is ImageReadMode.UNCHANGED:  # Most files are taken to be like the first.
+    if known is ImageReadMode.UNCHANGED:  # The transforms have to suit the first file.
         channels = len(reader.attempt(function, path.example))
     else:
         channels = 3 if known is ImageReadMode.RGB else 1 if known is ImageReadMode.GRAY else 0
     if channels not in (1, 3):
         raise Unproved("decodes an image that has neither 1 nor 3 channels")
-    decoder = TensorDecoder(known, (channels,))
+    decoder = TensorDecoder(known, known is ImageReadMode.UNCHANGED)
     origin = Origin(path, path, True, Form.TENSOR, (channels, 1, 1), decoder=decoder)
     return reader.emit(Picture(Node(function, (path, mode), None), [origin]))
 
@@ -148,22 +149,15 @@ def _steps_of_preset(reader: "Reader", preset: Any) -> tuple[Any, ...]:
     return reader.attempt(steps)  # type: ignore[no-any-return]
 
 
-def _called(origin: Origin, call: Call) -> Origin:
-    decoder = origin.decoder
-    if decoder and decoder.mode is ImageReadMode.UNCHANGED and len(decoder.channels) == 1:
-        if type(call.transform) is v2.RGB and not origin.calls:
-            decoder = replace(decoder, channels=(1, 3))
-        elif name_of(call.transform) in ("RGB", "Grayscale"):
-            raise NotNative(
-                f"{name_of(call.transform)} suggests files with different channels, so "
-                'decode_image needs mode="RGB"'
-            )
-    return replace(origin, calls=(*origin.calls, call), decoder=decoder)
+def _is_pillows(origin: Origin) -> bool:
+    is_converted = any(name_of(call.transform) in CONVERSIONS for call in origin.calls)
+    return origin.form in (Form.GREY, Form.RGB) and not is_converted
 
 
 def _transform(reader: "Reader", transform: Any, value: Any) -> Any:
     facts, kind = reader.facts, type(transform)
     is_preset = kind is _presets.ImageClassification and isinstance(value, Picture)
+    is_preset = is_preset and all(map(_is_pillows, value.origins))
     children = _steps_of_preset(reader, transform) if is_preset else children_of(facts, transform)
     if children is not None:
         for child in children:
@@ -190,6 +184,5 @@ def _transform(reader: "Reader", transform: Any, value: Any) -> Any:
     else:
         raise NotNative(f"{name_of(transform)} gets more than one image")
     call = Call(transform)
-    return reader.emit(
-        Picture(Node(transform, (value,), None), [_called(o, call) for o in origins])
-    )
+    origins = [replace(origin, calls=(*origin.calls, call)) for origin in origins]
+    return reader.emit(Picture(Node(transform, (value,), None), origins))

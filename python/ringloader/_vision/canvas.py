@@ -47,7 +47,9 @@ def _bytes_of(values: torch.Tensor) -> bytes:
 
 
 class Canvas:
-    def __init__(self, form: Form, shape: tuple[int, ...] = ()) -> None:
+    def __init__(self, form: Form, shape: tuple[int, ...] = (), area: float = 0) -> None:
+        self.area = area
+        """About how many pixels it has. Only speed depends on it."""
         self._ramp = _ramp(form, shape)
         """After the levels come the values that erasing has written."""
         self._type_is_random = False
@@ -78,6 +80,14 @@ class Canvas:
 
     def medium(self, arguments: Arguments) -> _core.Medium:
         return _core.Medium(self.require_library(arguments), self.channels == 1)
+
+    def require_known_mean(self, arguments: Arguments) -> None:
+        """For contrast. Beyond that size, torch's sum depends on its build and its threads."""
+        if not self.is_image and self.area > _core.MOST_PIXELS_FOR_CONTRAST:
+            raise NotNative(
+                f"{arguments.name} changes the contrast of a tensor that may have over "
+                f"{_core.MOST_PIXELS_FOR_CONTRAST:,} pixels"
+            )
 
     def holds_levels(self) -> bool:
         """Whether the values are still the bytes that the core has."""

@@ -1,6 +1,9 @@
 """Turns the transforms that an image goes through into a native chain."""
 
+import contextlib
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from PIL import Image, ImageEnhance, ImageOps
@@ -36,12 +39,17 @@ class View:
     """One way through known transforms. `shape` is that of an array or tensor that they get."""
 
     def __init__(
-        self, facts: Facts, steps: Sequence[Any], form: Form, shape: tuple[int, ...] = ()
+        self,
+        facts: Facts,
+        steps: Sequence[Any],
+        form: Form,
+        shape: tuple[int, ...] = (),
+        area: float = math.inf,
     ) -> None:
         if not steps:
             raise NotNative("the dataset has no transform, and Pillow images cannot be collated")
         _require_plain_libraries(facts)
-        canvas = Canvas(form, shape)
+        canvas = Canvas(form, shape, area)
         self.moves: list[Move | None] = []
         """None for a conversion."""
         self.traits = Trait.NONE
@@ -77,12 +85,34 @@ def join(views: Sequence[View], links: list[tuple[_core.Transform, list[int]]]) 
         random=any(Trait.RANDOM in view.traits for view in views),
         python_random=any(Trait.PYTHON_RANDOM in view.traits for view in views),
         descriptions=tuple(view.description for view in views),
+        takes=frozenset(),
     )
 
 
 def plan_chain(facts: Facts, origins: Sequence[Origin]) -> ImageChain:
-    """The `origins` are views of one image. A call that several have in common draws once."""
-    views = [View(facts, [call.transform for call in o.calls], o.form, o.shape) for o in origins]
+    """The `origins` are views of one image."""
+    chain, first = _plan_views(facts, origins), origins[0]
+    if first.decoder is None:
+        return chain
+    channels = first.shape[0]
+    if first.decoder.keeps_channels:  # Grey and colour may end alike, as by Normalize's broadcast.
+        with contextlib.suppress(NotNative):
+            other = _plan_views(facts, [replace(o, shape=(4 - channels, 1, 1)) for o in origins])
+            if other.kinds == chain.kinds:
+                colour, grey = (chain, other) if channels == 3 else (other, chain)
+                return replace(
+                    chain, native=colour.native.or_for_grey(grey.native), takes=frozenset({1, 3})
+                )
+    return replace(chain, takes=frozenset({channels}))
+
+
+def _plan_views(facts: Facts, origins: Sequence[Origin]) -> ImageChain:
+    """A call that several have in common draws once."""
+    first = origins[0]
+    area = math.inf if first.is_file else math.prod(first.node.example.shape[:2])
+    views = [
+        View(facts, [call.transform for call in o.calls], o.form, o.shape, area) for o in origins
+    ]
     if any(view.ends_in_image for view in views):
         raise NotNative("the transforms end in a Pillow image, not a tensor")
     users: dict[Call, list[tuple[int, int]]] = {}

@@ -28,6 +28,8 @@ def _jitter(arguments: Arguments, canvas: Canvas) -> Move:
         if bounds and not least <= bounds[0] <= bounds[1] <= most:
             arguments.refuse(name)
     native = _core.color_jitter(ranges, style_of(arguments, canvas))
+    if arguments.read("contrast") is not None:
+        canvas.require_known_mean(arguments)
     return Move(native, CHANGES_TONES | Trait.RANDOM)
 
 

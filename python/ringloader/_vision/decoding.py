@@ -25,7 +25,7 @@ _PLUGINS = {
 
 def _by_pillow(path: Any) -> Pixels:
     image = folder.pil_loader(path)
-    return image.tobytes(), image.height, image.width
+    return image.tobytes(), image.height, image.width, 3
 
 
 def plan_decoding(facts: Facts) -> Decoding:
@@ -47,11 +47,16 @@ def plan_decoding(facts: Facts) -> Decoding:
     return Decoding(most_pixels, frozenset(formats), _by_pillow)
 
 
-def _by_torchvision(decoder: TensorDecoder, path: Any) -> Pixels:
-    image = torchvision.io.decode_image(str(path), decoder.mode)
-    if image.dtype is not torch.uint8 or image.ndim != 3 or len(image) not in decoder.channels:
+def _by_torchvision(mode: Any, channels: frozenset[int], path: Any) -> Pixels:
+    image = torchvision.io.decode_image(str(path), mode)
+    if image.dtype is not torch.uint8 or image.ndim != 3 or len(image) not in channels:
         raise Irregular
-    return image.expand(3, -1, -1).permute(1, 2, 0).numpy().tobytes(), *image.shape[1:]
+    return (
+        image.expand(3, -1, -1).permute(1, 2, 0).numpy().tobytes(),
+        image.shape[1],
+        image.shape[2],
+        len(image),
+    )
 
 
 @functools.cache
@@ -67,12 +72,16 @@ def _formats_of_torchvision() -> tuple[_core.Format, ...]:
     return _dialect.formats_decoded_as(decode)
 
 
-def plan_tensor_decoding(facts: Facts, decoder: TensorDecoder) -> Decoding:
-    """Of `torchvision.io.decode_image`."""
+def plan_tensor_decoding(facts: Facts, decoder: TensorDecoder, takes: frozenset[int]) -> Decoding:
+    """Of `decode_image`. A batch is irregular if that gives other channels than a chain `takes`."""
     require_attributes(facts, torchvision.io, "decode_image")
     require_attributes(facts, torchvision.io.image, "decode_image", "read_file")
     formats = frozenset(_formats_of_torchvision()) - {_core.Format.webp}
-    channels = (1, 3) if decoder.mode is torchvision.io.ImageReadMode.RGB else decoder.channels
+    channels = (1, 3) if decoder.mode is torchvision.io.ImageReadMode.RGB else tuple(takes)
     return Decoding(
-        1 << 27, formats, functools.partial(_by_torchvision, decoder), channels, "torchvision"
+        1 << 27,
+        formats,
+        functools.partial(_by_torchvision, decoder.mode, takes),
+        channels,
+        "torchvision",
     )

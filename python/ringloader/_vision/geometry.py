@@ -37,6 +37,7 @@ def _resize(arguments: Arguments, canvas: Canvas) -> Move:
     if not valid or type(arguments.read("max_size")) is tuple:
         arguments.refuse("max_size")
     resampling, traits = _resampling(arguments, canvas)
+    canvas.area = size[0] * size[1] if len(size) == 2 else min((*size, *longest)) ** 2 * 1.5
     if len(size) == 2:
         return Move(_core.resize_to((size[0], size[1]), resampling), traits)
     shorter = size[0] if size else None
@@ -50,9 +51,15 @@ def _require_black(arguments: Arguments, canvas: Canvas, pads_with_zero: bool) -
         raise NotNative(f"{arguments.name} pads a tensor with something other than black")
 
 
+def _new_size(arguments: Arguments, canvas: Canvas) -> tuple[int, int]:
+    height, width = arguments.size()
+    canvas.area = height * width
+    return height, width
+
+
 def _center_crop(arguments: Arguments, canvas: Canvas) -> Move:
     _require_black(arguments, canvas, True)
-    return Move(_core.center_crop(arguments.size()), Trait.PADS)
+    return Move(_core.center_crop(_new_size(arguments, canvas)), Trait.PADS)
 
 
 def _padding(
@@ -84,7 +91,7 @@ def _random_crop(arguments: Arguments, canvas: Canvas) -> Move:
         sides = sides[0], sides[2], sides[1], sides[3]
     if_needed = arguments.flag("pad_if_needed")
     padding = _padding(arguments, canvas, sides, bool(sides) or if_needed)
-    native = _core.random_crop(arguments.size(), padding, if_needed, arguments.v2)
+    native = _core.random_crop(_new_size(arguments, canvas), padding, if_needed, arguments.v2)
     return Move(native, Trait.RANDOM | Trait.PADS)
 
 
@@ -104,7 +111,7 @@ def area_and_shape(arguments: Arguments) -> _core.AreaAndShape:
 def _random_resized_crop(arguments: Arguments, canvas: Canvas) -> Move:
     crop, ratio = area_and_shape(arguments), arguments.interval("ratio")
     resampling, traits = _resampling(arguments, canvas)
-    native = _core.random_resized_crop(arguments.size(), crop, ratio, resampling)
+    native = _core.random_resized_crop(_new_size(arguments, canvas), crop, ratio, resampling)
     return Move(native, traits | Trait.RANDOM)
 
 

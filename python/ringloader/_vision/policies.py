@@ -84,6 +84,8 @@ def _operations(arguments: Arguments, canvas: Canvas, bins: int) -> dict[str, _c
         if not (operation := _operation(name, *row, row != other[name], arguments.v2, library)):
             raise NotNative(f"{arguments.name} has no native form for its operation {name!r}")
         operations[name] = operation
+    if "Contrast" in operations:
+        canvas.require_known_mean(arguments)
     if not operations:
         arguments.refuse("_AUGMENTATION_SPACE")
     return operations
