@@ -85,7 +85,7 @@ EXACT = [
     ("RandomGrayscale", {"p": 0.6}),
     ("RandomInvert", {}),
     ("RandomSolarize", {"threshold": 100.5, "p": 0.8}),
-    *[("RandomPosterize", {"bits": bits, "p": 0.8}) for bits in (0, 3, 8)],
+    *[("RandomPosterize", {"bits": bits, "p": 0.8}) for bits in (1, 3, 8)],
     ("RandomAutocontrast", {"p": 0.9}),
     ("RandomEqualize", {"p": 0.9}),
     *[("RandomAdjustSharpness", {"sharpness_factor": f, "p": 0.9}) for f in (0, 0.3, 2.5)],

@@ -68,7 +68,7 @@ def _random_tone(
 
 
 def _bits(arguments: Arguments, library: _core.Library) -> int:
-    return arguments.integer("bits", 0, 8)
+    return arguments.integer("bits", 1, 8)  # Pillow 13 refuses 0.
 
 
 def _threshold(arguments: Arguments, library: _core.Library) -> int:
