@@ -250,6 +250,14 @@ def test_a_single_row_keeps_stocks_strides(photos):
     compare(Custom(photos, chain), drain, path="not native", collate_fn=list)
 
 
+@pytest.mark.parametrize(("mode", "first"), [("L", []), ("RGB", [v2.Grayscale()])])
+@pytest.mark.parametrize("to_tensor", [v2.ToImage(), v2.PILToTensor()])
+def test_grey_that_normalize_broadcasts_keeps_stocks_strides(photos, mode, first, to_tensor):
+    floats = [to_tensor, v2.ToDtype(torch.float32, True), v2.Normalize([0.1, 0.2, 0.3], [2] * 3)]
+    chain = v2.Compose([v2.RandomResizedCrop((12, 17)), *first, *floats])
+    compare(Custom(photos, chain, mode), drain, path="hybrid", collate_fn=list)
+
+
 @given(st.lists(steps(), max_size=3), st.sampled_from(ENDINGS), st.sampled_from(["RGB", "L"]))
 @settings(max_examples=120)
 def test_random_chains_give_stocks_samples(photos, moves, ending, mode):

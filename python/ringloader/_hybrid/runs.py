@@ -135,7 +135,9 @@ def _plan(steps: Sequence[Any], mode: str, is_last: bool) -> Run:
     if Trait.INEXACT in view.traits and not (is_last and view.dtype.is_floating_point):
         raise NotNative("a later step could enlarge a difference of a level")
     chain = join([view], [(move.native, [0]) for _, move in pairs if move is not None])
-    example = Image.new("RGB" if view.channels == 3 else "L", _PROBE[::-1])
+    # Not the view's channels, since Normalize can broadcast one to three.
+    set_to = [move.channels for move in view.moves if move is not None and move.channels]
+    example = Image.new({1: "L", 3: "RGB"}[set_to[-1]] if set_to else mode, _PROBE[::-1])
     for step in conversions:
         example = step(example)
     if conversions and type(example) not in (torch.Tensor, tv_tensors.Image):
