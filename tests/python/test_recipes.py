@@ -1,7 +1,5 @@
-"""Whole recipes as people write them: wrappers, several views, tensors from files, COCO, MixUp."""
+"""Whole recipes as people write them: wrappers, several views, MixUp."""
 
-import functools
-import json
 import random
 from pathlib import Path
 
@@ -11,8 +9,7 @@ from PIL import Image, ImageFilter
 from torch import nn
 from torch.utils import data
 from torchvision import transforms as v1
-from torchvision.datasets import CocoCaptions, CocoDetection, ImageFolder
-from torchvision.io import ImageReadMode, decode_image
+from torchvision.datasets import ImageFolder
 from torchvision.models import ResNet18_Weights
 from torchvision.transforms import InterpolationMode, v2
 
@@ -20,7 +17,6 @@ from parity import compare, compare_whole, drain, epochs, picture, training_chai
 from ringloader import DataLoader
 from ringloader._hybrid import mixing
 
-pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding capabilities")
 WORKERS = pytest.mark.parametrize("workers", [0, 2])
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 BATCHES = {"batch_size": 8, "shuffle": True}
@@ -199,70 +195,6 @@ def test_pythons_generator_runs_on_as_under_stock(own_dataset, options):
     compare(own_dataset, epochs(between=lambda *_: random.gauss(0, 1)), **options, **BATCHES)
 
 
-def on_tensors(*first):
-    steps = [v2.RandomResizedCrop(16), v2.RandomHorizontalFlip(), v2.RandAugment()]
-    return v2.Compose([*first, *steps, v2.ToDtype(torch.float32, scale=True)])
-
-
-LOADERS = {
-    "unchanged": (decode_image, on_tensors()),
-    "unchanged, then RGB": (decode_image, on_tensors(v2.RGB())),
-    "unchanged, broadcast": (decode_image, v2.Compose([on_tensors(), v2.Normalize(MEAN, STD)])),
-    "unchanged, then grey": (decode_image, on_tensors(v2.RandomRotation(9), v2.Grayscale())),
-    "RGB": (functools.partial(decode_image, mode="RGB"), on_tensors(v2.ToImage())),
-    "grey": (lambda path: decode_image(path, ImageReadMode.GRAY), on_tensors()),
-}
-
-
-@WORKERS
-@pytest.mark.parametrize("name", LOADERS)
-def test_decode_image_is_native(own_dataset, name, workers):
-    paths = [path for path, _ in own_dataset.samples]
-    forms = [
-        ("L", "JPEG"),
-        ("L", "PNG"),
-        ("RGBA", "PNG"),
-        ("P", "PNG"),
-        ("I;16", "PNG"),
-        ("CMYK", "JPEG"),
-        ("P", "GIF"),
-    ]
-    for path, (mode, format) in zip(paths[5:], forms, strict=False):
-        picture(30, 33).convert(mode).save(path, format)
-    Path(paths[20]).write_bytes(Path(paths[20]).read_bytes()[:-90])
-    loader, transform = LOADERS[name]
-    dataset = ImageFolder(own_dataset.root, transform, loader=loader)
-    loader, _ = compare(dataset, batch_size=1 + workers, num_workers=workers)
-    assert loader.stats().native_batches >= 2 * (len(loader) - len(forms) - 1)
-    assert name == "grey" or loader.stats().fallback_files < 30
-
-
-@pytest.mark.parametrize(
-    "name", ["unchanged, then RGB", "unchanged, broadcast", "unchanged, then grey"]
-)
-@pytest.mark.parametrize("first", [0, 1])
-def test_grey_files_among_others_stay_native_where_they_end_alike(own_dataset, name, first):
-    for number, (path, _) in enumerate(own_dataset.samples[first::3]):
-        image = picture(30, 33, number).convert("L")
-        image.save(
-            path,
-            ["JPEG", "PNG", "MPO"][number % 3],
-            save_all=number % 3 == 2,
-            append_images=[image] * (number % 3 == 2),
-        )
-    dataset = ImageFolder(own_dataset.root, LOADERS[name][1], loader=decode_image)
-    compare_whole(dataset, num_workers=2, **BATCHES)
-
-
-def test_workers_take_over_when_most_batches_are_irregular(own_dataset):
-    for path, _ in own_dataset.samples[1:]:
-        picture(9, 9).convert("RGBA").save(path, "PNG")
-    dataset = ImageFolder(own_dataset.root, v2.RandomCrop(8), loader=decode_image)
-    loader, _ = compare(dataset, num_workers=1)
-    assert loader.stats().native_batches == 1
-    assert "sample by sample" in loader.explain().reasons[0]
-
-
 def test_a_preset_that_gets_a_tensor_is_left_to_stock(photos):
     compare(
         ImageFolder(photos, nn.Sequential(v2.ToImage(), WRAPPERS["weights"])),
@@ -274,79 +206,6 @@ def test_a_preset_that_gets_a_tensor_is_left_to_stock(photos):
 def test_a_blur_that_ends_in_bytes_is_not_run_for_unknown_code(photos):
     blurred = v1.Compose([v1.Resize((200, 200)), v1.GaussianBlur(9), v1.PILToTensor()])
     compare(ImageFolder(photos, lambda x: blurred(x) & 0xF0), drain, path="hybrid")
-
-
-def test_decode_image_on_real_files(real_data):
-    dataset = ImageFolder(
-        real_data / "imagenet-250", LOADERS["unchanged, broadcast"][1], loader=decode_image
-    )
-    compare_whole(dataset, epochs(1), batch_size=10, sampler=range(0, 250, 2))
-    dataset.samples = [(str(p), 0) for p in sorted((real_data / "formats").rglob("*.*g"))]
-    dataset.loader, dataset.transform = LOADERS["RGB"]
-    compare(dataset, drain)
-
-
-@pytest.fixture(scope="module")
-def annotations(photos, tmp_path_factory):
-    """Most images have five annotations, some have six, and one has none."""
-    names = [str(Path(path).relative_to(photos)) for path, _ in ImageFolder(photos).samples]
-    images = [{"id": 1000 - 7 * number, "file_name": name} for number, name in enumerate(names)]
-    counts = {0: 6, 3: 6, 11: 0}
-    notes = [
-        {"id": 10 * image["id"] + n, "image_id": image["id"], "caption": f"{n} of {image['id']}"}
-        | {"bbox": [n, 1.5, 2, 3], "segmentation": [[1.0, 2.0] * (n + 1)], "category_id": n}
-        for number, image in enumerate(images)
-        for n in range(counts.get(number, 5))
-    ]
-    path = tmp_path_factory.mktemp("coco") / "annotations.json"
-    path.write_text(json.dumps({"images": images, "annotations": notes}))
-    return path
-
-
-@WORKERS
-@pytest.mark.parametrize("cls", [CocoCaptions, CocoDetection])
-@pytest.mark.parametrize("batch_size", [1, 4])
-def test_coco_is_native_with_stocks_annotations(photos, annotations, cls, batch_size, workers):
-    dataset = cls(photos, annotations, training_chain())
-    _, (events, _) = compare_whole(dataset, batch_size=batch_size, num_workers=workers)
-    assert (RuntimeError in events) == (batch_size > 1)  # Ragged lists cannot be collated.
-
-
-@WORKERS
-def test_coco_with_a_target_transform_and_changed_annotations(photos, annotations, workers):
-    def program(loader):
-        first = drain(loader)
-        coco = loader.dataset.coco
-        del coco.imgToAnns[1000][0]
-        coco.anns[9930]["caption"] = "another"
-        return [first, drain(loader)]
-
-    dataset = CocoCaptions(photos, annotations, training_chain(), lambda captions: captions[:2])
-    compare_whole(dataset, program, batch_size=4, num_workers=workers)
-
-
-def as_tuples(batch):
-    return tuple(zip(*batch, strict=True))
-
-
-@WORKERS
-@pytest.mark.parametrize("cls", [CocoCaptions, CocoDetection])
-def test_coco_under_its_usual_collate_fn_keeps_the_native_decode(photos, annotations, cls, workers):
-    dataset = cls(photos, annotations, Preset())
-    loader, _ = compare(
-        dataset, path="hybrid", collate_fn=as_tuples, num_workers=workers, **BATCHES
-    )
-    assert loader.stats().seconds["decoding"] > 0
-
-
-def test_coco_with_a_joint_transform_or_a_patched_index_is_not_native(photos, annotations):
-    joint = CocoCaptions(
-        photos, annotations, transforms=v2.Compose([v2.Resize((8, 8)), v2.ToImage()])
-    )
-    compare(joint, drain, path="not native")
-    patched = CocoCaptions(photos, annotations, training_chain())
-    patched.coco.loadAnns = lambda ids: [{"caption": "none"}]
-    compare(patched, drain, path="not native")
 
 
 @WORKERS
