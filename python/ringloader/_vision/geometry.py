@@ -14,10 +14,8 @@ from .move import Entry, Move, Trait
 
 def _resampling(arguments: Arguments, canvas: Canvas) -> tuple[_core.Resampling, Trait]:
     library = canvas.require_library(arguments)
-    filter, antialias = (
-        arguments.filter(library),
-        arguments.read("antialias"),
-    )  # Pillow always does.
+    filter = arguments.filter(library)
+    antialias = arguments.read("antialias")  # Pillow ignores it.
     order = _core.PassOrder.never
     if library is _core.Library.pillow:
         order = _dialect.pass_order()

@@ -98,15 +98,11 @@ def _trivial(arguments: Arguments, canvas: Canvas) -> Move:
 
 
 def _rand(arguments: Arguments, canvas: Canvas) -> Move:
-    bins, count = (
-        arguments.integer("num_magnitude_bins", 2, 1000),
-        arguments.integer("num_ops", 0, 100),
-    )
+    bins = arguments.integer("num_magnitude_bins", 2, 1000)
+    count = arguments.integer("num_ops", 0, 100)
     operations = list(_operations(arguments, canvas, bins).values())
-    magnitude, style = (
-        arguments.integer("magnitude", 0, bins - 1),
-        style_of(arguments, canvas, True),
-    )
+    magnitude = arguments.integer("magnitude", 0, bins - 1)
+    style = style_of(arguments, canvas, warps=True)
     return Move(_core.rand_augment(operations, count, magnitude, style), _TRAITS)
 
 
