@@ -135,6 +135,7 @@ void turn_hue_as_pillow(View in, double turns, View out) {
     const int sixth = hue * 6 / 255;
     const float part = as_float(hue * 6 - sixth * 255) / 255;
     const float strength = as_float(saturation) / 255;
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and this vectorises.
     const auto less = [=](double loss) { return static_cast<int>(top * (1 - loss) + 0.5); };
     return from_wheel(sixth == 6 ? 0 : sixth, top, less(strength), less(strength * part),
                       less(strength * (1.0 - part)));
