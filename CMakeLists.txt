@@ -7,6 +7,7 @@ option(RINGLOADER_CPP "Build the C++ library" ON)
 option(RINGLOADER_PYTHON "Build the Python extension" OFF)
 option(RINGLOADER_TESTS "Build the C++ tests" OFF)
 option(RINGLOADER_TORCH_TESTS "With them, build what needs libtorch" OFF)
+option(RINGLOADER_FUZZERS "Build the fuzzers, which need clang" OFF)
 option(RINGLOADER_BENCHMARKS "Build the C++ benchmarks" OFF)
 option(RINGLOADER_WERROR "Treat warnings as errors" OFF)
 set(RINGLOADER_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
@@ -52,8 +53,8 @@ add_library(ringloader_ring STATIC ${ring_sources})
 target_link_libraries(ringloader_ring PUBLIC ringloader_flags Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(ringloader_ring SYSTEM PUBLIC ${RINGLOADER_BOOST_INCLUDE})
 
-file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/image/*.cpp src/augment/*.cpp
-     src/pipeline/*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/image/*.cpp
+     src/image/baseline/*.cpp src/augment/*.cpp src/pipeline/*.cpp)
 add_library(ringloader_engine STATIC ${engine_sources})
 target_link_libraries(ringloader_engine PUBLIC ringloader_ring
                       PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
@@ -78,6 +79,9 @@ endif()
 if(RINGLOADER_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+endif()
+if(RINGLOADER_FUZZERS)
+  add_subdirectory(tests/fuzz)
 endif()
 if(RINGLOADER_BENCHMARKS)
   add_subdirectory(bench/cpp)

@@ -14,7 +14,7 @@ CPP_FILES = $(shell find include src python tests bench examples -name '*.cpp' -
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(CPP_FILES) \
 	$(shell find python tests bench -name CMakeLists.txt) $(shell find python -name '*.py')
 
-.PHONY: setup test test-gpu demo demo-cpp bench lint format sanitize test-install clean
+.PHONY: setup test test-gpu demo demo-cpp bench lint format sanitize fuzz test-install clean
 
 setup: $(VENV)/.installed
 
@@ -74,6 +74,17 @@ sanitize: $(VENV)/.environment
 		-DRINGLOADER_SANITIZE=thread
 	cmake --build build/tsan --target ring_tests
 	setarch --addr-no-randomize build/tsan/tests/cpp/ring_tests
+
+# Seeded and short, from the seeds alone. With FOR=seconds it goes on from the last long run.
+fuzz: $(VENV)/.environment
+	cmake -S . -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
+		-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRINGLOADER_CPP=OFF -DRINGLOADER_FUZZERS=ON \
+		-DRINGLOADER_SANITIZE=address,undefined
+	cmake --build build/fuzz --target fuzz_jpeg
+	rm -rf build/fuzz/short && mkdir -p build/fuzz/short build/fuzz/long
+	setarch --addr-no-randomize build/fuzz/tests/fuzz/fuzz_jpeg -verbosity=0 -print_final_stats=1 \
+		-timeout=60 -artifact_prefix=build/fuzz/ \
+		$(if $(FOR),-max_total_time=$(FOR) build/fuzz/long,-seed=1 -runs=10000 build/fuzz/short)
 
 test-install:
 	PATH="$(SYSTEM_PATH)" env -u CMAKE_PREFIX_PATH scripts/test-install.sh

@@ -24,3 +24,6 @@ dependencies:
   - libwebp-base
   - gtest
   - benchmark
+  # libFuzzer
+  - clangxx
+  - compiler-rt

@@ -3,7 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include "augment/transforms.h"
-#include "image/decode.h"
+#include "image/baseline/decoder.h"
 #include "image/targets.h"
 #include "test_images.h"
 
@@ -25,6 +25,19 @@ BENCHMARK_CAPTURE(jpeg_decode, whole_444, Rect::whole(kSource), {1, 1});
 BENCHMARK_CAPTURE(jpeg_decode, crop_444, kCrop, {1, 1});
 BENCHMARK_CAPTURE(jpeg_decode, whole_420, Rect::whole(kSource), {2, 2});
 BENCHMARK_CAPTURE(jpeg_decode, crop_420, kCrop, {2, 2});
+
+void own_decode(benchmark::State& state, testing::Sampling sampling) {
+  const auto file = testing::encode_jpeg(testing::Picture(kSource, 1), {.sampling = sampling});
+  BaselineDecoder decoder;
+  Buffer storage;
+  decoder.decode(file, kCrop, {.makes_index = state.range(0) != 0}, storage);
+  const std::vector index(decoder.new_index().begin(), decoder.new_index().end());
+  for ([[maybe_unused]] auto _ : state) {
+    if (!decoder.decode(file, kCrop, {index}, storage)) state.SkipWithError("it was declined");
+  }
+}
+BENCHMARK_CAPTURE(own_decode, crop_444, {1, 1})->ArgName("indexed")->DenseRange(0, 1);
+BENCHMARK_CAPTURE(own_decode, crop_420, {2, 2})->ArgName("indexed")->DenseRange(0, 1);
 
 /// Runs once for each vector target that this CPU has.
 void step(benchmark::State& state, const Step& what) {

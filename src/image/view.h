@@ -49,6 +49,7 @@ struct Range {
   int end = 0;
   [[nodiscard]] int length() const { return end - begin; }
   [[nodiscard]] Range shifted(int by) const { return {begin + by, end + by}; }
+  bool operator==(const Range&) const = default;
 };
 
 struct Rect {
@@ -59,6 +60,7 @@ struct Rect {
   }
   static Rect whole(Size size) { return at(0, 0, size); }
   [[nodiscard]] Size size() const { return {rows.length(), columns.length()}; }
+  bool operator==(const Rect&) const = default;
 };
 
 struct View {

@@ -1,9 +1,13 @@
 find_package(GTest REQUIRED)
 
-add_library(ringloader_test_images STATIC test_images.cpp)
+add_library(ringloader_test_images STATIC test_images.cpp baseline_check.cpp)
 target_include_directories(ringloader_test_images PUBLIC .)
 target_link_libraries(ringloader_test_images PUBLIC ringloader_engine
                       PRIVATE deps::jpeg deps::png deps::webp)
+
+# For clang-tidy. `make fuzz` builds it.
+add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ../fuzz/jpeg.cpp)
+target_link_libraries(fuzz_sources PRIVATE ringloader_test_images)
 
 add_library(cuda_stand_in SHARED cuda_stand_in.cpp)
 target_link_libraries(cuda_stand_in PRIVATE ringloader_flags)
@@ -26,6 +30,8 @@ list(REMOVE_ITEM test_sources ${ring_test_sources} torch_test.cpp)
 add_executable(core_tests ${test_sources})
 target_link_libraries(core_tests PRIVATE ringloader_test_images ringloader::core cuda_stand_in
                       GTest::gtest_main)
+
+target_link_options(core_tests PRIVATE LINKER:--wrap=close)  # See pipeline_test.cpp.
 
 include(GoogleTest)
 gtest_discover_tests(ring_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

@@ -53,11 +53,12 @@ File encode_jpeg(const Picture& picture, JpegOptions options) {
   info.input_components = 4;
   info.in_color_space = JCS_EXT_RGBX;
   jpeg_set_defaults(&info);
-  jpeg_set_quality(&info, 90, TRUE);
+  jpeg_set_quality(&info, options.quality, TRUE);
   if (options.grey) jpeg_set_colorspace(&info, JCS_GRAYSCALE);
   info.comp_info[0].h_samp_factor = options.sampling.across;
   info.comp_info[0].v_samp_factor = options.sampling.down;
   info.restart_interval = options.restart_interval;
+  info.optimize_coding = options.has_own_codes ? TRUE : FALSE;
   if (options.progressive) jpeg_simple_progression(&info);
   jpeg_start_compress(&info, TRUE);
   for (int y = 0; y < picture.view.size.height; ++y) {

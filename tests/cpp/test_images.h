@@ -29,6 +29,8 @@ struct JpegOptions {
   bool grey = false;
   bool progressive = false;
   int restart_interval = 0;
+  int quality = 90;
+  bool has_own_codes = false;  ///< Huffman codes that are made for the picture.
 };
 
 File encode_jpeg(const Picture& picture, JpegOptions options);

@@ -1,0 +1,35 @@
+// The first pass over a scan: it finds where the units start, and decodes no AC coefficient.
+//
+// Lanes start at arbitrary bytes, as if a unit began there. A Huffman decoder that starts out of
+// step soon falls into step, and once two readers start a unit at the same bit they agree for good.
+// So the lane that is known to be right runs on until it meets the next, and takes that one's work.
+#pragma once
+
+#include <vector>
+
+#include "image/baseline/scan.h"
+
+namespace ringloader::baseline {
+
+/// The symbols that a look-up covers. Their block must not end before the last of them.
+struct alignas(4) Leap {
+  static constexpr int kBits = 11;
+  std::uint8_t bits = 0;
+  std::uint8_t advance = 0;
+  std::uint8_t advance_before_last = 0;  ///< kBlock if even the first code word is too long.
+  std::uint8_t unused = 0;
+};
+
+struct SkimMemory {
+  std::array<Leap, kTables << Leap::kBits> leaps;
+  std::array<Leap, 1 << Leap::kBits> shorter_leaps;
+  Buffer lanes;
+  std::vector<std::uint32_t> block_starts;
+};
+
+/// Appends a Checkpoint's word for each of the first `units` units. False if the scan
+/// is damaged or ends before those do.
+bool skim(const Header& header, Scan scan, std::size_t units, SkimMemory& memory,
+          std::vector<std::uint64_t>& checkpoints);
+
+}  // namespace ringloader::baseline

@@ -1,0 +1,172 @@
+// libjpeg's transform rounds only at the end of each of its two passes. So a pass is a product with
+// an integer matrix, which we multiply out directly.
+#include "image/baseline/samples.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "image/baseline/transform.cpp"
+#include <hwy/foreach_target.h>
+// foreach_target.h has to come first.
+#include "image/baseline/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ringloader::baseline::HWY_NAMESPACE {
+namespace {
+
+#if RINGLOADER_HAS_BASELINE
+
+/// For the first four outputs, the factors of inputs 0, 4, 2, 6, 1, 3, 5 and 7, with 13 fractional
+/// bits. The last four outputs mirror them, with the sign of the odd inputs turned.
+constexpr std::array<std::array<std::int16_t, 8>, 4> kFactors{{
+    {8192, 8192, 10703, 4433, 11363, 9633, 6437, 2260},
+    {8192, -8192, 4433, -10704, 9633, -2259, -11362, -6436},
+    {8192, -8192, -4433, 10704, 6437, -11362, 2261, 9633},
+    {8192, 8192, -10703, -4433, 2260, -6436, 9633, -11363},
+}};
+
+/// For each pair of inputs, its factors in each of the four outputs.
+alignas(16) constexpr auto kFactorsByPair = [] {
+  std::array<std::int16_t, 32> pairs{};
+  for (std::size_t i = 0; i < pairs.size(); ++i) pairs[i] = kFactors[i / 2 % 4][i / 8 * 2 + i % 2];
+  return pairs;
+}();
+
+/// Added to the first column between the passes, it rounds the second pass and centres on 128.
+constexpr int kOffset = 16 + 128 * 32;
+constexpr int kLargest = 1 << 14;  ///< Past it, libjpeg's vector code overflows between passes.
+
+constexpr int kBlocksAtOnce = kShorts / 8;
+using Rows = std::array<hn::Vec<Shorts>, 8>;
+
+/// A row of one block, or of two that lie `distance` apart.
+template <typename D>
+HWY_INLINE hn::Vec<D> load_row(D d, const std::int16_t* row, std::ptrdiff_t distance) {
+  if constexpr (hn::MaxLanes(D()) == 8) {
+    return hn::Load(d, row);
+  } else {
+    return hn::Combine(d, hn::Load(hn::Half<D>(), row + distance), hn::Load(hn::Half<D>(), row));
+  }
+}
+
+HWY_INLINE void transform_columns(Rows& rows) {
+  const Shorts d;
+  alignas(16) static constexpr std::array<std::int32_t, 4> kFirstHalf{(kOffset << 11) + 1024, 1024,
+                                                                      1024, 1024};
+  constexpr std::array<std::size_t, 8> kInputs{0, 4, 2, 6, 1, 3, 5, 7};
+  std::array<std::array<hn::Vec<Ints>, 8>, 2> halves;  // NOLINT(*-member-init)
+#pragma GCC unroll 2
+  for (std::size_t half = 0; half < 2; ++half) {
+    const auto products = [&](std::size_t pair, std::size_t output) HWY_ATTR {
+      const auto one = rows[kInputs[2 * pair]];
+      const auto other = rows[kInputs[2 * pair + 1]];
+      return add_products(
+          half == 0 ? hn::InterleaveLower(d, one, other) : hn::InterleaveUpper(d, one, other),
+          set_pairs(kFactors[output][2 * pair], kFactors[output][2 * pair + 1]));
+    };
+    const auto rounding =
+        half == 0 ? hn::LoadDup128(Ints(), kFirstHalf.data()) : hn::Set(Ints(), 1024);
+#pragma GCC unroll 4
+    for (std::size_t output = 0; output < 4; ++output) {
+      const std::size_t twin = std::min(output, 3 - output);  // Their even products are shared.
+      const auto flat = hn::Add(products(0, twin), rounding);
+      const auto even =
+          output == twin ? hn::Add(flat, products(1, twin)) : hn::Sub(flat, products(1, twin));
+      const auto odd = hn::Add(products(2, output), products(3, output));
+      halves[half][output] = hn::ShiftRight<11>(hn::Add(even, odd));
+      halves[half][7 - output] = hn::ShiftRight<11>(hn::Sub(even, odd));
+    }
+  }
+#pragma GCC unroll 8
+  for (std::size_t y = 0; y < 8; ++y) rows[y] = hn::ReorderDemote2To(d, halves[0][y], halves[1][y]);
+}
+
+HWY_INLINE hn::Vec<Shorts> transform_row(hn::Vec<Shorts> row) {
+  const Shorts d;
+  const auto pairs = hn::BitCast(Ints(), row);
+  const auto products = [&](hn::Vec<Ints> pair, std::size_t which) HWY_ATTR {
+    return add_products(hn::BitCast(d, pair), hn::LoadDup128(d, &kFactorsByPair[8 * which]));
+  };
+  const auto even =
+      hn::Add(products(hn::Broadcast<0>(pairs), 0), products(hn::Broadcast<1>(pairs), 1));
+  const auto odd =
+      hn::Add(products(hn::Broadcast<2>(pairs), 2), products(hn::Broadcast<3>(pairs), 3));
+  return hn::ReorderDemote2To(d, hn::ShiftRight<18>(hn::Add(even, odd)),
+                              hn::Shuffle0123(hn::ShiftRight<18>(hn::Sub(even, odd))));
+}
+
+/// Blocks that come out side by side. Pairs of them start `2 * step` apart.
+struct BlockRow {
+  const std::int16_t* first;
+  std::ptrdiff_t step;
+  std::ptrdiff_t within_pair;
+  int count;
+};
+
+HWY_NOINLINE bool transform_blocks(BlockRow blocks, const Quantiser& quantiser, std::uint8_t* out,
+                                   std::ptrdiff_t stride) {
+  const Shorts d;
+  const hn::Rebind<std::uint8_t, Shorts> bytes;
+  alignas(16) static constexpr std::array<std::int16_t, 8> kToUnsigned{
+      kLargest - kOffset, kLargest, kLargest, kLargest, kLargest, kLargest, kLargest, kLargest};
+  auto extremes = hn::Zero(d);
+  for (std::ptrdiff_t i = 0; i < blocks.count; i += kBlocksAtOnce) {
+    const std::int16_t* block = blocks.first + i / 2 * 2 * blocks.step + i % 2 * blocks.within_pair;
+    Rows rows;
+#pragma GCC unroll 8
+    for (std::size_t y = 0; y < 8; ++y) {
+      rows[y] = hn::Mul(load_row(d, block + 8 * y, blocks.within_pair),
+                        hn::LoadDup128(d, &quantiser[8 * y]));
+    }
+    transform_columns(rows);
+#pragma GCC unroll 8
+    for (std::ptrdiff_t y = 0; y < 8; ++y) {
+      extremes = hn::Or(extremes, hn::Add(rows[y], hn::LoadDup128(d, kToUnsigned.data())));
+      hn::StoreU(hn::DemoteTo(bytes, transform_row(rows[y])), bytes, out + y * stride + 8 * i);
+    }
+  }
+  return hn::AllFalse(d, hn::Lt(extremes, hn::Zero(d)));
+}
+
+bool units_kernel(const Header& header, const std::int16_t* blocks, int units, int row,
+                  const Planes& planes) {
+  const std::ptrdiff_t unit = std::ptrdiff_t{kBlock} * header.unit_blocks();
+  bool is_sound = true;
+  for (int component = 0; component < header.components; ++component) {
+    const Size sampling = component == 0 ? header.sampling : Size{1, 1};
+    const Plane& plane = planes[component];
+    for (int y = 0; y < sampling.height; ++y, blocks += std::ptrdiff_t{kBlock} * sampling.width) {
+      const BlockRow in{blocks, unit / sampling.width, sampling.width == 2 ? kBlock : unit,
+                        units * sampling.width};
+      std::uint8_t* const out = plane.data + plane.stride * 8 * (row * sampling.height + y);
+      is_sound &= transform_blocks(in, header.quantisers[component], out, plane.stride);
+    }
+  }
+  return is_sound;
+}
+
+#else
+
+bool units_kernel(const Header&, const std::int16_t*, int, int, const Planes&) { return false; }
+
+#endif
+
+bool presence_kernel() { return RINGLOADER_HAS_BASELINE; }
+
+}  // namespace
+}  // namespace ringloader::baseline::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ringloader::baseline {
+
+HWY_EXPORT(units_kernel);
+HWY_EXPORT(presence_kernel);
+
+bool has_kernels() { return HWY_DYNAMIC_DISPATCH(presence_kernel)(); }
+
+bool transform_units(const Header& header, const std::int16_t* blocks, int units, int row,
+                     const Planes& planes) {
+  return HWY_DYNAMIC_DISPATCH(units_kernel)(header, blocks, units, row, planes);
+}
+
+}  // namespace ringloader::baseline
+#endif
