@@ -22,7 +22,13 @@ def stock(dataset: Any, workers: int) -> Any:
 
 
 def ours(dataset: Any, **options: Any) -> Any:
-    return ringloader.DataLoader(dataset, BATCH_SIZE, shuffle=True, num_workers=10, **options)
+    options = {"shuffle": True, "num_workers": 10, "cache": None, **options}
+    return ringloader.DataLoader(dataset, BATCH_SIZE, **options)
+
+
+def stock_at_best(dataset: Any) -> tuple[str, Any]:
+    counts = sorted({CORES, 2 * CORES, 10})
+    return best_of({f"{n} workers": partial(stock, dataset, n) for n in counts})
 
 
 def speed(source: Path, scratch: Path) -> Iterator[Row]:
@@ -34,8 +40,7 @@ def speed(source: Path, scratch: Path) -> Iterator[Row]:
         ("training chain, 4:2:0 files", halved, TRAINING),
     ]:
         dataset = ImageFolder(root, transform)
-        counts = sorted({CORES, 2 * CORES, 10})
-        setting, peer = best_of({f"{n} workers": partial(stock, dataset, n) for n in counts})
+        setting, peer = stock_at_best(dataset)
         yield race(name, len(dataset), peer, ours(dataset), setting)
 
 

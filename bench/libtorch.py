@@ -41,7 +41,7 @@ def cpp(source: Path, scratch: Path) -> Iterator[Row]:
         make = partial(InCpp, argument, batch_size)
         counts = sorted({0, CORES, 2 * CORES})
         setting, peer = best_of({f"torch::data, {n} workers": partial(make, n) for n in counts})
-        python = ringloader.DataLoader(dataset, batch_size, shuffle=True, num_workers=2)
+        python = ringloader.DataLoader(dataset, batch_size, True, num_workers=2, cache=None)
         peers = {setting: peer, "ringloader in Python": python}
         yield from race_all(f"C++: {name}", len(dataset), peers, make("ours"), path=None)
         require_path(python)

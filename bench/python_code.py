@@ -55,7 +55,7 @@ def at_best(name: str, path: str, dataset: Any, **options: Any) -> Row:
             for n in (CORES, 2 * CORES)
         }
     )
-    ours = ringloader.DataLoader(dataset, num_workers=CORES, **options)
+    ours = ringloader.DataLoader(dataset, num_workers=CORES, cache=None, **options)
     return race(name, len(dataset), peer, ours, setting, path)
 
 

@@ -12,6 +12,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
+import caches
 import gpu
 import images
 import in_memory
@@ -19,12 +20,16 @@ import libtorch
 import memory
 import python_code
 import recipes
+import serial
 import sizes
 from measure import CORES, Row
 from ringloader import _core
 
 GROUPS = {
     "speed": images.speed,
+    "caches": caches.caches,
+    "cold": caches.cold,
+    "serial": serial.serial,
     "scaling": images.scaling,
     "stalls": images.stalls,
     "memory": memory.memory,
@@ -60,7 +65,7 @@ def machine() -> dict[str, object]:
 def print_row(row: Row) -> None:
     peer, ours = (f"{n:,.0f}" if n >= 100 else f"{n:.2f}" for n in (row.peer, row.ours))
     cells = f"{row.name:<42} | {row.unit:<10} | {peer:>11} | {ours:>11} | {row.ratio:>6.2f}"
-    print(f"| {cells} | {row.cache:<5} | {row.peer_setting} |", flush=True)
+    print(f"| {cells} | {row.cache:<6} | {row.peer_setting} |", flush=True)
 
 
 def main() -> None:
@@ -79,8 +84,8 @@ def main() -> None:
         source = arguments.data or default_photographs(Path(scratch))
         setting = {**machine(), "photographs": source.name}
         print(", ".join(f"{key} {value}" for key, value in setting.items()), end="\n\n")
-        print(f"| {'':<42} | unit       | {'peer':>11} |  ringloader |  ratio | cache | peer |")
-        print(f"|{'-' * 44}|{'-' * 12}|{'-' * 12}:|{'-' * 12}:|-------:|-------|------|")
+        print(f"| {'':<42} | unit       | {'peer':>11} |  ringloader |  ratio | cache  | peer |")
+        print(f"|{'-' * 44}|{'-' * 12}|{'-' * 12}:|{'-' * 12}:|-------:|--------|------|")
         for group in arguments.groups or GROUPS:
             for row in GROUPS[group](source, Path(scratch)):
                 print_row(row)

@@ -138,7 +138,8 @@ void serve_torchs(Dataset dataset, std::size_t batch_size, const std::string& wo
 void run(const std::vector<std::string>& arguments) {
   namespace t = ringloader::transforms;
   const std::string& source = arguments.at(0);
-  const ringloader::Options options{.batch_size = std::stoul(arguments.at(1)), .shuffle = true};
+  const ringloader::Options options{
+      .batch_size = std::stoul(arguments.at(1)), .shuffle = true, .cache = ringloader::Cache::none};
   const std::string& workers = arguments.at(2);
   if (!fs::is_directory(source)) {
     const Table table(std::stol(source), std::stol(source.substr(source.find('x') + 1)));

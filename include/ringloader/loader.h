@@ -22,6 +22,14 @@ enum class OnError : std::uint8_t {
   skip,  ///< The batch is shorter, and a warning names the sample. One with no good sample throws.
 };
 
+/// What is remembered of image files from epoch to epoch. It never changes a result.
+enum class Cache : std::uint8_t {
+  automatic,  ///< The index; from the second epoch on the pixels, if all of them fit.
+  index,      ///< Where a JPEG's blocks start, so that only those under a crop are decoded.
+  pixels,     ///< Decoded images, for as many files as fit.
+  none,
+};
+
 /// Whose resizing to reproduce. They differ in which axis they scale first, by a level at most.
 enum class Pillow : std::uint8_t { v12_3, v13 };
 
@@ -49,6 +57,10 @@ struct Options {
   // These two matter only for matching a Python run.
   int streams = 1;  ///< Of random numbers, which is Python's `num_workers`.
   Pillow pillow = Pillow::v13;
+
+  Cache cache = Cache::automatic;
+  /// By default, a tenth of this process's share of the available memory.
+  std::optional<std::size_t> cache_bytes = {};
 };
 
 /// `for (auto& batch : loader)` runs an epoch. One thread at a time may use it and its iterators.
@@ -72,6 +84,9 @@ class RINGLOADER_API Loader {
 
   /// How many samples `OnError::skip` has left out.
   [[nodiscard]] std::size_t skipped() const;
+
+  /// How many samples were made with the help of the cache.
+  [[nodiscard]] std::size_t cache_hits() const;
 
   struct State;
 

@@ -68,6 +68,7 @@ class DataLoader {
   [[nodiscard]] std::size_t size() const { return core_.size(); }
   void set_epoch(std::uint64_t epoch) { core_.set_epoch(epoch); }
   [[nodiscard]] std::size_t skipped() const { return core_.skipped(); }
+  [[nodiscard]] std::size_t cache_hits() const { return core_.cache_hits(); }
 
  private:
   static Options one_thread_by_default(Options options) {

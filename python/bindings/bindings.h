@@ -9,7 +9,7 @@
 #include <string>
 
 #include "augment/chain.h"
-#include "pipeline/stage_times.h"
+#include "pipeline/image_reader.h"
 #include "ring/ring.h"
 
 namespace ringloader::python {
@@ -23,7 +23,15 @@ struct SharedRing {
 struct SharedChain {
   std::shared_ptr<const Chain> chain;
 };
+struct SharedCache {
+  std::shared_ptr<ImageCache> cache;
+};
 
+inline ImageReader reader_of(DecoderLimits limits, const SharedCache* cache) {
+  return {std::move(limits), cache != nullptr ? cache->cache : nullptr};
+}
+
+void bind_cache(nb::module_& module);
 void bind_chain(nb::module_& module);
 void bind_containers(nb::module_& module);
 void bind_gather(nb::module_& module);

@@ -3,19 +3,21 @@
 
 #include "bindings.h"
 #include "image/targets.h"
-#include "pipeline/cpu_share.h"
+#include "pipeline/share.h"
 
 NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);  // Daemon threads and forked children keep objects for good.
   ringloader::python::bind_ring(module);
   ringloader::python::bind_transforms(module);
   ringloader::python::bind_chain(module);
+  ringloader::python::bind_cache(module);
   ringloader::python::bind_pipeline(module);
   ringloader::python::bind_gather(module);
   ringloader::python::bind_containers(module);
   ringloader::python::bind_items(module);
   ringloader::python::bind_single(module);
   module.def("default_thread_count", ringloader::default_thread_count);
+  module.def("time_locks", [](bool is_on) { ringloader::StageTimes::times_locks = is_on; });
   module.def("vector_targets", ringloader::vector_targets);
   module.def("force_vector_target", ringloader::force_vector_target);
 }

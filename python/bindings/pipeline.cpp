@@ -45,10 +45,10 @@ void answer_pixels(Pipeline& pipeline, const Question& question, const nb::bytes
 
 /// For the self-check and tests: the whole image as RGBX rows, or None if the decoders decline.
 std::optional<nb::bytes> decode_whole(const nb::bytes& file) {
-  Buffer storage;
+  Workspace workspace;
   const auto info = probe(as_span(file));
   const auto image =
-      info ? decode(as_span(file), *info, Rect::whole(info->size), storage) : std::nullopt;
+      info ? decode(as_span(file), *info, Rect::whole(info->size), workspace) : std::nullopt;
   if (!image) return std::nullopt;
   std::vector<Pixel> dense;
   for (int y = 0; y < image->size.height; ++y) {
@@ -120,11 +120,12 @@ void bind_pipeline(nb::module_& module) {
       .def(
           "__init__",
           [](Pipeline* self, const SharedRing& ring, std::vector<Stream> streams, int threads,
-             std::size_t depth, bool skip_errors, DecoderLimits limits) {
-            new (self) Pipeline({threads, depth, skip_errors}, std::move(limits),
+             std::size_t depth, bool skip_errors, DecoderLimits limits, const SharedCache* cache) {
+            new (self) Pipeline({threads, depth, skip_errors}, reader_of(std::move(limits), cache),
                                 std::move(streams), ring.ring);
           },
-          "ring"_a, "streams"_a, "threads"_a, "depth"_a, "skip_errors"_a, "limits"_a)
+          "ring"_a, "streams"_a, "threads"_a, "depth"_a, "skip_errors"_a, "limits"_a,
+          "cache"_a.none() = nb::none())
       .def("submit", submit)
       .def("submitted", &Pipeline::submitted)
       .def("pending", &Pipeline::pending)
@@ -138,6 +139,8 @@ void bind_pipeline(nb::module_& module) {
            [](Pipeline& self, const Question& question) { self.answer_decode(question, nullptr); })
       .def("answer_query", &Pipeline::answer_query)
       .def("collect_seconds", [](Pipeline& self) { return collect_seconds(self.times()); })
+      .def("collect_locked_seconds",
+           [](Pipeline& self) { return to_seconds(self.times().locked.exchange(0)); })
       .def("close", &Pipeline::close, nb::call_guard<WithoutGil>());
 }
 

@@ -29,11 +29,12 @@ struct Maker {
   }
 
   HeightAndWidth from_file(const SharedChain& chain, Stream& stream, nb::handle path,
-                           const DecoderLimits& limits) {
+                           const DecoderLimits& limits, const SharedCache* cache) {
     const std::string name = encode_path(path);
+    const ImageReader reader = reader_of(limits, cache);
     const WithoutGil unlocked;
     sample.reset();
-    sample = maker.from_file(*chain.chain, stream, name, limits);
+    sample = maker.from_file(*chain.chain, stream, name, reader);
     return size();
   }
 
@@ -91,7 +92,8 @@ struct Maker {
 void bind_single(nb::module_& module) {
   nb::class_<Maker>(module, "SampleMaker")
       .def(nb::init<>())
-      .def("from_file", &Maker::from_file)
+      .def("from_file", &Maker::from_file, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+           nb::arg().none())
       .def("from_pixels", &Maker::from_pixels)
       .def("keeps_metadata", [](const Maker& self) { return self.made().recipe.keeps_metadata(); })
       .def("changed_nothing",

@@ -272,6 +272,22 @@ class Batch:
     stream_after: Stream
     def release_images(self, view: int, channels: int, element_type: tuple[int, int], /) -> Any: ...
 
+class CacheMode(enum.Enum):
+    auto = 0
+    indices = 1
+    pixels = 2
+
+class ImageCache:
+    def __init__(self, descriptor: int, /) -> None: ...
+    def descriptor(self) -> int: ...
+
+class CacheKeeper:
+    def __init__(self, mode: CacheMode, capacity: int | None, /) -> None: ...
+    def for_epoch(self, files: int, /) -> ImageCache | None: ...
+    def usage(self) -> tuple[int, int, int]: ...
+
+def time_locks(is_on: bool, /) -> None: ...
+
 class Pipeline:
     def __init__(
         self,
@@ -281,6 +297,7 @@ class Pipeline:
         depth: int,
         skip_errors: bool,
         limits: DecoderLimits,
+        cache: ImageCache | None = None,
     ) -> None: ...
     def submit(
         self, paths: list[Any], chains: list[Chain], stream: int, directory: bytes, /
@@ -298,6 +315,7 @@ class Pipeline:
     def answer_undecodable(self, question: Question, /) -> None: ...
     def answer_query(self, question: Question, answer: Sequence[float], /) -> None: ...
     def collect_seconds(self) -> tuple[float, float, float]: ...
+    def collect_locked_seconds(self) -> float: ...
     def close(self) -> None: ...
 
 class SampleMaker:
@@ -308,6 +326,7 @@ class SampleMaker:
         stream: Stream,
         path: Any,
         limits: DecoderLimits,
+        cache: ImageCache | None,
         /,
     ) -> tuple[int, int] | None: ...
     def from_pixels(

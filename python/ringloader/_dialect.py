@@ -170,7 +170,11 @@ def formats_decoded_as(decode: Callable[[bytes], bytes]) -> tuple[_core.Format, 
         return ours.reshape(-1, 4)[:, :3].tobytes() == theirs
 
     verdicts = {
-        _core.Format.jpeg: all(agrees("JPEG", subsampling=form) for form in (0, 1, 2)),
+        _core.Format.jpeg: all(  # Progressive ones go to libjpeg-turbo, and the rest to ours.
+            agrees("JPEG", subsampling=form, progressive=progressive)
+            for form in (0, 1, 2)
+            for progressive in (False, True)
+        ),
         _core.Format.png: agrees("PNG"),
         _core.Format.webp: agrees("WEBP", method=0),
     }

@@ -11,6 +11,7 @@ import torch.utils.data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from . import _core
+from ._cache import Cache, is_mode
 from ._caller import InCaller
 from ._delivery.delivery import Delivery, describe
 from ._explain import explain_native, explain_python
@@ -37,6 +38,7 @@ _MOST_IRREGULAR_BATCHES = 32
 class Engine:
     def __init__(self) -> None:
         self.meter = Meter()
+        self._cache = Cache()
         self._epochs = 0
         self._refusal: tuple[object, Facts, str] | None = None
         """A dataset that has no plan, what has led to that, and the reason."""
@@ -108,7 +110,9 @@ class Engine:
             # The consumer helps with a batch that it waits for.
             helpers = max((threads or _core.default_thread_count()) - 1, int(depth > 1))
             gatherer = _core.Gatherer(ring, helpers)
-            self._settings = Settings(ring, gatherer, threads, depth, skip, self.meter, SlotSizes())
+            self._settings = Settings(
+                ring, gatherer, threads, depth, skip, self.meter, SlotSizes(), self._cache
+            )
             self._settings_key = (*key, os.getpid())
         if self._plan is not None and self._plan.decoding is None:
             fields = len(self._plan.collation.gathers) + self._plan.collation.views
@@ -136,6 +140,7 @@ class Engine:
 
     def _iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
         options = _options(loader)
+        self._cache.choose(*_cache_options(loader))
         *_, pins, device = options
         begun = delivery = None
         if pins or device is not None:
@@ -159,19 +164,30 @@ class Engine:
             begun.start(loader, plan, data, streams, settings, delivery, self._note_change)
             return begun
         settings, kernels = self._current_settings(*options), self._current_kernels(loader)
+        if kernels is not None:
+            files = kernels.file_count
+            kernels.cache = self._cache.for_epoch(files) if files else None
         if loader.num_workers == 0:
             return InCaller(loader, settings, kernels, delivery)
         torch.utils.data.DataLoader.check_worker_number_rationality(loader)
         return InWorkers(loader, settings, kernels, delivery, self._startup, begun)
 
     def report(self, loader: "DataLoader[Any]") -> Stats:
-        return self.meter.report(loader.num_workers)
+        return self.meter.report(loader.num_workers, self._cache.usage())
 
     def explain(self, loader: "DataLoader[Any]") -> Explanation:
+        self._cache.choose(*_cache_options(loader))
         path = self._explain_path(loader)
         *_, pins, device = options = _options(loader)
         lines = describe(self._current_settings(*options).ring, pins, device)
+        if self._reads_files(path):
+            lines.insert(0, ("cache", self._cache.describe()))
         return dataclasses.replace(path, _details=(*path._details, *lines))
+
+    def _reads_files(self, explanation: Explanation) -> bool:
+        if explanation.path == "native":
+            return self._plan is not None and self._plan.decoding is not None
+        return explanation.path == "hybrid" and bool(self._kernels and self._kernels.file_count)
 
     def _explain_path(self, loader: "DataLoader[Any]") -> Explanation:
         kept, (threads, *_) = loader._iterator, _options(loader)
@@ -203,8 +219,19 @@ def engine_of(loader: Any) -> Engine:
         return loader.__dict__.setdefault("_ringloader", Engine())  # type: ignore[no-any-return]
 
 
+def _own_attributes(loader: "DataLoader[Any]") -> dict[str, Any]:
+    return loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
+
+
+def _cache_options(loader: "DataLoader[Any]") -> tuple[Any, int | None]:
+    """Code for stock may keep something of its own under the name `cache`."""
+    own = _own_attributes(loader)
+    mode = own.get("cache", "auto")
+    return mode if is_mode(mode) else "auto", own.get("cache_bytes")
+
+
 def _options(loader: "DataLoader[Any]") -> tuple[int | None, int | None, bool, bool, Any]:
     """A change to any of them brings a new ring."""
-    own = loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
+    own = _own_attributes(loader)
     skip, device = own.get("on_error") == "skip", own.get("device") if "_moves" in own else None
     return own.get("num_threads"), loader.prefetch_factor, skip, bool(loader.pin_memory), device

@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils.data import default_collate
 
 from . import _core
+from ._cache import Cache
 from ._meter import Meter
 from ._plan import Plan
 from ._program.collation import Replay, collate_as_workers_do
@@ -25,6 +26,7 @@ class Settings:
     skip: bool
     meter: Meter
     slot_sizes: SlotSizes
+    cache: Cache
 
 
 class Feed:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _core
+from ._cache import length_of
 from ._errors import NO_GOOD_SAMPLE, describe, describe_skip, warn_of_skips, with_source
 from ._feed import Feed, Settings
 from ._host import Files, Host
@@ -49,6 +50,7 @@ class FileFeed(Feed):
             settings.depth,
             settings.skip,
             plan.decoding.limits(),
+            settings.cache.for_epoch(length_of(plan.dataset)),
         )
         self._host = Host(self._pipeline, plan.decoding.fallback, directory, threads)
         self._close = weakref.finalize(self, self._pipeline.close)
@@ -100,6 +102,7 @@ class FileFeed(Feed):
         seconds["storage"] += reading
         seconds["decoding"] += decoding + self._host.collect_seconds()
         seconds["augmenting"] += augmenting
+        self._settings.meter.locked_seconds += self._pipeline.collect_locked_seconds()
         error = batch.error
         is_irregular = Irregular in map(type, order.files.errors.values())
         if (

@@ -1,10 +1,12 @@
 """Brings loaders that other code makes onto ringloader's paths."""
 
 import functools
+from types import EllipsisType
 from typing import Any, Literal, TypeVar
 
 import torch.utils.data
 
+from ._cache import Mode, checked_mode
 from ._engine import engine_of
 from ._loader import DataLoader
 
@@ -64,6 +66,8 @@ def convert(
     num_threads: int | None = None,
     on_error: Literal["raise", "skip"] | None = None,
     device: torch.device | str | int | None = None,
+    cache: Mode | EllipsisType = ...,
+    cache_bytes: int | None = None,
 ) -> DataLoader[T_co]:
     """A `ringloader.DataLoader` with the same dataset, sampler and arguments.
 
@@ -89,4 +93,8 @@ def convert(
     if device is not None:
         converted._moves = True
         converted.device = device
+    if cache is not ...:
+        converted.cache = checked_mode(cache)
+    if cache_bytes is not None:
+        converted.cache_bytes = cache_bytes
     return converted

@@ -7,6 +7,7 @@ import torch.utils.data
 from torch.utils.data import Dataset, IterableDataset, Sampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from ._cache import Mode, checked_bytes, checked_mode
 from ._engine import engine_of
 from ._reports import Explanation, Stats
 
@@ -38,10 +39,17 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             warns, and counts it in `stats()`; a batch with no good sample still raises.
         device: Where batches are delivered. To a GPU they are copied ahead, from pinned memory and
             on a side stream, and the current stream is ordered after the copy.
+        cache: What is remembered of image files between epochs. "index" is where a JPEG's blocks
+            start, "pixels" is decoded images, and "auto" is the index and then, if all fit, the
+            pixels. It never changes a result.
+        cache_bytes: The most memory for that. By default, a tenth of this process's share of what
+            is available.
     """
 
     num_threads: int | None
     on_error: Literal["raise", "skip"]
+    cache: Mode = "auto"
+    cache_bytes: int | None = None
     _has_options = True
 
     def __init__(
@@ -67,6 +75,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         num_threads: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         device: torch.device | str | int | None = None,
+        cache: Mode = "auto",
+        cache_bytes: int | None = None,
     ) -> None:
         super().__init__(
             dataset,
@@ -92,6 +102,10 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         if device is not None:  # Otherwise the name stays free: code for stock often takes it.
             self._moves = True
             self.device = device
+        if checked_mode(cache) != "auto":  # Likewise.
+            self.cache = cache
+        if cache_bytes is not None:
+            self.cache_bytes = cache_bytes
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "num_threads" and value is not None:
@@ -107,6 +121,10 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
                     'on_error="skip" needs a map-style dataset: '
                     "an IterableDataset cannot go on after it has raised"
                 )
+        elif name == "cache" and isinstance(value, str) and type(self) is DataLoader:
+            checked_mode(value)
+        elif name == "cache_bytes":
+            value = checked_bytes(value)
         elif name == "device" and value is not None and "_moves" in vars(self):
             value = _as_device(value)
         super().__setattr__(name, value)

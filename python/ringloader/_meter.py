@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from ._cache import Usage
 from ._reports import Stats
 
 T = TypeVar("T")
@@ -80,6 +81,8 @@ class Meter:
         self.fallback_files = 0
         self.skipped = 0
         self.seconds = dict.fromkeys(STAGES, 0.0)
+        self.locked_seconds = 0.0
+        """Counted only after `_core.time_locks(True)`."""
         self.untimed = 0
         """How many calls of `next()` may go by without `step`. The iterator counts it down."""
         self._work: list[tuple[float, ...]] = [Work()]
@@ -126,7 +129,7 @@ class Meter:
                     self.untimed, self._weight = _ONE_STEP_IN - 2, _ONE_STEP_IN
                     self._returned_at = None
 
-    def report(self, workers: int) -> Stats:
+    def report(self, workers: int, cache: Usage) -> Stats:
         work, seconds = self._total_work(), dict(self.seconds)
         blocked = work.busy * work.blocked / work.probed if work.probed else 0
         storage = max(blocked, work.reading)
@@ -147,7 +150,9 @@ class Meter:
             bottleneck = max(STAGES[:-1], key=seconds.__getitem__)
         advice = _advice(bottleneck, workers, self.native_batches > 0)
         counts = self.native_batches, int(work.images), self.fallback_files, self.skipped
-        return Stats(self.batches, *counts, seconds, waited, bottleneck, advice)
+        return Stats(
+            self.batches, *counts, seconds, waited, bottleneck, advice, cache.hits, cache.held
+        )
 
 
 def _advice(bottleneck: str | None, workers: int, is_native: bool) -> str:
@@ -161,11 +166,11 @@ def _advice(bottleneck: str | None, workers: int, is_native: bool) -> str:
         parallel = f"raise num_workers towards the {cores} cores"
     else:
         parallel = "give this process more cores and workers"
-    waiters = "num_threads" if is_native else "num_workers"
+    overlap = "" if is_native else "raise num_workers to overlap more reads, or "
     name, remedy = {
         "consumer": ("the consumer", "the loader keeps up, so speed up the training step"),
-        "storage": ("storage", f"raise {waiters} to overlap more reads, or use a faster disk"),
-        "decoding": ("decoding", f"store smaller images, or {parallel}"),
+        "storage": ("storage", f"{overlap}use a faster disk"),
+        "decoding": ("decoding", f"raise cache_bytes, store smaller images, or {parallel}"),
         "augmenting": ("augmenting", f"use a smaller output size, or {parallel}"),
         "gathering": ("gathering from memory", "use larger batches or a smaller dtype"),
         "python": ("Python code", f"see what explain() says keeps it there, or {parallel}"),

@@ -38,6 +38,10 @@ class Stats:
     bottleneck: str | None
     """ "consumer", or the stage that holds the trainer up. None before the first batch."""
     advice: str
+    cache_hits: int = 0
+    """Samples that were made from kept pixels or with a kept index."""
+    cache_bytes: int = 0
+    """What the cache holds now."""
 
     def __repr__(self) -> str:
         total = sum(self.seconds.values())
@@ -47,4 +51,9 @@ class Stats:
             for stage, seconds in self.seconds.items()
             if seconds > 0
         ]
+        if self.cache_hits:
+            held = f"{self.cache_bytes / 1e6:,.1f} MB"
+            lines.append(
+                f"The cache holds {held}, and has helped with {self.cache_hits:,} samples."
+            )
         return "\n".join([*lines, self.advice])

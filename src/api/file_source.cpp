@@ -15,6 +15,21 @@ namespace {
 
 constexpr int kChannels = 3;
 
+ImageReader reader_for(Workshop& workshop, std::size_t files) {
+  ImageReader reader;
+  reader.limits.most_pixels = kMostPixels;
+  const Cache cache = workshop.options.cache;
+  if (cache == Cache::none) return reader;
+  if (!workshop.cache) {
+    const CacheMode mode = cache == Cache::index    ? CacheMode::index
+                           : cache == Cache::pixels ? CacheMode::pixels
+                                                    : CacheMode::automatic;
+    workshop.cache.emplace(mode, workshop.options.cache_bytes);
+  }
+  reader.cache = workshop.cache->for_epoch(files);
+  return reader;
+}
+
 class FileSource final : public Source {
  public:
   FileSource(Listing given, transforms::Transform steps)
@@ -39,7 +54,7 @@ class FileFeed final : public Feed {
             make_chain(source.transform, kChannels, {workshop.host, workshop.options.pillow}))),
         pipeline_({workshop.threads, std::max<std::size_t>(workshop.options.prefetch, 1),
                    workshop.options.on_error == OnError::skip},
-                  {.most_pixels = kMostPixels}, std::move(streams), workshop.ring),
+                  reader_for(workshop, source.size()), std::move(streams), workshop.ring),
         host_(pipeline_, workshop.threads, oracle_of(workshop.host)) {}
 
   [[nodiscard]] std::size_t window() const override { return workshop_.window_for_all_threads(); }

@@ -15,7 +15,7 @@ std::unique_ptr<OwnedImage> decode_file(const std::string& path) {
   constexpr std::size_t kLongestFile = std::size_t{2} << 30;
   Buffer file;
   errno = 0;
-  if (!read_file(path, kLongestFile, file)) {
+  if (!InputFile(path).read(kLongestFile, file)) {
     throw Undecodable(errno != 0 ? std::generic_category().message(errno)
                                  : "it is no regular file of at most 2 GiB");
   }

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "api/sampler.h"
-#include "pipeline/cpu_share.h"
+#include "pipeline/share.h"
 
 namespace ringloader {
 namespace {
@@ -97,6 +97,10 @@ Loader::Loader(const Dataset& dataset, Options options, detail::Host host)
     : state_(std::make_shared<State>(dataset.source_, std::move(options), std::move(host))) {}
 
 std::size_t Loader::size() const { return state_->batches(); }
+std::size_t Loader::cache_hits() const {
+  const std::optional<CacheKeeper>& cache = state_->workshop.cache;
+  return cache ? cache->usage().hits : 0;
+}
 void Loader::set_epoch(std::uint64_t epoch) { state_->sampler.set_epoch(epoch); }
 std::size_t Loader::skipped() const { return state_->skipped; }
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "augment/stream.h"
+#include "pipeline/cache_keeper.h"
 #include "pipeline/memory_batch.h"
 #include "ringloader/loader.h"
 
@@ -17,7 +18,8 @@ struct Workshop {
   Host host;
   int threads = 1;
   std::shared_ptr<Ring> ring = std::make_shared<Ring>();
-  std::optional<Pool> pool = {};  ///< The first feed that needs it makes it.
+  std::optional<Pool> pool = {};          ///< The first feed that needs it makes it.
+  std::optional<CacheKeeper> cache = {};  ///< Likewise.
 
   Pool& pool_of(int helpers) { return pool ? *pool : pool.emplace(helpers); }
 

@@ -7,8 +7,10 @@ namespace ringloader {
 Recipes Chain::draw(Size source, Draws draws) const {
   Recipes recipes(tables.size(), Recipe(checked_size(source.height, source.width)));
   for (const Link& link : links) {
+    const Stream::Position start = draws.stream.position();
     Recipe& recipe = recipes[link.views.front()];
     link.transform(draws, recipe);
+    recipe.end_transform(draws.stream.position() != start);
     for (const std::size_t view : std::span(link.views).subspan(1)) recipes[view] = recipe;
   }
   return recipes;

@@ -9,6 +9,39 @@ void Recipe::add(const Step& step) {
   size_ = std::visit([&](const auto& kind) { return kind.output(size_); }, step);
 }
 
+std::size_t Beginning::shared_with(const Beginning& other) const {
+  std::size_t shared = 0;
+  while (shared < std::min(count, other.count) && steps[shared] == other.steps[shared]) ++shared;
+  return shared;
+}
+
+Size Beginning::output(Size input) const {
+  if (count == 0) return input;
+  return std::visit([&](const auto& last) { return last.output(input); }, steps[count - 1]);
+}
+
+Beginning Recipe::beginning() const {
+  Beginning result;
+  for (; result.count < std::min(fixed_, result.steps.size()); ++result.count) {
+    const Step& step = stages_[result.count].step;
+    if (const auto* crop = std::get_if<CropStep>(&step)) {
+      result.steps[result.count] = *crop;
+    } else if (const auto* resize = std::get_if<ResizeStep>(&step)) {
+      result.steps[result.count] = *resize;
+    } else {
+      break;
+    }
+  }
+  return result;
+}
+
+Recipe Recipe::behind(std::size_t count) const {
+  Recipe rest = *this;
+  rest.stages_.erase(rest.stages_.begin(), rest.stages_.begin() + std::ptrdiff_t(count));
+  rest.fixed_ = 0;
+  return rest;
+}
+
 bool Recipe::changes_nothing() const {
   return std::ranges::all_of(stages_, [](const Stage& stage) {
     const auto* resize = std::get_if<ResizeStep>(&stage.step);

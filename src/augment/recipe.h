@@ -43,6 +43,7 @@ struct Window {
 
 struct CropStep {
   Rect rect;
+  bool operator==(const CropStep&) const = default;
   [[nodiscard]] Size output(Size /*input*/) const { return rect.size(); }
   [[nodiscard]] Rect needs(Size input, Rect wanted) const;
   static View apply(View in, const Window& window, Scratch& scratch);
@@ -68,11 +69,13 @@ struct Resampling {
   Filter filter = Filter::bilinear;
   PassOrder vertical_first = PassOrder::never;
   Library library = Library::pillow;
+  bool operator==(const Resampling&) const = default;
 };
 
 struct ResizeStep {
   Size size;
   Resampling resampling;
+  bool operator==(const ResizeStep&) const = default;
   [[nodiscard]] Size output(Size /*input*/) const { return size; }
   [[nodiscard]] Rect needs(Size input, Rect wanted) const;
   View apply(View in, const Window& window, Scratch& scratch) const;
@@ -154,6 +157,17 @@ struct WarpStep {
 using Step =
     std::variant<CropStep, FlipStep, ResizeStep, PadStep, ToneStep, BlurStep, FillStep, WarpStep>;
 
+/// Steps that can make an image smaller, as plain data that may be kept beside their result.
+struct Beginning {
+  using Shrinking = std::variant<CropStep, ResizeStep>;
+  std::array<Shrinking, 3> steps{};
+  std::size_t count = 0;
+
+  /// How many steps both begin with.
+  [[nodiscard]] std::size_t shared_with(const Beginning& other) const;
+  [[nodiscard]] Size output(Size input) const;
+};
+
 class Recipe {
  public:
   explicit Recipe(Size source = {}) : size_(source) {}
@@ -168,6 +182,18 @@ class Recipe {
   [[nodiscard]] std::span<const Patch> patches() const {
     return {patches_.data(), patches_.size()};
   }
+
+  /// Steps that come before any draw are fixed: they will be the same next time.
+  void end_transform(bool has_drawn) {
+    has_drawn_ = has_drawn_ || has_drawn;
+    if (!has_drawn_) fixed_ = stages_.size();
+  }
+
+  /// The fixed crops and resizes that it begins with.
+  [[nodiscard]] Beginning beginning() const;
+
+  /// The steps behind the first `count`, to be traced anew.
+  [[nodiscard]] Recipe behind(std::size_t count) const;
 
   /// Whether torchvision might return the very image that it got.
   [[nodiscard]] bool changes_nothing() const;
@@ -191,6 +217,8 @@ class Recipe {
   };
   boost::container::small_vector<Stage, 4> stages_;
   boost::container::small_vector<Patch, 1> patches_;
+  std::size_t fixed_ = 0;
+  bool has_drawn_ = false;
   Size size_;
 };
 

@@ -65,6 +65,7 @@ class Stream {
   struct Position {
     std::uint64_t torch = 0;
     std::uint64_t python = 0;
+    bool operator==(const Position&) const = default;
   };
   [[nodiscard]] Position position() const { return {torch_.drawn, python_.drawn}; }
 

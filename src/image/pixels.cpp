@@ -70,6 +70,27 @@ void unpack_kernel(ByteImage in, View out) {
   }
 }
 
+void pack_kernel(View in, int channels, std::uint8_t* out) {
+  const hn::CappedTag<std::uint8_t, 32> d;
+  const auto lanes = static_cast<std::ptrdiff_t>(hn::Lanes(d));
+  const std::ptrdiff_t width = in.size.width;
+  for (int y = 0; y < in.size.height; ++y, out += width * channels) {
+    const auto* from = reinterpret_cast<const std::uint8_t*>(in.row(y));
+    std::ptrdiff_t x = 0;
+    for (; channels == 3 && x + lanes <= width; x += lanes) {
+      auto red = hn::Zero(d);
+      auto green = red;
+      auto blue = red;
+      auto unused = red;
+      hn::LoadInterleaved4(d, from + 4 * x, red, green, blue, unused);
+      hn::StoreInterleaved3(red, green, blue, d, out + 3 * x);
+    }
+    for (; x < width; ++x) {
+      for (int at = 0; at < channels; ++at) out[x * channels + at] = from[4 * x + at];
+    }
+  }
+}
+
 /// False, having written nothing, where looking up is faster.
 bool formula_kernel(View in, std::span<const Formula> formulas, float* out) {
   const hn::CappedTag<float, kVectorPixels> d;
@@ -141,6 +162,7 @@ void cover(const Patch& patch, Size size, const ValueTable& table, Element* out)
 
 HWY_EXPORT(formula_kernel);
 HWY_EXPORT(mirror_kernel);
+HWY_EXPORT(pack_kernel);
 HWY_EXPORT(unpack_kernel);
 
 void ValueTable::find_formulas(std::span<const float> means, std::span<const float> deviations) {
@@ -190,6 +212,10 @@ void write_tensor(View in, const ValueTable& table, std::byte* out,
 }
 
 void unpack(ByteImage in, View out) { HWY_DYNAMIC_DISPATCH(unpack_kernel)(in, out); }
+
+void pack(View in, int channels, std::uint8_t* out) {
+  HWY_DYNAMIC_DISPATCH(pack_kernel)(in, channels, out);
+}
 
 void mirror(View in, View out) { HWY_DYNAMIC_DISPATCH(mirror_kernel)(in, out); }
 

@@ -65,6 +65,9 @@ struct ByteImage {
 /// Fills `out`, which comes from make_image. It reads no byte outside those pixels.
 void unpack(ByteImage in, View out);
 
+/// The reverse: dense rows of `channels` bytes a pixel, which is 3, or 1 for red alone.
+void pack(View in, int channels, std::uint8_t* out);
+
 /// Flips left and right. `out` comes from make_image.
 void mirror(View in, View out);
 

@@ -5,39 +5,50 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 
 namespace ringloader {
 namespace {
 
-class OpenFile {
- public:
-  explicit OpenFile(const std::string& path)
-      : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {}
-  ~OpenFile() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
+constexpr std::int64_t kSecond = 1'000'000'000;
 
-  [[nodiscard]] int descriptor() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
+/// It wraps around for dates that are centuries away.
+std::int64_t nanoseconds(timespec time) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * kSecond +
+                                   static_cast<std::uint64_t>(time.tv_nsec));
+}
 
 }  // namespace
 
-bool read_file(const std::string& path, std::size_t limit, Buffer& contents) {
-  if (path.find('\0') != std::string::npos) return false;  // It would name another file.
-  const OpenFile file(path);
-  struct stat status{};
-  if (file.descriptor() < 0 || fstat(file.descriptor(), &status) != 0) return false;
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (!S_ISREG(status.st_mode) || size > limit) return false;
+bool FileStamp::is_settled() const {
+  const std::int64_t now =
+      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  const auto is_recent = [now](std::int64_t time) {
+    // The kernel's tick is 10 ms at most. FAT counts in steps of two seconds.
+    const std::int64_t tick = time % kSecond == 0 ? 2 * kSecond : kSecond / 50;
+    return time > now - tick && time < now + tick;
+  };
+  return !is_recent(modified) && !is_recent(changed);
+}
 
-  std::uint8_t* data = contents.reset(size);
-  for (std::size_t done = 0; done < size;) {
-    const ssize_t got = read(file.descriptor(), data + done, size - done);
+InputFile::InputFile(const std::string& path) {
+  if (path.find('\0') != std::string::npos) return;  // It would name another file.
+  descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+  struct stat status{};
+  is_open_ = descriptor_ >= 0 && fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode);
+  stamp_ = {status.st_dev, status.st_ino, static_cast<std::uint64_t>(status.st_size),
+            nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+}
+
+InputFile::~InputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+bool InputFile::read(std::size_t limit, Buffer& contents) const {
+  if (!is_open_ || stamp_.size > limit) return false;
+  std::uint8_t* data = contents.reset(stamp_.size);
+  for (std::size_t done = 0; done < stamp_.size;) {
+    const ssize_t got = ::read(descriptor_, data + done, stamp_.size - done);
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) return false;
     done += static_cast<std::size_t>(got);

@@ -12,12 +12,7 @@ Attempt::Attempt(std::shared_ptr<Job> job, std::uint64_t id, bool skip_errors)
       samples_(job_->requests.size()),
       end_(samples_.size()) {}
 
-std::optional<std::size_t> Attempt::claim_read() {
-  return next_read_ < end_ ? std::optional(next_read_++) : std::nullopt;
-}
-
-std::optional<std::size_t> Attempt::claim_render() {
-  if (renderable_.empty()) return std::nullopt;
+std::size_t Attempt::claim_render() {
   const std::size_t index = renderable_.front();
   renderable_.pop_front();
   return index;
@@ -47,7 +42,8 @@ bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>
   }
   const Stream::Position drawn = batch_.stream_after.position();
   try {
-    sample.recipes = chain_of(index).draw(sample.info.size, {batch_.stream_after, job_->answers});
+    sample.recipes =
+        chain_of(index).draw(sample.image.info.size, {batch_.stream_after, job_->answers});
     place(index, ring);
   } catch (const NeedsAnswer& need) {
     batch_.stream_after = batch_.stream_before.advanced_to(drawn);

@@ -9,8 +9,8 @@
 
 #include <deque>
 
-#include "image/decode.h"
 #include "pipeline/batch.h"
+#include "pipeline/image_reader.h"
 
 namespace ringloader {
 
@@ -29,9 +29,8 @@ struct Sample {
   enum class State : std::uint8_t { unread, open, undecodable, drawn };
   State state = State::unread;
 
-  Buffer file;
-  ImageInfo info;
-  std::unique_ptr<OwnedImage> fallback;  ///< Takes the place of `file`.
+  OpenImage image;
+  std::unique_ptr<OwnedImage> fallback;  ///< Takes the place of the file.
 
   Recipes recipes;
   boost::container::small_vector<std::byte*, 1>
@@ -48,12 +47,14 @@ class Attempt {
 
   /// Once the sample is open.
   [[nodiscard]] const Chain& chain_of(std::size_t index) const {
-    return job_->requests[index].chain->for_channels(samples_[index].info.channels);
+    return job_->requests[index].chain->for_channels(samples_[index].image.info.channels);
   }
 
-  std::optional<std::size_t> claim_read();
-  std::optional<std::size_t> claim_render();
-  [[nodiscard]] bool has_tasks() const { return next_read_ < end_ || !renderable_.empty(); }
+  // Each claim needs its `has`.
+  std::size_t claim_read() { return next_read_++; }
+  std::size_t claim_render();
+  [[nodiscard]] bool has_reads() const { return next_read_ < end_; }
+  [[nodiscard]] bool has_renders() const { return !renderable_.empty(); }
 
   /// Samples that hold memory: claimed for reading, and not finished.
   [[nodiscard]] std::size_t open_samples() const;

@@ -3,78 +3,16 @@
 #include <oneapi/tbb/flow_graph.h>
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_group.h>
-#include <pthread.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
-#include <future>
 #include <mutex>
-#include <numeric>
-#include <thread>
-#include <vector>
+#include <utility>
+
+#include "pipeline/crew.h"
 
 namespace ringloader {
-
-/// The lanes, and which of them are idle. A subclass decides how a lane is moved along.
-class Executor::Crew {
- public:
-  Crew(std::shared_ptr<Work> work, int lanes) : work_(std::move(work)), idle_(lanes) {
-    std::iota(idle_.begin(), idle_.end(), 0);
-  }
-  virtual ~Crew() = default;
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-
-  /// The body of a thread. Returns after `stop`.
-  virtual void serve(int thread) = 0;
-
-  void wake() {
-    const std::scoped_lock guard(lock_);
-    ++wakes_;
-    if (idle_.empty() || stopped_) return;
-    resume(idle_.back());
-    idle_.pop_back();
-  }
-
-  void stop() {
-    const std::scoped_lock guard(lock_);
-    stopped_ = true;
-    dismiss();
-  }
-
- protected:
-  /// These two are called with the lock held.
-  virtual void resume(int lane) = 0;
-  virtual void dismiss() = 0;
-
-  /// On Task::none the lane has become idle.
-  Work::Task claim(int lane) {
-    while (!stopped_) {
-      const std::uint64_t wakes = wakes_;
-      const Work::Claim claim = work_->claim(lane);
-      if (claim.more) wake();
-      if (claim.task != Work::Task::none) return claim.task;
-      const std::scoped_lock guard(lock_);
-      if (wakes_ != wakes) continue;  // Work arrived while no lane was idle yet.
-      idle_.push_back(lane);
-      break;
-    }
-    return Work::Task::none;
-  }
-
-  Work& work() { return *work_; }
-  [[nodiscard]] bool stopped() const { return stopped_; }
-
- private:
-  std::shared_ptr<Work> work_;
-  std::mutex lock_;
-  std::vector<int> idle_;
-  std::atomic<std::uint64_t> wakes_ = 0;
-  std::atomic<bool> stopped_ = false;
-};
 
 namespace {
 
@@ -82,10 +20,10 @@ namespace flow = tbb::flow;
 
 /// All of the arena's threads are ours. TBB's own pool is capped at the machine's core count less
 /// one, is shared with the rest of the process, and outlives the graph.
-class GraphCrew final : public Executor::Crew {
+class GraphCrew final : public Crew {
  public:
   GraphCrew(std::shared_ptr<Work> work, int lanes)
-      : Crew(std::move(work), lanes), arena_(lanes, static_cast<unsigned>(lanes)) {
+      : Crew(std::move(work), 0, lanes), arena_(lanes, static_cast<unsigned>(lanes)) {
     arena_.execute([&] {
       nodes_ = std::make_unique<Nodes>(*this);
       nodes_->graph.reserve_wait();
@@ -159,22 +97,12 @@ class GraphCrew final : public Executor::Crew {
   std::vector<std::unique_ptr<Helper>> helpers_;
 };
 
-class PlainCrew final : public Executor::Crew {
+class PlainCrew final : public Crew {
  public:
-  PlainCrew(std::shared_ptr<Work> work, int lanes) : Crew(std::move(work), lanes), turns_(lanes) {}
-
-  void serve(int thread) override {
-    while (!stopped()) {
-      turns_[thread].await();
-      for (Work::Task task{}; (task = claim(thread)) != Work::Task::none;) {
-        if (task == Work::Task::render) {
-          work().render(thread);
-        } else {
-          work().read(thread);
-          work().draw(thread);
-        }
-      }
-    }
+  enum class Start : std::uint8_t { beforehand, on_demand };
+  PlainCrew(std::shared_ptr<Work> work, int first_lane, int lanes, Start start)
+      : Crew(std::move(work), first_lane, lanes), first_lane_(first_lane), turns_(lanes) {
+    for (Turn& turn : turns_) turn.has_thread = start == Start::beforehand;
   }
 
  private:
@@ -182,6 +110,7 @@ class PlainCrew final : public Executor::Crew {
     std::mutex lock;
     std::condition_variable changed;
     bool given = false;
+    bool has_thread = false;
 
     void give() {
       const std::scoped_lock guard(lock);
@@ -194,49 +123,53 @@ class PlainCrew final : public Executor::Crew {
     }
   };
 
-  void resume(int lane) override { turns_[lane].give(); }
+  void serve(int thread) override {
+    const int lane = first_lane_ + thread;
+    while (!stopped()) {
+      turns_[thread].await();
+      for (Work::Task task{}; (task = claim(lane)) != Work::Task::none;) {
+        if (task == Work::Task::render) {
+          work().render(lane);
+        } else {
+          work().read(lane);
+          work().draw(lane);
+        }
+      }
+    }
+  }
+
+  void resume(int lane) override {
+    Turn& turn = turns_[lane - first_lane_];
+    turn.give();
+    try {
+      if (!std::exchange(turn.has_thread, true)) start_thread(lane - first_lane_);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): one reader fewer.
+    }
+  }
 
   void dismiss() override {
     for (Turn& turn : turns_) turn.give();
   }
 
+  int first_lane_;
   std::vector<Turn> turns_;
 };
 
-std::shared_ptr<Executor::Crew> make_crew(std::shared_ptr<Work> work, int lanes) {
+std::shared_ptr<Crew> make_workers(std::shared_ptr<Work> work, int lanes) {
   static const pid_t first_user = getpid();
   if (getpid() == first_user) return std::make_shared<GraphCrew>(std::move(work), lanes);
-  return std::make_shared<PlainCrew>(std::move(work), lanes);
-}
-
-/// Signals such as Ctrl-C should interrupt the application's threads, not ours.
-void prepare_thread() {
-  pthread_setname_np(pthread_self(), "ringloader");
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGPROF})
-    sigdelset(&signals, own);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return std::make_shared<PlainCrew>(std::move(work), 0, lanes, PlainCrew::Start::beforehand);
 }
 
 }  // namespace
 
-struct Executor::Threads {
-  std::vector<std::thread> all;
-  std::vector<std::future<void>> finished;
-};
-
-Executor::Executor(std::shared_ptr<Work> work, int lanes)
-    : crew_(make_crew(std::move(work), lanes)), threads_(std::make_unique<Threads>()) {
+Executor::Executor(const std::shared_ptr<Work>& work, Work::Crews crews)
+    : workers_(make_workers(work, crews.workers)),
+      readers_(std::make_shared<PlainCrew>(work, crews.workers, crews.readers,
+                                           PlainCrew::Start::on_demand)) {
+  Crew::pair(workers_, readers_);
   try {
-    for (int thread = 0; thread < lanes; ++thread) {
-      std::packaged_task<void()> body([crew = crew_, thread] {
-        prepare_thread();
-        crew->serve(thread);
-      });
-      threads_->finished.push_back(body.get_future());
-      threads_->all.emplace_back(std::move(body));
-    }
+    for (int thread = 0; thread < crews.workers; ++thread) workers_->start_thread(thread);
   } catch (...) {
     stop();
     throw;
@@ -245,18 +178,14 @@ Executor::Executor(std::shared_ptr<Work> work, int lanes)
 
 Executor::~Executor() { stop(); }
 
-void Executor::wake() { crew_->wake(); }
+void Executor::wake() { workers_->wake(); }
 
 void Executor::stop() noexcept {
-  crew_->stop();
+  workers_->stop();
+  readers_->stop();
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
-  for (std::size_t i = 0; i < threads_->all.size(); ++i) {
-    if (threads_->finished[i].wait_until(deadline) == std::future_status::ready) {
-      threads_->all[i].join();
-    } else {
-      threads_->all[i].detach();
-    }
-  }
+  workers_->join(deadline);
+  readers_->join(deadline);
 }
 
 }  // namespace ringloader

@@ -8,6 +8,9 @@
 // urgent task there is at that moment, which is how all threads come to work on the oldest batch.
 // A lane with nothing to do leaves the graph until `wake`. No node waits for anything but a file.
 //
+// When files are slow to read, a second crew of lanes reads them ahead. Those mostly wait, so they
+// have plain threads outside the graph, each started when it is first needed.
+//
 // TBB does not survive a fork. In a child of a process that has used it, plain threads take the
 // same steps.
 #pragma once
@@ -28,7 +31,14 @@ class Work {
   enum class Task : std::uint8_t { none, read, render };
   struct Claim {
     Task task = Task::none;
-    bool more = false;  ///< Another lane may find a task too.
+    bool has_more = false;   ///< A worker would find another task.
+    bool has_reads = false;  ///< A reader would.
+  };
+
+  /// The lanes of the workers come first.
+  struct Crews {
+    int workers = 1;
+    int readers = 0;
   };
 
   virtual Claim claim(int lane) noexcept = 0;
@@ -37,10 +47,11 @@ class Work {
   virtual void render(int lane) noexcept = 0;
 };
 
+class Crew;
+
 class Executor {
  public:
-  /// Starts one thread per lane.
-  Executor(std::shared_ptr<Work> work, int lanes);
+  Executor(const std::shared_ptr<Work>& work, Work::Crews crews);
 
   /// Lets running tasks finish, and claims no more. A thread that is stuck in a read is left to
   /// end by itself. In a forked child the executor must be leaked instead.
@@ -51,14 +62,11 @@ class Executor {
   /// Call after anything but a task has made new work claimable. Any thread; never blocks.
   void wake();
 
-  class Crew;
-
  private:
-  struct Threads;
   void stop() noexcept;
 
-  std::shared_ptr<Crew> crew_;
-  std::unique_ptr<Threads> threads_;
+  std::shared_ptr<Crew> workers_;
+  std::shared_ptr<Crew> readers_;
 };
 
 }  // namespace ringloader

@@ -12,15 +12,15 @@ struct Pipeline::Parts {
   std::unique_ptr<Executor> executor;
 };
 
-Pipeline::Pipeline(PipelineOptions options, DecoderLimits limits, std::vector<Stream> streams,
+Pipeline::Pipeline(PipelineOptions options, ImageReader reader, std::vector<Stream> streams,
                    std::shared_ptr<Ring> ring)
     : owner_(getpid()), parts_(std::make_unique<Parts>()) {
   if (options.threads < 1 || options.depth < 1) {
     throw std::invalid_argument("a pipeline needs at least one thread and a depth of one");
   }
   parts_->schedule =
-      std::make_shared<Schedule>(options, std::move(limits), std::move(streams), std::move(ring));
-  parts_->executor = std::make_unique<Executor>(parts_->schedule, options.threads);
+      std::make_shared<Schedule>(options, std::move(reader), std::move(streams), std::move(ring));
+  parts_->executor = std::make_unique<Executor>(parts_->schedule, parts_->schedule->crews());
 }
 
 Pipeline::~Pipeline() {

@@ -14,7 +14,7 @@ namespace ringloader {
 
 class Pipeline {
  public:
-  Pipeline(PipelineOptions options, DecoderLimits limits, std::vector<Stream> streams,
+  Pipeline(PipelineOptions options, ImageReader reader, std::vector<Stream> streams,
            std::shared_ptr<Ring> ring);
 
   /// In a forked child this frees nothing: the threads that may hold locks do not exist there.

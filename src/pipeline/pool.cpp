@@ -150,7 +150,7 @@ RunningLoop Pool::start(Loop loop) {
   auto state = std::make_shared<RunningLoop::State>(std::move(loop));
   if (!small && parts_->threads > 0 && getpid() == owner_) {
     std::call_once(parts_->started, [this] {
-      parts_->executor = std::make_unique<Executor>(parts_->queue, parts_->threads);
+      parts_->executor = std::make_unique<Executor>(parts_->queue, Work::Crews{parts_->threads});
     });
     state->shared_in = owner_;
     parts_->queue->push(state);

@@ -1,15 +1,7 @@
 #include "pipeline/sample.h"
 
-#include <algorithm>
-#include <new>
-
-#include "io/file.h"
-
 namespace ringloader {
 namespace {
-
-/// A longer file is left to the fallback decoder, which looks at the header before it reads on.
-constexpr std::size_t kLongestFile = std::size_t{256} << 20;
 
 std::optional<Recipe> try_to_draw(const Chain& chain, Stream& stream, Size size) {
   try {
@@ -25,36 +17,18 @@ std::optional<Recipe> try_to_draw(const Chain& chain, Stream& stream, Size size)
 
 }  // namespace
 
-std::optional<ImageInfo> read_image(const std::string& path, const DecoderLimits& limits,
-                                    Buffer& file, StageTimes& times) noexcept {
-  Stopwatch watch;
-  std::optional<ImageInfo> info;
-  try {
-    const bool is_read = read_file(path, kLongestFile, file);
-    times.read += watch.lap();
-    if (is_read) info = probe(file.bytes());
-    times.decode += watch.lap();
-  } catch (const std::bad_alloc&) {
-    return std::nullopt;  // The fallback decoder needs less, or reports it.
-  }
-  const bool allowed = info && info->size.area() <= limits.most_pixels &&
-                       std::ranges::count(limits.formats, info->format) > 0 &&
-                       std::ranges::count(limits.channels, info->channels) > 0;
-  return allowed ? info : std::nullopt;
-}
-
 std::optional<MadeSample> SampleMaker::from_file(const Chain& chain, Stream& stream,
                                                  const std::string& path,
-                                                 const DecoderLimits& limits) {
-  const std::optional<ImageInfo> info = read_image(path, limits, file_, times_);
-  if (!info) return std::nullopt;
-  std::optional<Recipe> recipe = try_to_draw(chain, stream, info->size);
+                                                 const ImageReader& reader) {
+  if (!reader.open(path, image_, times_)) return std::nullopt;
+  std::optional<Recipe> recipe = try_to_draw(chain, stream, image_.info.size);
   if (!recipe) return std::nullopt;
   Stopwatch watch;
-  const std::optional<View> source = decode(file_.bytes(), *info, recipe->trace(), scratch_.source);
+  Recipes rest{*recipe};
+  const std::optional<SourcePixels> source = reader.pixels(path, image_, rest, workspace_);
   times_.decode += watch.lap();
   if (!source) return std::nullopt;
-  const View result = recipe->render(*source, scratch_);
+  const View result = rest.front().render(source->view, workspace_.scratch);
   times_.augment += watch.lap();
   return MadeSample{result, std::move(*recipe)};
 }
@@ -65,9 +39,9 @@ std::optional<MadeSample> SampleMaker::from_pixels(const Chain& chain, Stream& s
   std::optional<Recipe> recipe = try_to_draw(chain, stream, size);
   if (!recipe) return std::nullopt;
   const Rect region = recipe->trace();
-  const View source = make_image(scratch_.source, region.size());
+  const View source = make_image(workspace_.scratch.source, region.size());
   crop(region, source);
-  const View result = recipe->render(source, scratch_);
+  const View result = recipe->render(source, workspace_.scratch);
   times_.augment += watch.lap();
   return MadeSample{result, std::move(*recipe)};
 }

@@ -2,27 +2,12 @@
 #pragma once
 
 #include <functional>
-#include <limits>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "augment/chain.h"
-#include "image/decode.h"
-#include "pipeline/stage_times.h"
+#include "pipeline/image_reader.h"
 
 namespace ringloader {
-
-/// Which files the native decoders may take. The rest go to the fallback decoder.
-struct DecoderLimits {
-  std::int64_t most_pixels = std::numeric_limits<std::int64_t>::max();
-  std::vector<Format> formats{Format::jpeg, Format::png, Format::webp};
-  std::vector<int> channels{0, 1, 3};  ///< As ImageInfo counts them.
-};
-
-/// Reads a file and checks its header. Empty if it is one for the fallback decoder.
-std::optional<ImageInfo> read_image(const std::string& path, const DecoderLimits& limits,
-                                    Buffer& file, StageTimes& times) noexcept;
 
 struct MadeSample {
   View image;
@@ -34,7 +19,7 @@ struct MadeSample {
 class SampleMaker {
  public:
   std::optional<MadeSample> from_file(const Chain& chain, Stream& stream, const std::string& path,
-                                      const DecoderLimits& limits);
+                                      const ImageReader& reader);
 
   /// `crop` fills a view with that part of the image.
   std::optional<MadeSample> from_pixels(const Chain& chain, Stream& stream, Size size,
@@ -43,8 +28,8 @@ class SampleMaker {
   StageTimes& times() { return times_; }
 
  private:
-  Buffer file_;
-  Scratch scratch_;
+  OpenImage image_;
+  Workspace workspace_;
   StageTimes times_;
 };
 

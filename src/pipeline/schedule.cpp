@@ -6,17 +6,22 @@
 namespace ringloader {
 namespace {
 
-/// False if the native decoder declines the file after all.
-bool render_sample(Sample& sample, const Chain& chain, Scratch& scratch, StageTimes& times) {
+/// False if the native decoders decline the file after all.
+bool render_sample(Sample& sample, const std::string& path, const Chain& chain,
+                   const ImageReader& reader, Workspace& workspace, StageTimes& times) {
   Stopwatch watch;
   const bool is_wanted = !sample.outputs.empty();
-  const Rect region = is_wanted ? trace(sample.recipes) : Rect::whole(sample.info.size);
-  const std::optional<View> source =
-      sample.fallback ? sample.fallback->view.part(region)
-                      : decode(sample.file.bytes(), sample.info, region, scratch.source);
+  if (!is_wanted) sample.recipes.assign(1, Recipe(sample.image.info.size));
+  std::optional<SourcePixels> source;
+  if (sample.fallback) {
+    const Rect region = trace(sample.recipes);
+    source = {sample.fallback->view.part(region), region};
+  } else {
+    source = reader.pixels(path, sample.image, sample.recipes, workspace);
+  }
   times.decode += watch.lap();
   if (source && is_wanted) {
-    chain.render(sample.recipes, *source, region, scratch,
+    chain.render(sample.recipes, source->view, source->region, workspace.scratch,
                  {sample.outputs.data(), sample.outputs.size()});
     times.augment += watch.lap();
   }
@@ -25,14 +30,35 @@ bool render_sample(Sample& sample, const Chain& chain, Scratch& scratch, StageTi
 
 }  // namespace
 
-Schedule::Schedule(PipelineOptions options, DecoderLimits limits, std::vector<Stream> streams,
+class Schedule::Locked {
+ public:
+  explicit Locked(Schedule& schedule) : guard_(schedule.lock_), times_(schedule.times_) {
+    if (StageTimes::times_locks) watch_.emplace();
+  }
+  ~Locked() {
+    if (watch_) times_.locked += watch_->lap();
+  }
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+
+ private:
+  std::scoped_lock<std::mutex> guard_;
+  StageTimes& times_;
+  std::optional<Stopwatch> watch_;
+};
+
+Schedule::Schedule(PipelineOptions options, ImageReader reader, std::vector<Stream> streams,
                    std::shared_ptr<Ring> ring)
     : options_(options),
-      limits_(std::move(limits)),
-      most_open_(8 + 4 * static_cast<std::size_t>(options.threads)),
+      reader_(std::move(reader)),
       ring_(std::move(ring)),
-      lanes_(options.threads),
+      read_ahead_(options.threads),
+      lanes_(options.threads + read_ahead_.readers()),
       streams_(std::move(streams)) {}
+
+std::size_t Schedule::most_open() const {
+  return 8 + 4 * static_cast<std::size_t>(options_.threads) + read_ahead_.files();
+}
 
 // The consumer's side.
 
@@ -40,7 +66,7 @@ void Schedule::submit(std::vector<SampleRequest> requests, std::size_t stream) {
   auto job = std::make_shared<Job>();
   job->stream = stream;
   job->requests = std::move(requests);
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
   if (closed_) throw std::invalid_argument("the iterator has been shut down");
   if (stream >= streams_.size()) throw std::out_of_range("no such stream");
   job->number = taken_ + window_.size();
@@ -49,12 +75,12 @@ void Schedule::submit(std::vector<SampleRequest> requests, std::size_t stream) {
 }
 
 std::uint64_t Schedule::submitted() {
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
   return taken_ + window_.size();
 }
 
 std::size_t Schedule::pending() {
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
   return window_.size();
 }
 
@@ -67,7 +93,7 @@ bool Schedule::wait(std::chrono::nanoseconds timeout) {
 }
 
 Batch Schedule::take() {
-  std::unique_lock guard(lock_);
+  std::optional<Locked> guard(*this);
   if (!ready()) throw std::logic_error("the oldest batch is not ready");
   const Entry entry = std::move(window_.front());
   window_.pop_front();
@@ -78,7 +104,7 @@ Batch Schedule::take() {
   batch.number = entry.job->number;
   streams_[entry.job->stream] = batch.stream_after;
   start_batches();
-  guard.unlock();
+  guard.reset();
 
   if (batch.error) batch.views.clear();
   for (const Batch::Images& images : batch.views) images.lease.hand_over();
@@ -86,13 +112,13 @@ Batch Schedule::take() {
 }
 
 void Schedule::set_stream(std::size_t stream, const Stream& state) {
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
   streams_.at(stream) = state;
   restart(stream, taken_);
 }
 
 void Schedule::close() {
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
   closed_ = true;
   window_.clear();
   started_ = started_samples_ = 0;
@@ -108,7 +134,7 @@ void Schedule::notify_if_ready() {
 
 void Schedule::start_batches() {
   while (started_ < window_.size() &&
-         (started_ < options_.depth || started_samples_ < most_open_)) {
+         (started_ < options_.depth || started_samples_ < most_open())) {
     Entry& entry = window_[started_];
     entry.attempt = std::make_shared<Attempt>(entry.job, ++attempts_, options_.skip_errors);
     ++started_;
@@ -163,7 +189,7 @@ void Schedule::ask_to_decode(Attempt& attempt, std::size_t index) {
 }
 
 std::size_t Schedule::unclaimed_questions() {
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
   return questions_.size();
 }
 
@@ -180,7 +206,7 @@ std::optional<Question> Schedule::next_question() {
 }
 
 void Schedule::answer_decode(const Question& question, std::unique_ptr<OwnedImage> image) {
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
   Attempt* attempt = find(question.batch, question.attempt);
   if (attempt == nullptr) return;
   Job& job = attempt->job();
@@ -190,15 +216,15 @@ void Schedule::answer_decode(const Question& question, std::unique_ptr<OwnedImag
   const bool drawn = sample.state == Sample::State::drawn;
   const Chain& chain = *job.requests[question.sample].chain;
   const bool is_as_drawn =
-      image && image->view.size == sample.info.size &&
+      image && image->view.size == sample.image.info.size &&
       &chain.for_channels(image->channels) == &attempt->chain_of(question.sample);
   if (drawn && !is_as_drawn) {
     restart(job.stream, job.number);
     return;
   }
   if (image) {
-    sample.info.size = image->view.size;
-    sample.info.channels = image->channels;
+    sample.image.info.size = image->view.size;
+    sample.image.info.channels = image->channels;
     sample.fallback = std::move(image);
     ++attempt->batch().fallbacks;
   }
@@ -211,7 +237,7 @@ void Schedule::answer_decode(const Question& question, std::unique_ptr<OwnedImag
 }
 
 void Schedule::answer_query(const Question& question, Answer answer) {
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
   Attempt* attempt = find(question.batch, question.attempt);
   if (attempt == nullptr) return;
   attempt->job().answers[question.query] = std::move(answer);
@@ -221,39 +247,50 @@ void Schedule::answer_query(const Question& question, Answer answer) {
 
 // The lanes' side.
 
-Work::Claim Schedule::claim(int lane) noexcept {
-  lanes_[lane].attempt.reset();
-  const std::scoped_lock guard(lock_);
-  const Task task = find_task(lanes_[lane]);
-  const auto started = window_.begin() + static_cast<std::ptrdiff_t>(started_);
-  return {task, task != Task::none && std::any_of(window_.begin(), started, [](const Entry& entry) {
-                  return entry.attempt->has_tasks();
-                })};
+Work::Claim Schedule::claim(int number) noexcept {
+  Lane& lane = lanes_[number];
+  const bool is_reader = number >= options_.threads;
+  lane.attempt.reset();
+  const Locked guard(*this);
+  Task task = Task::none;
+  while (true) {
+    const Openings found = openings();
+    task = task_for(is_reader, found);
+    if (task == Task::none) break;
+    const std::shared_ptr<Attempt> attempt = *(task == Task::read ? found.read : found.render);
+    lane.index = task == Task::read ? attempt->claim_read() : attempt->claim_render();
+    if (task == Task::render || begin_read(*attempt, lane.index)) {
+      lane.attempt = attempt;
+      break;
+    }
+  }
+  const Openings left = openings();
+  return {task, task_for(false, left) != Task::none, task_for(true, left) != Task::none};
 }
 
-Work::Task Schedule::find_task(Lane& lane) {
+Schedule::Openings Schedule::openings() const {
+  Openings found;
   // Only older batches count against a batch's reads, so the oldest can always go on.
   std::size_t open = 0;
-  for (std::size_t i = 0; i < started_; ++i) {
-    Attempt& attempt = *window_[i].attempt;
-    Task task = Task::render;
-    std::optional<std::size_t> index = attempt.claim_render();
-    while (!index && open + attempt.open_samples() < most_open_ && attempt.has_tasks()) {
-      task = Task::read;
-      index = attempt.claim_read();
-      if (index && !begin_read(attempt, *index)) {
-        task = Task::render;
-        index = attempt.claim_render();
-      }
+  const std::size_t most = most_open();
+  for (std::size_t i = 0; i < started_ && (!found.render || (!found.read && open < most)); ++i) {
+    const std::shared_ptr<Attempt>& attempt = window_[i].attempt;
+    open += attempt->open_samples();
+    if (!found.render && attempt->has_renders()) found.render = &attempt;
+    if (!found.read && open < most && attempt->has_reads()) {
+      found.read = &attempt;
+      found.read_comes_first = found.render == nullptr;
     }
-    if (index) {
-      lane.attempt = window_[i].attempt;
-      lane.index = *index;
-      return task;
-    }
-    open += attempt.open_samples();
   }
-  return Task::none;
+  return found;
+}
+
+Work::Task Schedule::task_for(bool is_reader, const Openings& found) const {
+  const bool reads_ahead = read_ahead_.is_on();
+  if (is_reader) return reads_ahead && found.read ? Task::read : Task::none;
+  if (found.render && (reads_ahead || !found.read_comes_first)) return Task::render;
+  // With no read under way it takes one anyway, so that nothing depends on a reader's thread.
+  return found.read && (!reads_ahead || reading_ == 0) ? Task::read : Task::none;
 }
 
 /// False if an earlier attempt has shown that there is nothing to read.
@@ -261,9 +298,10 @@ bool Schedule::begin_read(Attempt& attempt, std::size_t index) {
   const auto verdict = attempt.job().verdicts.find(index);
   if (verdict == attempt.job().verdicts.end()) {
     if (!spare_buffers_.empty()) {
-      attempt.sample(index).file = std::move(spare_buffers_.back());
+      attempt.sample(index).image.file = std::move(spare_buffers_.back());
       spare_buffers_.pop_back();
     }
+    ++reading_;
     return true;
   }
   if (verdict->second == Job::Verdict::fallback_only) {
@@ -276,28 +314,30 @@ bool Schedule::begin_read(Attempt& attempt, std::size_t index) {
 }
 
 void Schedule::recycle(Buffer buffer) {
-  if (spare_buffers_.size() < most_open_) spare_buffers_.push_back(std::move(buffer));
+  if (spare_buffers_.size() < most_open()) spare_buffers_.push_back(std::move(buffer));
 }
 
 void Schedule::read(int lane) noexcept {
   Lane& self = lanes_[lane];
   Sample& sample = self.attempt->sample(self.index);
-  const std::optional<ImageInfo> info =
-      read_image(self.attempt->job().requests[self.index].path, limits_, sample.file, times_);
-  self.readable = info.has_value();
-  if (info) sample.info = *info;
+  const WaitWatch watch;
+  self.readable = reader_.open(self.attempt->job().requests[self.index].path, sample.image, times_);
+  self.has_waited = watch.has_waited();
 }
 
 void Schedule::draw(int lane) noexcept {
   Lane& self = lanes_[lane];
   Attempt& attempt = *self.attempt;
-  const std::scoped_lock guard(lock_);
+  const Locked guard(*this);
+  --reading_;
+  read_ahead_.note_read(self.has_waited, attempt.sample(self.index).image.file.bytes().size());
+  if (read_ahead_.is_on()) start_batches();
   if (find(attempt.job().number, attempt.id()) == nullptr) return;
   if (self.readable) {
     attempt.sample(self.index).state = Sample::State::open;
     advance(attempt.job().stream);
   } else {
-    recycle(std::move(attempt.sample(self.index).file));
+    recycle(std::move(attempt.sample(self.index).image.file));
     ask_to_decode(attempt, self.index);
   }
 }
@@ -309,15 +349,16 @@ void Schedule::render(int lane) noexcept {
   bool decoded = true;
   std::optional<Failure> failure;
   try {
-    decoded = render_sample(sample, attempt.chain_of(self.index), self.scratch, times_);
+    decoded = render_sample(sample, attempt.job().requests[self.index].path,
+                            attempt.chain_of(self.index), reader_, self.workspace, times_);
   } catch (const std::exception& error) {
     failure = {Failure::Kind::system, self.index, error.what()};
   }
   const bool had_file = !sample.fallback;
   sample.fallback.reset();
 
-  const std::scoped_lock guard(lock_);
-  if (had_file) recycle(std::move(sample.file));
+  const Locked guard(*this);
+  if (had_file) recycle(std::move(sample.image.file));
   if (find(attempt.job().number, attempt.id()) == nullptr) return;
   if (!decoded) {
     ask_to_decode(attempt, self.index);

@@ -11,7 +11,7 @@
 
 #include "pipeline/attempt.h"
 #include "pipeline/executor.h"
-#include "pipeline/sample.h"
+#include "pipeline/read_ahead.h"
 
 namespace ringloader {
 
@@ -24,7 +24,7 @@ struct PipelineOptions {
 
 class Schedule final : public Work {
  public:
-  Schedule(PipelineOptions options, DecoderLimits limits, std::vector<Stream> streams,
+  Schedule(PipelineOptions options, ImageReader reader, std::vector<Stream> streams,
            std::shared_ptr<Ring> ring);
 
   // These are documented at Pipeline.
@@ -41,6 +41,8 @@ class Schedule final : public Work {
   void close();
   StageTimes& times() { return times_; }
 
+  [[nodiscard]] Crews crews() const { return {options_.threads, read_ahead_.readers()}; }
+
   Claim claim(int lane) noexcept override;
   void read(int lane) noexcept override;
   void draw(int lane) noexcept override;
@@ -50,8 +52,17 @@ class Schedule final : public Work {
   struct Lane {
     std::shared_ptr<Attempt> attempt;
     std::size_t index = 0;
-    Scratch scratch;
+    Workspace workspace;
     bool readable = false;
+    bool has_waited = false;
+  };
+  class Locked;
+
+  /// The oldest batches that have such a task, and whether the one to read is the older.
+  struct Openings {
+    const std::shared_ptr<Attempt>* render = nullptr;
+    const std::shared_ptr<Attempt>* read = nullptr;
+    bool read_comes_first = false;
   };
 
   struct Entry {
@@ -60,7 +71,10 @@ class Schedule final : public Work {
   };
 
   // All of these are called with the lock held.
-  Task find_task(Lane& lane);
+  [[nodiscard]] Openings openings() const;
+  [[nodiscard]] Task task_for(bool is_reader, const Openings& found) const;
+  /// Bounds the files and fallback images in memory.
+  [[nodiscard]] std::size_t most_open() const;
   bool begin_read(Attempt& attempt, std::size_t index);
   void start_batches();
   void advance(std::size_t stream);
@@ -73,9 +87,9 @@ class Schedule final : public Work {
   [[nodiscard]] Attempt* find(std::uint64_t batch, std::uint64_t attempt) const;
 
   const PipelineOptions options_;
-  const DecoderLimits limits_;
-  const std::size_t most_open_;  ///< Bounds the files and fallback images in memory.
+  const ImageReader reader_;
   const std::shared_ptr<Ring> ring_;
+  ReadAhead read_ahead_;  ///< Guarded by the lock.
   std::vector<Lane> lanes_;
   StageTimes times_;
 
@@ -84,6 +98,7 @@ class Schedule final : public Work {
   std::condition_variable question_asked_;
   std::vector<Stream> streams_;  ///< As the batches taken so far have left them.
   std::deque<Entry> window_;     ///< Oldest first. The started ones are a prefix.
+  std::size_t reading_ = 0;
   std::size_t started_ = 0;
   std::size_t started_samples_ = 0;
   std::uint64_t taken_ = 0;

@@ -12,6 +12,10 @@ struct StageTimes {
   std::atomic<std::int64_t> read = 0;
   std::atomic<std::int64_t> decode = 0;
   std::atomic<std::int64_t> augment = 0;
+  std::atomic<std::int64_t> locked = 0;  ///< While a schedule was locked, if `times_locks`.
+
+  /// For benchmarks. Reading the clock adds to the very time that is measured.
+  static inline std::atomic<bool> times_locks = false;
 };
 
 class Stopwatch {

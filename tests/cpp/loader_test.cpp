@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "cuda_stand_in.h"
+#include "image/codecs.h"
 #include "ring_helpers.h"
 #include "test_images.h"
 
@@ -134,6 +135,32 @@ TEST(Loader, BadFilesThrowAtTheirBatchOrAreSkipped) {
                                       is_lost + " No sample of this batch could be loaded."}));
   EXPECT_EQ(warnings, "ringloader skipped " + is_cut);
   EXPECT_EQ(loader.skipped(), 1U);
+}
+
+TEST(Loader, GivesTheSameBatchesWithEveryCache) {
+  TemporaryFolder folder;
+  for (unsigned i = 0; i < 6; ++i) {
+    const File file = encode_png(Picture({40, 50}, i));
+    folder.write("a/" + std::to_string(i) + ".png", as_text(file));
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // A brand-new file is not kept.
+  const auto run = [&](Cache cache, std::size_t hits) {
+    Loader loader(image_folder(folder.path(), transforms::random_resized_crop(8)),
+                  {.batch_size = 3, .shuffle = true, .cache = cache, .cache_bytes = 1 << 20});
+    std::vector<std::uint8_t> pixels;
+    for (int epoch = 0; epoch < 3; ++epoch) {
+      for (const Arrays& batch : loader) {
+        std::copy_n(static_cast<const std::uint8_t*>(batch[0].data), 3 * 3 * 8 * 8,
+                    std::back_inserter(pixels));
+      }
+    }
+    EXPECT_EQ(loader.cache_hits(), hits);
+    return pixels;
+  };
+  const auto expected = run(Cache::none, 0);
+  EXPECT_EQ(run(Cache::index, 0), expected);
+  EXPECT_EQ(run(Cache::automatic, 6), expected);
+  EXPECT_EQ(run(Cache::pixels, 12), expected);
 }
 
 TEST(Loader, AFunctionsErrorsThrowAtTheirBatchOrAreSkipped) {

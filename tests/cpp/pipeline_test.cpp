@@ -3,10 +3,44 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <thread>
 
 #include "image/codecs.h"
 #include "test_images.h"
+
+namespace {
+
+/// While there is one, closing a file waits, as it may on a network file system.
+struct SlowFiles {
+  static inline std::atomic<int> microseconds = 0;
+  static inline std::atomic<int> waiting = 0;
+  static inline std::atomic<int> most_waiting = 0;
+
+  explicit SlowFiles(int wait) {
+    most_waiting = 0;
+    microseconds = wait;
+  }
+  ~SlowFiles() { microseconds = 0; }
+  SlowFiles(const SlowFiles&) = delete;
+  SlowFiles& operator=(const SlowFiles&) = delete;
+};
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's names.
+extern "C" int __real_close(int descriptor);
+extern "C" int __wrap_close(int descriptor) {
+  if (const int wait = SlowFiles::microseconds; wait > 0) {
+    const int now = ++SlowFiles::waiting;
+    for (int most = 0; most < now && !SlowFiles::most_waiting.compare_exchange_weak(most, now);) {
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(wait));
+    --SlowFiles::waiting;
+  }
+  return __real_close(descriptor);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace ringloader::testing {
 namespace {
@@ -125,6 +159,7 @@ class PipelineTest : public ::testing::Test {
 
 TEST_F(PipelineTest, EqualsTheModelForAnyThreadsStreamsAndFaults) {
   Choices choose(2);
+  const auto cache = std::make_shared<ImageCache>(CacheMode::pixels, 50'000, entries_.size());
   for (int round = 0; round < 150; ++round) {
     const PipelineOptions options{choose.between(1, 6),
                                   static_cast<std::size_t>(choose.between(1, 4)), choose.coin()};
@@ -136,7 +171,8 @@ TEST_F(PipelineTest, EqualsTheModelForAnyThreadsStreamsAndFaults) {
       for (int& entry : batch) entry = choose.between(round % 3 == 0 ? 10 : 0, 59);
     }
 
-    Pipeline pipeline(options, {}, streams, ring_);
+    const SlowFiles slow(round % 5 < 2 ? 200 : 0);
+    Pipeline pipeline(options, {{}, round % 7 < 2 ? cache : nullptr}, streams, ring_);
     const std::jthread host([&] { be_the_host(pipeline, batches); });
     const std::jthread second_host([&] { be_the_host(pipeline, batches); });
     const std::size_t ahead = choose.between(1, 12);
@@ -151,6 +187,19 @@ TEST_F(PipelineTest, EqualsTheModelForAnyThreadsStreamsAndFaults) {
     pipeline.close();
   }
   EXPECT_EQ(ring_->usage().leased, 0);
+  EXPECT_GT(cache->usage().hits, 0);
+}
+
+TEST_F(PipelineTest, ReadsManySlowFilesAtOnceWithOneThread) {
+  std::vector<int> batch(50);
+  std::iota(batch.begin(), batch.end(), 10);
+  const SlowFiles slow(20'000);
+  Pipeline pipeline({.threads = 1}, {}, {Stream(1)}, ring_);
+  for (int i = 0; i < 4; ++i) pipeline.submit(requests(batch), 0);
+  Stream stream(1);
+  for (int i = 0; i < 4; ++i) EXPECT_TRUE(take(pipeline) == model(batch, stream, false));
+  EXPECT_GT(SlowFiles::most_waiting, 4);
+  EXPECT_LE(SlowFiles::most_waiting, ReadAhead(1).readers() + 1);
 }
 
 TEST_F(PipelineTest, RemakesLaterBatchesWhenAStreamIsReplaced) {
@@ -181,7 +230,7 @@ TEST_F(PipelineTest, WaitsForAnAnswerAndThenDrawsTheSameNumbersAgain) {
 TEST_F(PipelineTest, LeavesAnImageOverThePixelLimitToTheHost) {
   DecoderLimits limits;
   limits.most_pixels = entries_[20].size.area() - 1;
-  Pipeline pipeline({}, limits, {Stream(1)}, ring_);
+  Pipeline pipeline({}, {limits}, {Stream(1)}, ring_);
   pipeline.submit(requests({20}), 0);
   EXPECT_FALSE(pipeline.wait(60s));
   EXPECT_EQ(pipeline.unclaimed_questions(), 1);

@@ -5,14 +5,16 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from multiprocessing.reduction import DupFd
 from typing import Any
 
+from .. import _core
 from .._facts import MISSING
 from .accelerator import Accelerator
 from .files import Files
 from .patches import TRANSFORMS, patches, this_thread
 from .runs import Workbench
-from .search import find
+from .search import file_count, find
 
 # Planning costs as much as a few samples, so a transform that is made anew for each gets no plan.
 _CALLS_BEFORE_A_PLAN = 16
@@ -22,6 +24,9 @@ _MOST_PLANS = 256
 class Kernels:
     def __init__(self) -> None:
         self.descriptions: list[str] = []
+        self.file_count = 0
+        """Of the datasets whose files the kernels may decode."""
+        self.cache: _core.ImageCache | None = None
         self._accelerators: dict[int, tuple[Any, Accelerator]] = {}
         self._calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._plans_left = _MOST_PLANS
@@ -31,19 +36,22 @@ class Kernels:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker that is not forked plans for itself."""
-        return _fresh, ()
+        """A worker that is not forked plans for itself, and shares the cache."""
+        return _fresh, (self.cache and DupFd(self.cache.descriptor()),)
 
     def prepare(self, *roots: Any) -> bool:
         """Plans ahead, so that forked workers need not. False if there is nothing to gain."""
         patches.renew()
         kept, self._accelerators, self._plans_left = self._accelerators, {}, _MOST_PLANS
         self._files.forget()
+        self.file_count = 0
         found: dict[str, None] = {}
         covered: set[int] = set()
         with self.in_use():
             for transform in find(roots, TRANSFORMS):
-                if id(transform) not in covered:
+                if (count := file_count(transform)) is not None:
+                    self.file_count += count
+                elif id(transform) not in covered:
                     entry = kept.get(id(transform))
                     is_valid = entry is not None and entry[1].facts.hold()
                     accelerator = entry[1] if entry and is_valid else Accelerator(transform)
@@ -104,10 +112,13 @@ class Kernels:
         return accelerator if accelerator and accelerator.steps else None
 
     def load(self, dataset: Any, index: Any, original: Callable[..., Any]) -> Any:
+        self._bench.cache = self.cache
         sample = self._files.load(dataset, index, self._for_files, self._bench)
         return original(dataset, index) if sample is MISSING else sample
 
 
-def _fresh() -> Kernels:
+def _fresh(cache: Any) -> Kernels:
     patches.renew()
-    return Kernels()
+    kernels = Kernels()
+    kernels.cache = cache and _core.ImageCache(cache.detach())
+    return kernels

@@ -31,6 +31,7 @@ class Workbench:
         self.ring = _core.Ring()
         self.ring.keep_warm(4096)  # A batch's samples, whose pages would else be new each time.
         self.images = 0
+        self.cache: _core.ImageCache | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Run:
             except Exception:
                 return None
         stream, chain = self._stream(), self.chain.native
-        size = bench.maker.from_file(chain, stream, path, decoding.limits())
+        size = bench.maker.from_file(chain, stream, path, decoding.limits(), bench.cache)
         return None if size is None else self._result(size, stream, bench, info)
 
     def _result(

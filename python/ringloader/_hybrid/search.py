@@ -56,8 +56,16 @@ def _neighbours(value: Any) -> Iterable[Any]:
     return [*attributes.values(), kind]
 
 
+def file_count(value: Any) -> int | None:
+    """None unless it is one of torchvision's datasets of files."""
+    if not issubclass(type(value), DatasetFolder | CocoDetection):
+        return None
+    files = vars(value).get("samples", vars(value).get("ids"))
+    return len(files) if type(files) in (list, tuple) else 1
+
+
 def find(roots: Iterable[Any], wanted: frozenset[type]) -> Iterator[Any]:
-    """The instances of the `wanted` classes, and file datasets' transforms, outermost first."""
+    """Instances of the `wanted` classes, file datasets and their transforms, outermost first."""
     waiting = deque(roots)
     seen: dict[int, Any] = {}
     wrappers: set[int] = set()
@@ -66,9 +74,9 @@ def find(roots: Iterable[Any], wanted: frozenset[type]) -> Iterator[Any]:
         if type(value) in _LEAVES or id(value) in seen:
             continue
         seen[id(value)] = value
-        if type(value) in wanted or id(value) in wrappers:
+        if type(value) in wanted or id(value) in wrappers or file_count(value) is not None:
             yield value
         with contextlib.suppress(Exception):  # Such as a variable that is not set yet.
             waiting.extend(_neighbours(value))
-            if issubclass(type(value), DatasetFolder | CocoDetection):
+            if file_count(value) is not None:
                 wrappers.add(id(vars(value)["transform"]))

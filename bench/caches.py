@@ -1,0 +1,84 @@
+"""The cache modes, and files that are not in the page cache."""
+
+import dataclasses
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torchvision.datasets import ImageFolder
+
+from images import ours, stock_at_best
+from inputs import TRAINING, VALIDATION, linked
+from measure import Row, race
+
+_ROOM = 4 << 30
+
+
+class FirstEpochs:
+    """Every epoch has a new loader."""
+
+    def __init__(self, dataset: Any, **options: Any) -> None:
+        self._make = lambda: ours(dataset, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._loader = self._make()
+        return iter(self._loader)
+
+    def stats(self) -> Any:
+        return self._loader.stats()
+
+
+class Cold:
+    """Every epoch starts with its files dropped from the page cache."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def epoch_seconds(self, at_least: float) -> float:
+        for path, _ in self._loader.dataset.samples:
+            with open(path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        start = time.perf_counter()
+        for _ in self._loader:
+            pass
+        return time.perf_counter() - start
+
+    def stats(self) -> Any:
+        return self._loader.stats()
+
+
+def caches(source: Path, scratch: Path) -> Iterator[Row]:
+    root = linked(source, scratch / "originals")
+    for name, transform, modes in [
+        ("training chain", TRAINING, ("index", "pixels")),
+        ("validation chain", VALIDATION, ("pixels",)),
+    ]:
+        dataset = ImageFolder(root, transform)
+        setting, peer = stock_at_best(dataset)
+        for mode in modes:
+            loader = ours(dataset, cache=mode, cache_bytes=_ROOM)
+            row = race(f"{name}, later epochs", len(dataset), peer, loader, setting)
+            yield dataclasses.replace(row, cache=mode)
+            files = sum(os.path.getsize(path) for path, _ in dataset.samples) / 1e6
+            held = loader.stats().cache_bytes / 1e6
+            yield Row(f"{name}, size", "MB", files, held, files / held, "the files", mode)
+
+    dataset = ImageFolder(root, TRAINING)
+    for mode in ("index", "pixels"):
+        without, filling = (FirstEpochs(dataset, cache=c, cache_bytes=_ROOM) for c in (None, mode))
+        row = race("first epoch", len(dataset), without, filling, "ringloader, cache=None")
+        yield dataclasses.replace(row, cache=mode)
+
+
+def cold(source: Path, scratch: Path) -> Iterator[Row]:
+    copies = shutil.copytree(linked(source, scratch / "originals"), scratch / "copies")
+    os.sync()
+    dataset = ImageFolder(copies, TRAINING)
+    setting, peer = stock_at_best(dataset)
+    yield race("cold files", len(dataset), Cold(peer), Cold(ours(dataset)), setting)
+    warm = ours(ImageFolder(scratch / "originals", TRAINING))
+    yield race("cold files against warm", len(dataset), warm, Cold(ours(dataset)), "ringloader")
+    shutil.rmtree(copies)

@@ -1,0 +1,58 @@
+// From a path to the pixels that a sample's recipes read, through the cache if there is one.
+#pragma once
+
+#include <limits>
+
+#include "augment/chain.h"
+#include "pipeline/image_cache.h"
+#include "pipeline/stage_times.h"
+
+namespace ringloader {
+
+/// Which files the native decoders may take. The rest go to the fallback decoder.
+struct DecoderLimits {
+  std::int64_t most_pixels = std::numeric_limits<std::int64_t>::max();
+  std::vector<Format> formats{Format::jpeg, Format::png, Format::webp};
+  std::vector<int> channels{0, 1, 3};  ///< As ImageInfo counts them.
+};
+
+/// A file whose header is known.
+struct OpenImage {
+  ImageInfo info;
+  Buffer file;  ///< Not filled if its pixels are kept.
+  FileStamp stamp;
+  const Kept* kept = nullptr;
+  bool may_be_kept = false;
+};
+
+/// One thread's working memory.
+struct Workspace {
+  BaselineDecoder baseline;
+  Scratch scratch;
+};
+
+struct SourcePixels {
+  View view;
+  Rect region;  ///< What `trace` gave.
+};
+
+/// Thread-safe, and safe in a forked child.
+struct ImageReader {
+  DecoderLimits limits;
+  std::shared_ptr<ImageCache> cache = {};
+
+  /// Reads a file and checks its header. False if it is one for the fallback decoder.
+  bool open(const std::string& path, OpenImage& image, StageTimes& times) const noexcept;
+
+  /// Traces the recipes and returns what they read, which lives in the workspace. If some of their
+  /// steps have been done already, it takes those out. Empty, with the same steps, if the native
+  /// decoders decline the file after all.
+  std::optional<SourcePixels> pixels(const std::string& path, OpenImage& image, Recipes& recipes,
+                                     Workspace& workspace) const;
+};
+
+/// With our own JPEG decoder where it can, and with a library where not.
+std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Workspace& workspace,
+                           BaselineDecoder::Seeking seeking = {});
+
+}  // namespace ringloader

@@ -1,0 +1,19 @@
+// This process's share of the machine: what its cgroups allow, divided among the LOCAL_WORLD_SIZE
+// ranks that run here. Each `root` stands for "/".
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+namespace ringloader {
+
+/// How many threads to use, counting the affinity too. At least 1.
+int default_thread_count();
+
+/// The tightest CPU quota, in cores, on this process's cgroup (v1 or v2) or on one above it.
+std::optional<double> cgroup_cpu_quota(const std::filesystem::path& root);
+
+/// The bytes that could still be taken without swapping or meeting a limit. 0 if that is unknown.
+std::size_t memory_share(const std::filesystem::path& root = "/");
+
+}  // namespace ringloader

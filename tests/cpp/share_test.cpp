@@ -1,0 +1,78 @@
+#include "pipeline/share.h"
+
+#include <gtest/gtest.h>
+
+#include "test_images.h"
+
+namespace ringloader::testing {
+namespace {
+
+TEST(CgroupQuota, IsTheTightestOnTheWayToTheRoot) {
+  TemporaryFolder root;
+  root.write("proc/self/cgroup", "0::/jobs/mine\n");
+  root.write("sys/fs/cgroup/jobs/mine/cpu.max", "max 100000\n");
+  root.write("sys/fs/cgroup/jobs/cpu.max", "250000 100000\n");
+  root.write("sys/fs/cgroup/cpu.max", "800000 100000\n");
+  EXPECT_EQ(cgroup_cpu_quota(root.path()), 2.5);
+}
+
+TEST(CgroupQuota, IsFoundInAVersionOneContainer) {
+  TemporaryFolder root;
+  root.write("proc/self/cgroup", "5:cpuset:/docker/a\n4:cpu,cpuacct:/docker/a\n");
+  root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "300000\n");
+  root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(cgroup_cpu_quota(root.path()), 3.0);
+  root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(cgroup_cpu_quota(root.path()), std::nullopt);
+}
+
+TEST(CgroupQuota, IsAbsentWithoutCgroups) {
+  EXPECT_EQ(cgroup_cpu_quota(TemporaryFolder().path()), std::nullopt);
+}
+
+constexpr std::size_t kGiB = std::size_t{1} << 30;
+
+class MemoryShare : public ::testing::Test {
+ protected:
+  MemoryShare() {
+    root_.write("proc/meminfo", "MemTotal: 67108864 kB\nMemAvailable:   16777216 kB\n");
+    unsetenv("LOCAL_WORLD_SIZE");  // NOLINT(concurrency-mt-unsafe)
+  }
+  void write(const std::string& name, std::size_t bytes) {
+    root_.write("sys/fs/cgroup/" + name, std::to_string(bytes) + "\n");
+  }
+  TemporaryFolder root_;
+};
+
+TEST_F(MemoryShare, IsWhatIsAvailableDividedAmongTheLocalRanks) {
+  EXPECT_EQ(memory_share(root_.path()), 16 * kGiB);
+  setenv("LOCAL_WORLD_SIZE", "8", 1);  // NOLINT(concurrency-mt-unsafe)
+  EXPECT_EQ(memory_share(root_.path()), 2 * kGiB);
+  unsetenv("LOCAL_WORLD_SIZE");  // NOLINT(concurrency-mt-unsafe)
+  EXPECT_EQ(memory_share(TemporaryFolder().path()), 0);
+}
+
+TEST_F(MemoryShare, IsWhatTheTightestCgroupLeavesWithItsPageCacheCountedAsFree) {
+  root_.write("proc/self/cgroup", "0::/jobs/mine\n");
+  root_.write("sys/fs/cgroup/jobs/mine/memory.max", "max\n");
+  write("jobs/memory.max", 8 * kGiB);
+  write("jobs/memory.current", 7 * kGiB);
+  root_.write("sys/fs/cgroup/jobs/memory.stat",
+              "anon 5\nfile 9\ninactive_file 2147483648\nactive_file 1073741824\n");
+  EXPECT_EQ(memory_share(root_.path()), 4 * kGiB);
+  write("jobs/mine/memory.high", 3 * kGiB);
+  EXPECT_EQ(memory_share(root_.path()), 3 * kGiB);
+  write("jobs/mine/memory.current", 4 * kGiB);
+  EXPECT_EQ(memory_share(root_.path()), 0);
+}
+
+TEST_F(MemoryShare, HeedsAVersionOneContainer) {
+  root_.write("proc/self/cgroup", "9:memory:/docker/a\n");
+  write("memory/memory.limit_in_bytes", 4 * kGiB);
+  write("memory/memory.usage_in_bytes", 3 * kGiB);
+  root_.write("sys/fs/cgroup/memory/memory.stat", "active_file 7\ntotal_active_file 1073741824\n");
+  EXPECT_EQ(memory_share(root_.path()), 2 * kGiB);
+}
+
+}  // namespace
+}  // namespace ringloader::testing
