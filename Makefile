@@ -14,7 +14,7 @@ CPP_FILES = $(shell find include src python tests bench examples -name '*.cpp' -
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(CPP_FILES) \
 	$(shell find python tests bench -name CMakeLists.txt) $(shell find python -name '*.py')
 
-.PHONY: setup test test-gpu demo demo-cpp bench lint format sanitize fuzz test-install clean
+.PHONY: setup test test-gpu demo demo-cpp bench bench-peers lint format sanitize fuzz test-install clean
 
 setup: $(VENV)/.installed
 
@@ -50,6 +50,10 @@ bench: setup
 	cmake --build build/dev --target loader_benchmarks
 	build/dev/bench/cpp/micro_benchmarks --benchmark_out=build/micro.json
 	$(PYTHON) bench/run.py $(if $(DATA),--data "$(DATA)") --json build/bench.json $(ROWS)
+
+bench-peers: setup
+	PYTHONPATH=bench $(PYTHON) -m peers $(if $(DATA),--data "$(DATA)") \
+		$(if $(ENVIRONMENTS),--environments "$(ENVIRONMENTS)") --json build/bench-peers.json $(PEERS)
 
 lint: setup
 	clang-format --dry-run --Werror $(CPP_FILES)

@@ -1,0 +1,1 @@
+"""ringloader beside other image loaders, each in an environment of its own."""
