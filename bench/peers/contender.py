@@ -60,8 +60,6 @@ class Contender:
         if self._peer.conversion is not None:
             with contextlib.closing(self._start(fixed)) as process:
                 self.result.conversion_seconds = process.call("convert", self._peer.conversion)
-            written = saved.parent.glob(f"{saved.stem}.*")
-            self.result.converted_bytes = sum(path.stat().st_size for path in written)
         with contextlib.closing(self._start(fixed)) as process:
             self.result.version = process.call("version", self._peer.package)
             self._warm_up(process, self._peer.settings[0])  # So that any cache is in use.

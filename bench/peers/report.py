@@ -16,7 +16,6 @@ class Result:
     ratio: float | None = None
     """The median over the rounds of its speed over the baseline's."""
     conversion_seconds: float | None = None
-    converted_bytes: int | None = None
     first_epoch_seconds: float | None = None
     """Includes building the loader, compiling and filling caches."""
     max_difference: float | None = None

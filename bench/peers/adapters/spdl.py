@@ -1,4 +1,4 @@
-"""SPDL's thread pipeline. FFmpeg decodes, and crops, resizes and flips before converting to RGB."""
+"""SPDL's thread pipeline. FFmpeg decodes, and crops, flips and resizes before converting to RGB."""
 
 import math
 import random
@@ -43,8 +43,8 @@ def build(job: Job, threads: int, task: str) -> Epoch:
         packets = spdl.io.demux_image(sample[0])
         filters = [_SCALE]
         if job.training:
-            filters.insert(0, _random_crop(packets.width, packets.height))
-            filters += ["hflip"] * random.getrandbits(1)
+            flip = ["hflip"] * random.getrandbits(1)  # It costs more after the resize.
+            filters = [_random_crop(packets.width, packets.height), *flip, _SCALE]
         description = spdl.io.get_video_filter_desc(filter_desc=",".join(filters))
         return spdl.io.decode_packets(packets, filter_desc=description), sample[1]
 
