@@ -32,7 +32,27 @@ void mirror_kernel(View in, View out) {
   }
 }
 
+/// Returns how many of the row's pixels it has done.
+HWY_INLINE std::ptrdiff_t spread_triples([[maybe_unused]] const std::uint8_t* from,
+                                         [[maybe_unused]] std::ptrdiff_t width,
+                                         [[maybe_unused]] Pixel* to) {
+  std::ptrdiff_t x = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Full128<std::uint8_t> d;
+  alignas(16) static constexpr std::array<std::uint8_t, 16> kBytes{0, 1, 2, 0x80, 3, 4,  5,  0x80,
+                                                                   6, 7, 8, 0x80, 9, 10, 11, 0x80};
+  const auto bytes = hn::Load(d, kBytes.data());
+#pragma GCC unroll 4
+  for (; x < width - 5; x += 4) {
+    hn::StoreU(hn::TableLookupBytesOr0(hn::LoadU(d, from + 3 * x), bytes), d,
+               reinterpret_cast<std::uint8_t*>(to + x));
+  }
+#endif
+  return x;
+}
+
 void unpack_kernel(ByteImage in, View out) {
+  constexpr int kRowsAhead = 4;
   const hn::CappedTag<Pixel, kVectorPixels> d;
   const hn::Rebind<std::uint8_t, decltype(d)> bytes;
   const auto lanes = static_cast<std::ptrdiff_t>(hn::Lanes(d));
@@ -47,11 +67,16 @@ void unpack_kernel(ByteImage in, View out) {
       std::memcpy(to, from, width * sizeof(Pixel) - 1);
       continue;
     }
+    if (interleaved && y + kRowsAhead < out.size.height) {  // A cached image is in no CPU cache.
+      const std::uint8_t* const ahead = from + kRowsAhead * in.row_stride;
+      for (std::ptrdiff_t at = 0; at < 3 * width; at += 64) __builtin_prefetch(ahead + at);
+    }
+    const std::ptrdiff_t done = interleaved ? spread_triples(from, width, to) : 0;
     for (std::ptrdiff_t x = 0; !vectorised && x < width; ++x) {
       const std::uint8_t* pixel = from + x * in.pixel_stride;
       to[x] = make_pixel(pixel[0], pixel[plane], pixel[2 * plane]);
     }
-    for (std::ptrdiff_t next = 0; vectorised && next < width; next += lanes) {
+    for (std::ptrdiff_t next = done; vectorised && next < width; next += lanes) {
       const std::ptrdiff_t x = std::min(next, width - lanes);  // The last vector overlaps.
       auto red = hn::Zero(bytes);
       auto green = red;

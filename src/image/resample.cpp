@@ -15,11 +15,37 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+using Lanes = hn::CappedTag<std::int32_t, kVectorPixels>;
+
+template <int kChannel>
+HWY_INLINE hn::Vec<Lanes> channel_of(hn::Vec<Lanes> pixels) {
+  const Lanes d;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3
+  if constexpr (kChannel > 0) {                             // One instruction instead of two.
+    constexpr std::int32_t kFirst = kChannel - 0x7F7F8000;  // A byte of 0x80 gives zero.
+    alignas(16) static constexpr std::array kBytes{kFirst, kFirst + 4, kFirst + 8, kFirst + 12};
+    return hn::TableLookupBytesOr0(pixels, hn::LoadDup128(d, kBytes.data()));
+  }
+#endif
+  return hn::And(hn::ShiftRight<8 * kChannel>(pixels), hn::Set(d, 0xFF));
+}
+
+/// Rounds a sum down to a byte, and moves that to its place in a pixel.
+template <int kChannel, bool kClamps>
+HWY_INLINE hn::Vec<Lanes> placed(hn::Vec<Lanes> sum) {
+  const Lanes d;
+  if constexpr (kClamps) sum = hn::Clamp(sum, hn::Zero(d), hn::Set(d, (256 << kWeightBits) - 1));
+  sum = hn::ShiftRight<kWeightBits - 8 * kChannel>(sum);
+  return kChannel == 0 ? sum : hn::And(sum, hn::Set(d, 0xFF << 8 * kChannel));
+}
+
 /// One output row of `width` pixels. A lane is a pixel, so each weight is a plain broadcast.
-HWY_INLINE void weigh_rows(const Pixel* in, std::ptrdiff_t stride, const std::int32_t* weights,
-                           int taps, int width, Pixel* out) {
-  const hn::CappedTag<std::int32_t, kVectorPixels> d;
-  const auto byte = hn::Set(d, 0xFF);
+/// `Count` is an int, or a constant that unrolls the loop.
+template <bool kClamps, typename Count>
+HWY_INLINE void weigh_rows(const Pixel* in, std::ptrdiff_t stride,
+                           const std::int32_t* HWY_RESTRICT weights, Count taps, int width,
+                           Pixel* HWY_RESTRICT out) {
+  const Lanes d;
   const auto half = hn::Set(d, 1 << (kWeightBits - 1));
   for (int x = 0; x < width; x += static_cast<int>(hn::Lanes(d))) {
     auto red = half;
@@ -29,69 +55,120 @@ HWY_INLINE void weigh_rows(const Pixel* in, std::ptrdiff_t stride, const std::in
       const auto weight = hn::Set(d, weights[tap]);
       const auto pixels =
           hn::LoadU(d, reinterpret_cast<const std::int32_t*>(in + tap * stride + x));
-      red = hn::Add(red, hn::Mul(hn::And(pixels, byte), weight));
-      green = hn::Add(green, hn::Mul(hn::And(hn::ShiftRight<8>(pixels), byte), weight));
-      blue = hn::Add(blue, hn::Mul(hn::And(hn::ShiftRight<16>(pixels), byte), weight));
+      red = hn::Add(red, hn::Mul(channel_of<0>(pixels), weight));
+      green = hn::Add(green, hn::Mul(channel_of<1>(pixels), weight));
+      blue = hn::Add(blue, hn::Mul(channel_of<2>(pixels), weight));
     }
-    red = hn::Min(hn::Max(hn::ShiftRight<kWeightBits>(red), hn::Zero(d)), byte);
-    green = hn::Min(hn::Max(hn::ShiftRight<kWeightBits>(green), hn::Zero(d)), byte);
-    blue = hn::Min(hn::Max(hn::ShiftRight<kWeightBits>(blue), hn::Zero(d)), byte);
-    const auto packed = hn::Or(red, hn::Or(hn::ShiftLeft<8>(green), hn::ShiftLeft<16>(blue)));
-    hn::StoreU(packed, d, reinterpret_cast<std::int32_t*>(out + x));
+    hn::StoreU(hn::Or(hn::Or(placed<0, kClamps>(red), placed<1, kClamps>(green)),
+                      placed<2, kClamps>(blue)),
+               d, reinterpret_cast<std::int32_t*>(out + x));
   }
 }
 
 HWY_INLINE void weigh_image(View in, const Weights& weights, int width, View out) {
   const std::int32_t* values = weights.values.data();
+  const bool may_overshoot = weights.may_overshoot;
   Pixel* row = out.data;
   for (const Range taps : weights.taps) {
-    weigh_rows(in.row(taps.begin), in.stride, values, taps.length(), width, row);
-    values += taps.length();
+    const Pixel* const first = in.row(taps.begin);
+    const int count = taps.length();
+    if (may_overshoot) {
+      weigh_rows<true>(first, in.stride, values, count, width, row);
+    } else if (count == 2) {
+      weigh_rows<false>(first, in.stride, values, std::integral_constant<int, 2>(), width, row);
+    } else if (count == 3) {
+      weigh_rows<false>(first, in.stride, values, std::integral_constant<int, 3>(), width, row);
+    } else if (count == 4) {
+      weigh_rows<false>(first, in.stride, values, std::integral_constant<int, 4>(), width, row);
+    } else {
+      weigh_rows<false>(first, in.stride, values, count, width, row);
+    }
+    values += count;
     row += out.stride;
   }
 }
 
-using Quad = std::array<Pixel*, 4>;
-
-/// Four pixels from each of `in` become one pixel in each of `out`.
-HWY_INLINE void transpose_block(const Quad& in, const Quad& out) {
 #if HWY_TARGET == HWY_SCALAR
-  for (std::size_t i = 0; i < 4; ++i) {
-    for (std::size_t j = 0; j < 4; ++j) out[i][j] = in[j][i];
+
+template <bool kIntoStrip>
+HWY_INLINE void transpose_strip(View image, int top, Pixel* strip) {
+  for (int y = 0; y < std::min(kVectorPixels, image.size.height - top); ++y) {
+    for (std::ptrdiff_t x = 0; x < image.size.width; ++x) {
+      Pixel& in_image = image.row(top + y)[x];
+      Pixel& in_strip = strip[x * kVectorPixels + y];
+      (kIntoStrip ? in_strip : in_image) = kIntoStrip ? in_image : in_strip;
+    }
   }
+}
+
 #else
-  const hn::FixedTag<std::uint32_t, 4> d;
-  const auto a = hn::LoadU(d, in[0]);
-  const auto b = hn::LoadU(d, in[1]);
-  const auto c = hn::LoadU(d, in[2]);
-  const auto e = hn::LoadU(d, in[3]);
-  const auto ac_low = hn::InterleaveLower(d, a, c);
-  const auto be_low = hn::InterleaveLower(d, b, e);
-  const auto ac_high = hn::InterleaveUpper(d, a, c);
-  const auto be_high = hn::InterleaveUpper(d, b, e);
-  hn::StoreU(hn::InterleaveLower(d, ac_low, be_low), d, out[0]);
-  hn::StoreU(hn::InterleaveUpper(d, ac_low, be_low), d, out[1]);
-  hn::StoreU(hn::InterleaveLower(d, ac_high, be_high), d, out[2]);
-  hn::StoreU(hn::InterleaveUpper(d, ac_high, be_high), d, out[3]);
+
+/// A vector holds four pixels of a row, and if it has room those of the row four further down.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+constexpr int kRowsAtOnce = 8;
+#else
+constexpr int kRowsAtOnce = 4;
 #endif
+using Rows = std::array<Pixel*, kRowsAtOnce>;
+
+template <typename D>
+HWY_INLINE hn::Vec<D> load_rows(D d, const Rows& rows, std::size_t y, std::ptrdiff_t x) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, rows[y] + x);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, hn::LoadU(half, rows[y + 4] + x), hn::LoadU(half, rows[y] + x));
+  }
+}
+
+template <typename D>
+HWY_INLINE void store_rows(hn::Vec<D> pixels, D d, const Rows& rows, std::size_t y,
+                           std::ptrdiff_t x) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    hn::StoreU(pixels, d, rows[y] + x);
+  } else {
+    const hn::Half<D> half;
+    hn::StoreU(hn::LowerHalf(half, pixels), half, rows[y] + x);
+    hn::StoreU(hn::UpperHalf(half, pixels), half, rows[y + 4] + x);
+  }
 }
 
 /// Moves pixels between the rows of `image` from `top` on and a strip that holds them transposed.
 /// Below the image's end its last row stands in, so both directions see the same values there.
 template <bool kIntoStrip>
 HWY_INLINE void transpose_strip(View image, int top, Pixel* strip) {
-  const auto row = [&](int y) { return image.row(std::min(top + y, image.size.height - 1)); };
-  for (int y = 0; y < kVectorPixels; y += 4) {
-    const Quad rows{row(y), row(y + 1), row(y + 2), row(y + 3)};
+  const hn::FixedTag<Pixel, kRowsAtOnce> d;
+  using Vector = hn::Vec<decltype(d)>;
+  for (int y = 0; y < kVectorPixels; y += kRowsAtOnce) {
+    Rows rows{};
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      rows[i] = image.row(std::min(top + y + i, image.size.height - 1));
+    }
     for (std::ptrdiff_t x = 0; x < image.size.width; x += 4) {
-      constexpr std::ptrdiff_t kStep = kVectorPixels;
-      Pixel* first = strip + x * kStep + y;
-      const Quad in_image{rows[0] + x, rows[1] + x, rows[2] + x, rows[3] + x};
-      const Quad in_strip{first, first + kStep, first + 2 * kStep, first + 3 * kStep};
-      transpose_block(kIntoStrip ? in_image : in_strip, kIntoStrip ? in_strip : in_image);
+      const auto in_strip = [=](std::ptrdiff_t i) { return strip + (x + i) * kVectorPixels + y; };
+      const auto load = [&](std::ptrdiff_t i) HWY_ATTR {
+        return kIntoStrip ? load_rows(d, rows, i, x) : hn::LoadU(d, in_strip(i));
+      };
+      const auto store = [&](std::ptrdiff_t i, Vector pixels) HWY_ATTR {
+        kIntoStrip ? hn::StoreU(pixels, d, in_strip(i)) : store_rows(pixels, d, rows, i, x);
+      };
+      const Vector a = load(0);
+      const Vector b = load(1);
+      const Vector c = load(2);
+      const Vector e = load(3);
+      const Vector ac_low = hn::InterleaveLower(d, a, c);
+      const Vector be_low = hn::InterleaveLower(d, b, e);
+      const Vector ac_high = hn::InterleaveUpper(d, a, c);
+      const Vector be_high = hn::InterleaveUpper(d, b, e);
+      store(0, hn::InterleaveLower(d, ac_low, be_low));
+      store(1, hn::InterleaveUpper(d, ac_low, be_low));
+      store(2, hn::InterleaveLower(d, ac_high, be_high));
+      store(3, hn::InterleaveUpper(d, ac_high, be_high));
     }
   }
 }
+
+#endif
 
 void rows_kernel(View in, const Weights& weights, View out) {
   weigh_image(in, weights, out.size.width, out);

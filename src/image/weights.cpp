@@ -146,6 +146,9 @@ void Weights::compute(Scaling scaling, Range window) {
     values[i] = static_cast<std::int32_t>(scaled + std::copysign(0.5, scaled))
                 << (kWeightBits - bits);
   }
+  // Rounding adds at most half of its last bit to each weight.
+  const int most_taps = std::ranges::max(taps, {}, &Range::length).length();
+  may_overshoot = reach_of(scaling.filter) > 1 || most_taps >= (1 << bits) / 255;
 }
 
 }  // namespace ringloader

@@ -35,6 +35,8 @@ struct Weights {
   std::vector<Range> taps;
   /// The weights of all outputs, one after the other.
   std::vector<std::int32_t> values;
+  /// Whether a sum may lie outside a byte's range.
+  bool may_overshoot = false;
 
   /// For any filter but the nearest.
   void compute(Scaling scaling, Range window);

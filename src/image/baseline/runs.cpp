@@ -78,6 +78,9 @@ void fill_pairs(const Code& code, const Pair* ac, Pair* HWY_RESTRICT out) {
 }
 
 void fill_tables(const Header& header, RunMemory& memory) {
+  memory.header = &header;
+  memory.transitions = transitions_for<kEntries>(header);
+  memory.places = kPlaceByState;
   Pair* const singles = memory.singles.data();
   for (std::size_t table = 0; table < (header.components == 1 ? 2 : kTables); table += 2) {
     const Codes& codes = header.codes[table / 2];
@@ -98,17 +101,17 @@ struct Lane {
   std::size_t run = 0;
 };
 
-HWY_NOINLINE Pair slow_pair(const Header& header, std::size_t table, std::uint64_t window) {
-  const Symbol symbol = code_of(header, table / kEntries).read(window);
+HWY_NOINLINE const Pair* slow_pair(RunMemory& memory, std::size_t table, std::uint64_t window) {
+  const Symbol symbol = code_of(*memory.header, table / kEntries).read(window);
   // A lane takes up to one step past its run, where there may be only padding.
-  if (symbol.length == 0) return {.bits = 1, .advance = kBlock};
-  return single(symbol, window << symbol.length >> 63 == 0);
+  memory.slow = symbol.length == 0 ? Pair{.bits = 1, .advance = kBlock}
+                                   : single(symbol, window << symbol.length >> 63 == 0);
+  return &memory.slow;
 }
 
 /// Takes turns until one of them is at the end of its run or past that of the scan.
 template <std::size_t kCount>
-HWY_NOINLINE Lane& take_turns(const Header& header, Scan scan, const Pair* pairs, Lane* lanes) {
-  const Transitions& transitions = transitions_for<kEntries>(header);
+HWY_NOINLINE Lane& take_turns(Scan scan, RunMemory& memory, Lane* lanes) {
   while (true) {
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < kCount; ++i) {
@@ -120,15 +123,13 @@ HWY_NOINLINE Lane& take_turns(const Header& header, Scan scan, const Pair* pairs
       std::uint64_t window = bits_at(scan.data, position);
 #pragma GCC unroll 2
       for (int step = 0; step < 2; ++step) {  // A quick step takes 24 bits at most.
-        const std::size_t table = transitions.table[state];
-        const Pair* pair = &pairs[table + (window >> (64 - Pair::kBits))];
-        state = transitions.settled[state];
+        const std::size_t table = memory.transitions.table[state];
+        const Pair* pair = &memory.pairs[table + (window >> (64 - Pair::kBits))];
+        state = memory.transitions.settled[state];
         std::size_t middle = state + pair->first_advance;
-        Pair slow;
         if (HWY_UNLIKELY(middle & kBlock)) {
           window = bits_at(scan.data, position);
-          slow = slow_pair(header, table, window);
-          pair = &slow;
+          pair = slow_pair(memory, table, window);
           middle = state + Pair::kAlone;
         }
         const int bits = pair->bits;
@@ -136,8 +137,8 @@ HWY_NOINLINE Lane& take_turns(const Header& header, Scan scan, const Pair* pairs
         position += bits;
         state += pair->advance;
         const auto last = static_cast<std::int16_t>((window & pair->mask) + pair->bias);
-        block[kPlaceByState[middle]] = pair->first_value;
-        block[kPlaceByState[state]] = last;
+        block[memory.places[middle]] = pair->first_value;
+        block[memory.places[state]] = last;
         block += state & kBlock;
       }
       lane.position = position;
@@ -181,7 +182,7 @@ bool runs_kernel(const Header& header, Scan scan, std::span<const Run> runs, int
   for (std::size_t i = 0; i < busy; ++i) lanes[i] = start(i, coefficients + i * room);
   constexpr std::array kByCount{&take_turns<1>, &take_turns<2>, &take_turns<3>, &take_turns<4>};
   for (std::size_t next = busy; busy > 0;) {
-    Lane& lane = kByCount[busy - 1](header, scan, memory.pairs.data(), lanes.data());
+    Lane& lane = kByCount[busy - 1](scan, memory, lanes.data());
     if (lane.block < lane.end) return false;
     add_up_dc(header, runs[lane.run].start, lane.first, lane.end);
     std::fill_n(lane.end, kBlock, 0);  // The step past the run may have written there.

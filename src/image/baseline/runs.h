@@ -25,9 +25,14 @@ struct alignas(8) Pair {
   std::int16_t bias = 0;
 };
 
+/// All that a step reads is here, where one register reaches it.
 struct RunMemory {
   std::array<Pair, kTables << Pair::kBits> pairs;
   std::array<Pair, 1 << Pair::kBits> singles;
+  Transitions transitions;
+  std::array<std::uint8_t, Transitions::kStates> places;
+  const Header* header = nullptr;
+  Pair slow;
   Buffer coefficients;
 };
 

@@ -57,6 +57,8 @@ struct Transitions {
   std::array<std::uint16_t, kStates> settled{};  ///< The next block's start, if one has ended.
   std::array<std::uint16_t, kStates> table{};    ///< Where the table for the next step starts.
 
+  Transitions() = default;
+
   /// `entries` is the size of one table.
   constexpr Transitions(int luma_blocks, int unit_blocks, int entries) {
     for (int state = 0; state < unit_blocks * kStateStride; ++state) {
