@@ -26,6 +26,8 @@ struct Job {
 };
 
 struct Sample {
+  Sample() {}  // NOLINT(modernize-use-equals-default): that would clear the recipes' storage too.
+
   enum class State : std::uint8_t { unread, open, undecodable, drawn };
   State state = State::unread;
 

@@ -30,20 +30,24 @@ bool render_sample(Sample& sample, const std::string& path, const Chain& chain,
 
 }  // namespace
 
+/// It wakes the consumer only after unlocking, as that is a system call.
 class Schedule::Locked {
  public:
-  explicit Locked(Schedule& schedule) : guard_(schedule.lock_), times_(schedule.times_) {
+  explicit Locked(Schedule& schedule) : schedule_(schedule), guard_(schedule.lock_) {
     if (StageTimes::times_locks) watch_.emplace();
   }
   ~Locked() {
-    if (watch_) times_.locked += watch_->lap();
+    const bool wakes = std::exchange(schedule_.wakes_consumer_, false);
+    if (watch_) schedule_.times_.locked += watch_->lap();
+    guard_.unlock();
+    if (wakes) schedule_.consumer_wanted_.notify_all();
   }
   Locked(const Locked&) = delete;
   Locked& operator=(const Locked&) = delete;
 
  private:
-  std::scoped_lock<std::mutex> guard_;
-  StageTimes& times_;
+  Schedule& schedule_;
+  std::unique_lock<std::mutex> guard_;
   std::optional<Stopwatch> watch_;
 };
 
@@ -129,7 +133,7 @@ void Schedule::close() {
 bool Schedule::ready() const { return started_ > 0 && window_.front().attempt->finished(); }
 
 void Schedule::notify_if_ready() {
-  if (ready()) consumer_wanted_.notify_all();
+  if (ready()) wakes_consumer_ = true;
 }
 
 void Schedule::start_batches() {
@@ -178,7 +182,7 @@ Attempt* Schedule::find(std::uint64_t batch, std::uint64_t attempt) const {
 void Schedule::ask(const Question& question) {
   questions_.push_back(question);
   question_asked_.notify_one();
-  if (!has_host_threads_) consumer_wanted_.notify_all();
+  if (!has_host_threads_) wakes_consumer_ = true;
 }
 
 void Schedule::ask_to_decode(Attempt& attempt, std::size_t index) {

@@ -106,6 +106,7 @@ class Schedule final : public Work {
   std::deque<Question> questions_;
   std::vector<Buffer> spare_buffers_;
   bool has_host_threads_ = false;
+  bool wakes_consumer_ = false;
   bool closed_ = false;
 };
 

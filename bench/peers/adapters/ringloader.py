@@ -17,6 +17,7 @@ def build(job: Job, cache: str | None, threads: int) -> Epoch:
         num_workers=10,
         num_threads=threads,
         cache=cache,
+        cache_bytes=4 << 30,
     )
 
     def epoch() -> Iterator[Any]:

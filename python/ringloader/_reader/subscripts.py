@@ -11,7 +11,7 @@ from .._facts import MISSING, Unproved, name_of
 from .._original import require_tensor_method
 from .._program.arrays import ArraySource, Layout, Taken, Window, require_ordinary
 from .._program.lists import Picked
-from .._program.nodes import Node
+from .._program.nodes import Node, Run
 from .._program.numeric import rearranged
 from .._program.pictures import Picture
 from .._program.values import ARRAYS, address_of, is_integer, shape_of
@@ -123,6 +123,17 @@ def _taken(call: Node, source: ArraySource, parts: tuple[Any, ...]) -> Taken | N
     return Taken(call, source, layout, row, window)
 
 
+class Unpacked(Node):
+    """The items of a sequence, which have to be as many as the example's."""
+
+    def __init__(self, call: Node) -> None:
+        super().__init__(call.function, call.arguments, call.example)
+
+    def listed(self, run: Run) -> list[Any]:
+        items = list(map(tuple, run.listed(self.arguments[0])))
+        return items if set(map(len, items)) == {len(self.example)} else super().listed(run)
+
+
 def unpack(reader: "Reader", value: Any, count: int) -> list[Any]:
     if type(value) is list:
         value = reader.facts.contents(value)
@@ -140,7 +151,7 @@ def unpack(reader: "Reader", value: Any, count: int) -> list[Any]:
             raise ValueError(f"expected {count} values to unpack, but got {len(items)}")
         return items
 
-    items = reader.apply(exactly, value)
+    items = reader.apply(exactly, value, refine=Unpacked)
 
     def item(place: int) -> Node:
         call = reader.plain_call(operator.getitem, items, place)
