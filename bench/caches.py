@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import resource
 import shutil
 import time
 from collections.abc import Iterator
@@ -10,21 +11,21 @@ from typing import Any
 
 from torchvision.datasets import ImageFolder
 
-from images import ours, stock_at_best
+from images import ours, stock, stock_at_best
 from inputs import TRAINING, VALIDATION, linked
-from measure import Row, race
+from measure import CORES, Row, best_of, race
 
 _ROOM = 4 << 30
 
 
 class FirstEpochs:
-    """Every epoch has a new loader."""
+    """Every epoch starts with an empty cache, and has the same plan and ring."""
 
     def __init__(self, dataset: Any, **options: Any) -> None:
-        self._make = lambda: ours(dataset, **options)
+        self._loader = ours(dataset, **options)
 
     def __iter__(self) -> Iterator[Any]:
-        self._loader = self._make()
+        self._loader.cache_bytes += 4096
         return iter(self._loader)
 
     def stats(self) -> Any:
@@ -77,8 +78,14 @@ def cold(source: Path, scratch: Path) -> Iterator[Row]:
     copies = shutil.copytree(linked(source, scratch / "originals"), scratch / "copies")
     os.sync()
     dataset = ImageFolder(copies, TRAINING)
-    setting, peer = stock_at_best(dataset)
-    yield race("cold files", len(dataset), Cold(peer), Cold(ours(dataset)), setting)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+    Cold(ours(dataset)).epoch_seconds(0)
+    if resource.getrusage(resource.RUSAGE_SELF).ru_inblock - before < len(dataset):
+        print("The files stay in memory, so the rows for cold files need a TMPDIR on a disk.")
+        return
+    counts = sorted({CORES, 2 * CORES, 4 * CORES, 16})
+    setting, peer = best_of({f"{n} workers": lambda n=n: Cold(stock(dataset, n)) for n in counts})
+    yield race("cold files", len(dataset), peer, Cold(ours(dataset)), setting)
     warm = ours(ImageFolder(scratch / "originals", TRAINING))
     yield race("cold files against warm", len(dataset), warm, Cold(ours(dataset)), "ringloader")
     shutil.rmtree(copies)

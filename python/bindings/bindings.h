@@ -27,8 +27,8 @@ struct SharedCache {
   std::shared_ptr<ImageCache> cache;
 };
 
-inline ImageReader reader_of(DecoderLimits limits, const SharedCache* cache) {
-  return {std::move(limits), cache != nullptr ? cache->cache : nullptr};
+inline std::shared_ptr<ImageCache> cache_of(const SharedCache* shared) {
+  return shared != nullptr ? shared->cache : nullptr;
 }
 
 void bind_cache(nb::module_& module);

@@ -120,12 +120,15 @@ void bind_pipeline(nb::module_& module) {
       .def(
           "__init__",
           [](Pipeline* self, const SharedRing& ring, std::vector<Stream> streams, int threads,
-             std::size_t depth, bool skip_errors, DecoderLimits limits, const SharedCache* cache) {
-            new (self) Pipeline({threads, depth, skip_errors}, reader_of(std::move(limits), cache),
+             std::size_t depth, bool skip_errors, DecoderLimits limits) {
+            new (self) Pipeline({threads, depth, skip_errors}, {std::move(limits)},
                                 std::move(streams), ring.ring);
           },
-          "ring"_a, "streams"_a, "threads"_a, "depth"_a, "skip_errors"_a, "limits"_a,
-          "cache"_a.none() = nb::none())
+          "ring"_a, "streams"_a, "threads"_a, "depth"_a, "skip_errors"_a, "limits"_a)
+      .def(
+          "set_cache",
+          [](Pipeline& self, const SharedCache* cache) { self.set_cache(cache_of(cache)); },
+          nb::arg().none())
       .def("submit", submit)
       .def("submitted", &Pipeline::submitted)
       .def("pending", &Pipeline::pending)

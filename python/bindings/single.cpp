@@ -31,7 +31,7 @@ struct Maker {
   HeightAndWidth from_file(const SharedChain& chain, Stream& stream, nb::handle path,
                            const DecoderLimits& limits, const SharedCache* cache) {
     const std::string name = encode_path(path);
-    const ImageReader reader = reader_of(limits, cache);
+    const ImageReader reader{limits, cache_of(cache)};
     const WithoutGil unlocked;
     sample.reset();
     sample = maker.from_file(*chain.chain, stream, name, reader);

@@ -13,7 +13,7 @@ _MODES = {
     "pixels": _core.CacheMode.pixels,
 }
 _MOST_BYTES = 1 << 46
-_UNKNOWN_LENGTH = 1 << 20
+UNKNOWN_FILE_COUNT = 1 << 20
 _CONTENTS = {
     "auto": "where each JPEG's blocks start; then the pixels, if all fit",
     "index": "where each JPEG's blocks start",
@@ -21,12 +21,12 @@ _CONTENTS = {
 }
 
 
-def is_mode(value: Any) -> bool:
+def _is_mode(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value in _MODES)
 
 
 def checked_mode(value: Any) -> Any:
-    if not is_mode(value):
+    if not _is_mode(value):
         raise ValueError(f'cache should be "auto", "index", "pixels" or None, but got {value!r}')
     return value
 
@@ -43,11 +43,12 @@ def checked_bytes(value: Any) -> int | None:
     return count
 
 
-def length_of(dataset: Any) -> int:
-    try:
-        return len(dataset)
-    except Exception:  # A sampler of the user's may not need it.
-        return _UNKNOWN_LENGTH
+def _choice_of(loader: Any) -> tuple[Mode, int | None]:
+    """Code for stock may keep something of its own under these names."""
+    own = loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
+    mode, capacity = own.get("cache", "auto"), own.get("cache_bytes")
+    is_size = type(capacity) is int and 0 <= capacity <= _MOST_BYTES
+    return mode if _is_mode(mode) else "auto", capacity if is_size else None
 
 
 class Usage(NamedTuple):
@@ -64,8 +65,9 @@ class Cache:
         self._keeper: _core.CacheKeeper | None = None
         self._earlier_hits = 0
 
-    def choose(self, mode: Mode, capacity: int | None) -> None:
+    def follow(self, loader: Any) -> None:
         """Another choice than the last drops what is kept."""
+        mode, capacity = _choice_of(loader)
         if self._choice != (mode, capacity):
             self._earlier_hits, self._choice = self.usage().hits, (mode, capacity)
             self._keeper = None if mode is None else _core.CacheKeeper(_MODES[mode], capacity)

@@ -297,8 +297,8 @@ class Pipeline:
         depth: int,
         skip_errors: bool,
         limits: DecoderLimits,
-        cache: ImageCache | None = None,
     ) -> None: ...
+    def set_cache(self, cache: ImageCache | None, /) -> None: ...
     def submit(
         self, paths: list[Any], chains: list[Chain], stream: int, directory: bytes, /
     ) -> None: ...

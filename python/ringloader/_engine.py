@@ -11,7 +11,7 @@ import torch.utils.data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from . import _core
-from ._cache import Cache, is_mode
+from ._cache import Cache
 from ._caller import InCaller
 from ._delivery.delivery import Delivery, describe
 from ._explain import explain_native, explain_python
@@ -140,7 +140,7 @@ class Engine:
 
     def _iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
         options = _options(loader)
-        self._cache.choose(*_cache_options(loader))
+        self._cache.follow(loader)
         *_, pins, device = options
         begun = delivery = None
         if pins or device is not None:
@@ -176,7 +176,8 @@ class Engine:
         return self.meter.report(loader.num_workers, self._cache.usage())
 
     def explain(self, loader: "DataLoader[Any]") -> Explanation:
-        self._cache.choose(*_cache_options(loader))
+        if not isinstance(loader._iterator, InWorkers):  # Whose workers keep the one they have.
+            self._cache.follow(loader)
         path = self._explain_path(loader)
         *_, pins, device = options = _options(loader)
         lines = describe(self._current_settings(*options).ring, pins, device)
@@ -219,19 +220,8 @@ def engine_of(loader: Any) -> Engine:
         return loader.__dict__.setdefault("_ringloader", Engine())  # type: ignore[no-any-return]
 
 
-def _own_attributes(loader: "DataLoader[Any]") -> dict[str, Any]:
-    return loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
-
-
-def _cache_options(loader: "DataLoader[Any]") -> tuple[Any, int | None]:
-    """Code for stock may keep something of its own under the name `cache`."""
-    own = _own_attributes(loader)
-    mode = own.get("cache", "auto")
-    return mode if is_mode(mode) else "auto", own.get("cache_bytes")
-
-
 def _options(loader: "DataLoader[Any]") -> tuple[int | None, int | None, bool, bool, Any]:
     """A change to any of them brings a new ring."""
-    own = _own_attributes(loader)
+    own = loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
     skip, device = own.get("on_error") == "skip", own.get("device") if "_moves" in own else None
     return own.get("num_threads"), loader.prefetch_factor, skip, bool(loader.pin_memory), device

@@ -39,6 +39,9 @@ class Feed:
         """How many batches have been submitted and not taken."""
         raise NotImplementedError
 
+    def begin_epoch(self) -> None:
+        """Before each epoch but the first."""
+
     def submit(self, request: Any, stream: int) -> None:
         raise NotImplementedError
 

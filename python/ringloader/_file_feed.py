@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _core
-from ._cache import length_of
 from ._errors import NO_GOOD_SAMPLE, describe, describe_skip, warn_of_skips, with_source
 from ._feed import Feed, Settings
 from ._host import Files, Host
@@ -50,12 +49,15 @@ class FileFeed(Feed):
             settings.depth,
             settings.skip,
             plan.decoding.limits(),
-            settings.cache.for_epoch(length_of(plan.dataset)),
         )
         self._host = Host(self._pipeline, plan.decoding.fallback, directory, threads)
         self._close = weakref.finalize(self, self._pipeline.close)
         self._close.atexit = False  # The user's own exit handlers may still iterate.
         self._last_stream = streams[0]
+        self.begin_epoch()
+
+    def begin_epoch(self) -> None:
+        self._pipeline.set_cache(self._settings.cache.for_epoch(self._images.file_count()))
 
     def __len__(self) -> int:
         return self._pipeline.pending()

@@ -170,7 +170,7 @@ def _advice(bottleneck: str | None, workers: int, is_native: bool) -> str:
     name, remedy = {
         "consumer": ("the consumer", "the loader keeps up, so speed up the training step"),
         "storage": ("storage", f"{overlap}use a faster disk"),
-        "decoding": ("decoding", f"raise cache_bytes, store smaller images, or {parallel}"),
+        "decoding": ("decoding", f'try cache="pixels", store smaller images, or {parallel}'),
         "augmenting": ("augmenting", f"use a smaller output size, or {parallel}"),
         "gathering": ("gathering from memory", "use larger batches or a smaller dtype"),
         "python": ("Python code", f"see what explain() says keeps it there, or {parallel}"),

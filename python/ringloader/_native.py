@@ -142,6 +142,7 @@ class WithStreams(NativeIterator):
         self._feed = _feed_for(plan, data, streams, settings)
         self._on_change, self._watches = on_change, bool(data.watched)
         self._meter, self._gatherer, self.plan = settings.meter, settings.gatherer, plan
+        self._cache = settings.cache
         self._may_sample, self._delivery = plan.decoding is None, delivery
         self._begin_epoch(loader, first_iter=True)
 
@@ -156,6 +157,9 @@ class WithStreams(NativeIterator):
             self._feed.wait(self._timeout)
             with contextlib.suppress(Exception):
                 self._feed.take(wanted=False)
+        if not first_iter:
+            self._cache.follow(loader)
+            self._feed.begin_epoch()
         self._early: tuple[Any, Exception | None] | None = None
         """A batch that was taken from the feed before its turn, or its error."""
         self._submitted = 0

@@ -7,6 +7,10 @@
 #include <span>
 #include <utility>
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace ringloader {
 
 /// Reusable, uninitialised, vector-aligned memory. A whole vector may be read or written at any
@@ -38,6 +42,10 @@ class Buffer {
       capacity_ = capacity;
     }
     size_ = bytes;
+#ifdef ASAN_POISON_MEMORY_REGION  // These do nothing unless AddressSanitizer is on.
+    ASAN_UNPOISON_MEMORY_REGION(data_.get(), bytes + kSlack);
+    ASAN_POISON_MEMORY_REGION(data_.get() + bytes + kSlack, capacity_ - bytes);
+#endif
     return reinterpret_cast<T*>(data_.get());
   }
 

@@ -19,6 +19,7 @@ struct Job {
   std::uint64_t number = 0;
   std::size_t stream = 0;
   std::vector<SampleRequest> requests;
+  std::shared_ptr<const ImageReader> reader;
 
   enum class Verdict : std::uint8_t { undecodable, fallback_only };
   std::map<std::size_t, Verdict> verdicts;

@@ -9,9 +9,12 @@ namespace {
 /// A longer file is left to the fallback decoder, which looks at the header before it reads on.
 constexpr std::size_t kLongestFile = std::size_t{256} << 20;
 
-/// The steps that all views begin with, up to where the image is smallest.
-Beginning best_beginning(const Recipes& recipes, Size source) {
-  Beginning shared = recipes.front().beginning();
+/// The steps that all views begin with, up to where the image is smallest. Those of pixels that
+/// were kept before count too, or two uses of one file would replace each other's for ever.
+Beginning best_beginning(const Recipes& recipes, const OpenImage& image) {
+  const Size source = image.info.size;
+  const bool had_pixels = image.kept != nullptr && image.kept->has_pixels;
+  Beginning shared = had_pixels ? image.kept->beginning : recipes.front().beginning();
   for (const Recipe& recipe : recipes) shared.count = shared.shared_with(recipe.beginning());
   Beginning best = shared;
   while (shared.count-- > 0) {
@@ -96,7 +99,7 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
   if (!index.empty()) cache->count_hit();
   const ImageCache::Candidate candidate{
       path, image.stamp, image.info,
-      image.may_be_kept ? best_beginning(recipes, image.info.size) : Beginning(), kept};
+      image.may_be_kept ? best_beginning(recipes, image) : Beginning(), kept};
   if (image.may_be_kept && cache->wants_pixels(candidate)) {
     keep_pixels(*cache, candidate, image, workspace);
     const Kept* const now = cache->find(path, image.stamp);

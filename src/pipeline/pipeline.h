@@ -26,6 +26,9 @@ class Pipeline {
   /// Never blocks. The batch costs no memory to speak of until it is among the oldest.
   void submit(std::vector<SampleRequest> requests, std::size_t stream);
 
+  /// For the batches that are submitted from now on.
+  void set_cache(std::shared_ptr<ImageCache> cache) { schedule().set_cache(std::move(cache)); }
+
   /// The number that the next batch will get.
   [[nodiscard]] std::uint64_t submitted() { return schedule().submitted(); }
 

@@ -54,10 +54,10 @@ class Schedule::Locked {
 Schedule::Schedule(PipelineOptions options, ImageReader reader, std::vector<Stream> streams,
                    std::shared_ptr<Ring> ring)
     : options_(options),
-      reader_(std::move(reader)),
       ring_(std::move(ring)),
       read_ahead_(options.threads),
       lanes_(options.threads + read_ahead_.readers()),
+      reader_(std::make_shared<ImageReader>(std::move(reader))),
       streams_(std::move(streams)) {}
 
 std::size_t Schedule::most_open() const {
@@ -73,9 +73,17 @@ void Schedule::submit(std::vector<SampleRequest> requests, std::size_t stream) {
   const Locked guard(*this);
   if (closed_) throw std::invalid_argument("the iterator has been shut down");
   if (stream >= streams_.size()) throw std::out_of_range("no such stream");
+  job->reader = reader_;
   job->number = taken_ + window_.size();
   window_.push_back({std::move(job), nullptr});
   start_batches();
+}
+
+void Schedule::set_cache(std::shared_ptr<ImageCache> cache) {
+  std::shared_ptr<const ImageReader> earlier;  // Freeing a cache takes too long for the lock.
+  const Locked guard(*this);
+  earlier = std::exchange(
+      reader_, std::make_shared<ImageReader>(ImageReader{reader_->limits, std::move(cache)}));
 }
 
 std::uint64_t Schedule::submitted() {
@@ -319,14 +327,21 @@ bool Schedule::begin_read(Attempt& attempt, std::size_t index) {
 
 void Schedule::recycle(Buffer buffer) {
   if (spare_buffers_.size() < most_open()) spare_buffers_.push_back(std::move(buffer));
+  if (spare_buffers_.size() > most_open()) spare_buffers_.pop_back();
 }
 
 void Schedule::read(int lane) noexcept {
   Lane& self = lanes_[lane];
   Sample& sample = self.attempt->sample(self.index);
+  const Job& job = self.attempt->job();
+  StageTimes times;
   const WaitWatch watch;
-  self.readable = reader_.open(self.attempt->job().requests[self.index].path, sample.image, times_);
+  self.readable = job.reader->open(job.requests[self.index].path, sample.image, times);
   self.has_waited = watch.has_waited();
+  // The readers' waits overlap, so they count as far as they could hold the workers up.
+  const int waiters = lane < options_.threads ? options_.threads : read_ahead_.readers();
+  times_.read += times.read * options_.threads / waiters;
+  times_.decode += times.decode;
 }
 
 void Schedule::draw(int lane) noexcept {
@@ -353,8 +368,9 @@ void Schedule::render(int lane) noexcept {
   bool decoded = true;
   std::optional<Failure> failure;
   try {
-    decoded = render_sample(sample, attempt.job().requests[self.index].path,
-                            attempt.chain_of(self.index), reader_, self.workspace, times_);
+    decoded =
+        render_sample(sample, attempt.job().requests[self.index].path, attempt.chain_of(self.index),
+                      *attempt.job().reader, self.workspace, times_);
   } catch (const std::exception& error) {
     failure = {Failure::Kind::system, self.index, error.what()};
   }

@@ -29,6 +29,7 @@ class Schedule final : public Work {
 
   // These are documented at Pipeline.
   void submit(std::vector<SampleRequest> requests, std::size_t stream);
+  void set_cache(std::shared_ptr<ImageCache> cache);
   [[nodiscard]] std::uint64_t submitted();
   [[nodiscard]] std::size_t pending();
   bool wait(std::chrono::nanoseconds timeout);
@@ -87,7 +88,6 @@ class Schedule final : public Work {
   [[nodiscard]] Attempt* find(std::uint64_t batch, std::uint64_t attempt) const;
 
   const PipelineOptions options_;
-  const ImageReader reader_;
   const std::shared_ptr<Ring> ring_;
   ReadAhead read_ahead_;  ///< Guarded by the lock.
   std::vector<Lane> lanes_;
@@ -96,6 +96,7 @@ class Schedule final : public Work {
   std::mutex lock_;
   std::condition_variable consumer_wanted_;
   std::condition_variable question_asked_;
+  std::shared_ptr<const ImageReader> reader_;
   std::vector<Stream> streams_;  ///< As the batches taken so far have left them.
   std::deque<Entry> window_;     ///< Oldest first. The started ones are a prefix.
   std::size_t reading_ = 0;

@@ -85,9 +85,22 @@ std::optional<double> free_memory_of(const fs::path& group) {
   return free;
 }
 
-double local_ranks() {
-  const char* ranks = std::getenv("LOCAL_WORLD_SIZE");  // NOLINT(concurrency-mt-unsafe)
-  return static_cast<double>(std::max(ranks != nullptr ? std::strtol(ranks, nullptr, 10) : 1, 1L));
+/// 1 unless the variable holds a larger number.
+double count_in(const char* variable) {
+  const char* text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+  return static_cast<double>(std::max(text != nullptr ? std::strtol(text, nullptr, 10) : 1, 1L));
+}
+
+/// Other launchers than torchrun often bind each rank to its cores, but not to a part of the
+/// memory.
+double ranks_that_share_memory() {
+  for (const char* name :
+       {"LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
+    if (count_in(name) > 1) return count_in(name);
+  }
+  const bool is_alone =
+      std::getenv("LOCAL_WORLD_SIZE") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+  return is_alone ? 1 : std::min(count_in("WORLD_SIZE"), 8.0);
 }
 
 }  // namespace
@@ -106,13 +119,13 @@ std::size_t memory_share(const fs::path& root) {
   for (const fs::path& group : cgroups(root, "memory")) {
     bytes = std::min(bytes, free_memory_of(group).value_or(bytes));
   }
-  return static_cast<std::size_t>(std::max(bytes, 0.0) / local_ranks());
+  return static_cast<std::size_t>(std::max(bytes, 0.0) / ranks_that_share_memory());
 }
 
 int default_thread_count() {
   double cores = allowed_cores();
   if (const auto quota = cgroup_cpu_quota("/")) cores = std::min(cores, std::ceil(*quota));
-  return std::max(static_cast<int>(cores / local_ranks()), 1);
+  return std::max(static_cast<int>(cores / count_in("LOCAL_WORLD_SIZE")), 1);
 }
 
 }  // namespace ringloader

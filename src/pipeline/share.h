@@ -1,4 +1,4 @@
-// This process's share of the machine: what its cgroups allow, divided among the LOCAL_WORLD_SIZE
+// This process's share of the machine: what its cgroups allow, divided among the
 // ranks that run here. Each `root` stands for "/".
 #pragma once
 

@@ -30,13 +30,15 @@ TEST(CgroupQuota, IsAbsentWithoutCgroups) {
   EXPECT_EQ(cgroup_cpu_quota(TemporaryFolder().path()), std::nullopt);
 }
 
+constexpr std::array kRankCounts{"LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE",
+                                 "OMPI_COMM_WORLD_LOCAL_SIZE", "WORLD_SIZE"};
 constexpr std::size_t kGiB = std::size_t{1} << 30;
 
 class MemoryShare : public ::testing::Test {
  protected:
   MemoryShare() {
     root_.write("proc/meminfo", "MemTotal: 67108864 kB\nMemAvailable:   16777216 kB\n");
-    unsetenv("LOCAL_WORLD_SIZE");  // NOLINT(concurrency-mt-unsafe)
+    for (const char* name : kRankCounts) unsetenv(name);  // NOLINT(concurrency-mt-unsafe)
   }
   void write(const std::string& name, std::size_t bytes) {
     root_.write("sys/fs/cgroup/" + name, std::to_string(bytes) + "\n");
@@ -46,9 +48,11 @@ class MemoryShare : public ::testing::Test {
 
 TEST_F(MemoryShare, IsWhatIsAvailableDividedAmongTheLocalRanks) {
   EXPECT_EQ(memory_share(root_.path()), 16 * kGiB);
-  setenv("LOCAL_WORLD_SIZE", "8", 1);  // NOLINT(concurrency-mt-unsafe)
-  EXPECT_EQ(memory_share(root_.path()), 2 * kGiB);
-  unsetenv("LOCAL_WORLD_SIZE");  // NOLINT(concurrency-mt-unsafe)
+  for (const char* name : kRankCounts) {
+    setenv(name, "16", 1);  // NOLINT(concurrency-mt-unsafe)
+    EXPECT_EQ(memory_share(root_.path()), name == kRankCounts.back() ? 2 * kGiB : kGiB) << name;
+    unsetenv(name);  // NOLINT(concurrency-mt-unsafe)
+  }
   EXPECT_EQ(memory_share(TemporaryFolder().path()), 0);
 }
 

@@ -214,7 +214,8 @@ def test_contrast_on_a_tensor_is_within_a_level(size, tolerance):
 
 def test_contrast_on_a_large_tensor_is_left_to_torch():
     steps = [v2.ColorJitter(contrast=0.9), v2.RandomEqualize(1)]
-    loader, _ = compare(Pictures(3, steps, [(300, 280)]), path="python")
+    loader, _ = compare(Pictures(3, steps, [(300, 280)]), path="not native")
+    assert loader.stats().hybrid_images == 0
     assert "over 65,793 pixels" in loader.explain().reasons[0]
     loader, _ = compare(Pictures(3, steps, [(64, 96), (300, 280)]), epochs(1))
     assert loader.stats().native_batches == 2

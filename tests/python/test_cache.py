@@ -46,7 +46,7 @@ def own_collate(samples):
 
 
 def hits_by_epoch(loader, count=3):
-    totals = [0]
+    totals = [loader.stats().cache_hits]
     for _ in range(count):
         drain(loader)
         totals.append(loader.stats().cache_hits)
@@ -226,7 +226,28 @@ def test_changing_the_transforms_between_epochs_never_brings_old_pixels(root, co
         num_workers=1,
         collate_fn=collate_fn,
     )
-    assert loader.stats().cache_hits == 2 * COUNT
+    assert loader.stats().cache_hits == 4 * COUNT
+
+
+def test_two_uses_of_one_file_settle_on_what_they_share(root):
+    chains = (v1.Compose([v1.Resize(n), v1.RandomCrop(20), v1.ToTensor()]) for n in (100, 110))
+    dataset = torch.utils.data.ConcatDataset([ImageFolder(root, chain) for chain in chains])
+    loader, _ = compare_whole(dataset, epochs(4), batch_size=4, num_workers=1)
+    held = loader.stats().cache_bytes
+    assert hits_by_epoch(loader, 2) == [2 * COUNT] * 2
+    assert loader.stats().cache_bytes == held
+
+
+class Unmeasurable(ImageFolder):
+    def __len__(self):
+        return super().__len__() + int(torch.rand(1))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_datasets_length_is_not_asked_for(root, workers):
+    dataset = Unmeasurable(root, training_chain())
+    loader, _ = compare_whole(dataset, sampler=range(COUNT), batch_size=4, num_workers=workers)
+    assert loader.stats().cache_bytes > COUNT * PIXEL_BYTES
 
 
 def rewrite_in_place(path):
@@ -271,15 +292,19 @@ def test_a_file_that_has_only_just_changed_is_not_kept(root):
     assert hits_by_epoch(loader, 1) == [COUNT - 1] or not was_in_time
 
 
-def test_a_cache_full_of_outdated_files_starts_afresh(root):
+@pytest.mark.parametrize("persistent_workers", [False, True])
+def test_a_cache_full_of_outdated_files_starts_afresh(root, persistent_workers):
     room = int(1.5 * COUNT * PIXEL_BYTES)
     dataset = ImageFolder(root, training_chain())
-    loader = ringloader.DataLoader(dataset, 4, num_workers=1, cache="pixels", cache_bytes=room)
+    options = {"num_workers": 1, "persistent_workers": persistent_workers}
+    loader = ringloader.DataLoader(dataset, 4, cache="pixels", cache_bytes=room, **options)
     drain(loader)
     for number in range(COUNT):
         save(root / "a" / f"{number:02}.jpg", number + 1, progressive=True)
     settle()
     assert hits_by_epoch(loader) == [0, 0, COUNT]
+    loader.cache = None
+    assert hits_by_epoch(loader, 2)[1] == loader.stats().cache_bytes == 0
 
 
 def test_two_links_to_one_file_are_kept_apart(root):
@@ -321,6 +346,10 @@ def test_a_subclass_may_keep_its_own_attribute_called_cache(root):
     drain(loader)
     assert loader.cache == {"mine": 1}
     assert loader.stats().cache_bytes > 0
+
+    stock = torch.utils.data.DataLoader(loader.dataset, 4)
+    stock.cache, stock.cache_bytes = "ram", "8G"
+    assert hits_by_epoch(ringloader.convert(stock), 2) == [0, COUNT]
 
 
 @pytest.mark.parametrize(

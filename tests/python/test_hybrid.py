@@ -115,7 +115,7 @@ def test_a_known_dataset_keeps_its_native_decode(photos, unknown, workers):
     loader, _ = compare(data.Subset(dataset, range(30)), path="hybrid", **options)
     assert loader.stats().hybrid_images == 60
     assert loader.stats().seconds["decoding"] > 0
-    assert str(loader.explain()).splitlines()[-1].startswith("  native    R")
+    assert str(loader.explain()).splitlines()[-2].startswith("  native    R")
 
 
 def test_metadata_reaches_the_users_code(tmp_path):

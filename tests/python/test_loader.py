@@ -24,7 +24,7 @@ def test_it_is_a_generic_subclass_with_all_of_stocks_arguments(dataset):
             (p.name, p.kind, p.default) for p in inspect.signature(cls.__init__).parameters.values()
         ]
 
-    assert signature(DataLoader)[:-3] == signature(torch.utils.data.DataLoader)
+    assert signature(DataLoader)[:-5] == signature(torch.utils.data.DataLoader)
     loader = DataLoader[int](dataset, 10)
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert isinstance(iter(loader), _BaseDataLoaderIter)
@@ -74,12 +74,13 @@ def test_too_many_workers_warn_only_when_they_start(dataset):
 
 
 def test_explain_reads_as_a_few_lines(dataset):
-    loader = DataLoader(dataset, num_workers=4, num_threads=3)
+    loader = DataLoader(dataset, num_workers=4, num_threads=3, cache="index", cache_bytes=2e9)
     assert loader.explain().reasons == ()
     assert str(loader.explain()).splitlines() == [
         "native: ImageFolder is loaded by 3 threads, with no worker processes",
         "  native    RandomResizedCrop > RandomHorizontalFlip > ToTensor > Normalize",
         "  random    4 streams, seeded as stock seeds its workers",
+        "  cache     where each JPEG's blocks start (0.0 of 2,000.0 MB used)",
     ]
     dataset.transform = torchvision.transforms.AugMix()
     assert str(loader.explain()).splitlines() == [

@@ -162,7 +162,7 @@ def timm(root, scratch):
         return descend(model, create_loader(create_dataset("", root), (3, 16, 16), 9, **options))
 
     check(lambda cls: train(cls, False), "hybrid", 10)
-    check(lambda cls: train(cls, True), "python", 8)
+    check(lambda cls: train(cls, True), "hybrid", 8)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 
 from torchvision.datasets import CocoDetection, DatasetFolder
 
+from .._cache import UNKNOWN_FILE_COUNT
 from .._original import is_library_module
 from .._program.values import ARRAYS, SCALARS
 
@@ -61,7 +62,7 @@ def file_count(value: Any) -> int | None:
     if not issubclass(type(value), DatasetFolder | CocoDetection):
         return None
     files = vars(value).get("samples", vars(value).get("ids"))
-    return len(files) if type(files) in (list, tuple) else 1
+    return len(files) if type(files) in (list, tuple) else UNKNOWN_FILE_COUNT
 
 
 def find(roots: Iterable[Any], wanted: frozenset[type]) -> Iterator[Any]:

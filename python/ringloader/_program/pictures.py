@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,12 @@ import numpy as np
 import torch
 
 from .. import _core
+from .._cache import UNKNOWN_FILE_COUNT
 from .._dlpack import ELEMENT_TYPES, from_capsule
 from .._oracle import ask_torch
 from .arrays import Taken
 from .concat import Route
+from .lists import ListSource
 from .nodes import Container, Node, Run
 from .values import PATHS, Irregular, as_numpy, dtype_of, shape_of
 
@@ -113,6 +116,12 @@ class Decoding:
         return _core.DecoderLimits(self.most_pixels, list(self.formats), self.channels)
 
 
+def _longest_source(value: Any) -> int:
+    if isinstance(value, ListSource):
+        return operator.length_hint(value.live().value)
+    return max(map(_longest_source, value.arguments), default=0) if isinstance(value, Node) else 0
+
+
 class Images:
     """The fields of a batch that hold transformed views of one image for each sample."""
 
@@ -131,6 +140,10 @@ class Images:
         """Puts the views that the pipeline has made in their places."""
         for view, (place, kind) in enumerate(zip(self.places, self._kinds, strict=True)):
             fields[place] = from_capsule(batch.release_images(view, *kind))
+
+    def file_count(self) -> int:
+        """An estimate, from the lists that the paths come from. `__len__` may be the user's."""
+        return sum(_longest_source(o.node) or UNKNOWN_FILE_COUNT for o, _ in self._parts)
 
     def files(self, run: Run) -> tuple[list[Any], list[_core.Chain]]:
         paths: list[Any] = [None] * run.count
