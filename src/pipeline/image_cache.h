@@ -50,7 +50,7 @@ class ImageCache {
     const FileStamp& stamp;
     ImageInfo info;
     Beginning beginning;
-    const Kept* kept;
+    const Kept* kept = nullptr;
   };
   [[nodiscard]] bool wants_pixels(const Candidate& file) const;
   [[nodiscard]] bool wants_index(const Candidate& file) const;

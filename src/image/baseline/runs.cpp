@@ -137,7 +137,7 @@ HWY_NOINLINE Lane& take_turns(Scan scan, RunMemory& memory, Lane* lanes) {
         position += bits;
         state += pair->advance;
         const auto last = static_cast<std::int16_t>((window & pair->mask) + pair->bias);
-        block[memory.places[middle]] = pair->first_value;
+        block[memory.places[middle]] = pair->first_value;  // NOLINT(*-signed-char-misuse)
         block[memory.places[state]] = last;
         block += state & kBlock;
       }

@@ -30,7 +30,7 @@ struct RunMemory {
   std::array<Pair, kTables << Pair::kBits> pairs;
   std::array<Pair, 1 << Pair::kBits> singles;
   Transitions transitions;
-  std::array<std::uint8_t, Transitions::kStates> places;
+  std::array<std::uint8_t, Transitions::kStates> places{};
   const Header* header = nullptr;
   Pair slow;
   Buffer coefficients;
