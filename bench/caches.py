@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 
 from images import ours, stock, stock_at_best
 from inputs import TRAINING, VALIDATION, linked
-from measure import CORES, Row, best_of, race
+from measure import CORES, Row, best_of, race, race_all
 
 _ROOM = 4 << 30
 
@@ -67,10 +67,14 @@ def caches(source: Path, scratch: Path) -> Iterator[Row]:
             held = loader.stats().cache_bytes / 1e6
             yield Row(f"{name}, size", "MB", files, held, files / held, "the files", mode)
 
-    dataset = ImageFolder(root, TRAINING)
+
+def filling(source: Path, scratch: Path) -> Iterator[Row]:
+    """The index costs less than the machine's speed drifts, so it gets many rounds."""
+    dataset = ImageFolder(linked(source, scratch / "originals"), TRAINING)
     for mode in ("index", "pixels"):
-        without, filling = (FirstEpochs(dataset, cache=c, cache_bytes=_ROOM) for c in (None, mode))
-        row = race("first epoch", len(dataset), without, filling, "ringloader, cache=None")
+        without, fresh = (FirstEpochs(dataset, cache=c, cache_bytes=_ROOM) for c in (None, mode))
+        peers, rounds = {"ringloader, cache=None": without}, 31 if mode == "index" else 3
+        (row,) = race_all("first epoch", len(dataset), peers, fresh, rounds)
         yield dataclasses.replace(row, cache=mode)
 
 

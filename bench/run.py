@@ -28,6 +28,7 @@ from ringloader import _core
 GROUPS = {
     "speed": images.speed,
     "caches": caches.caches,
+    "filling": caches.filling,
     "cold": caches.cold,
     "serial": serial.serial,
     "scaling": images.scaling,
