@@ -167,4 +167,4 @@ def timm(root, scratch):
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
-    print("equal")
+    sys.stdout.write("equal\n")  # In one write, as ranks share the pipe.
