@@ -4,6 +4,7 @@ import operator
 from typing import Any, Literal, NamedTuple
 
 from . import _core
+from ._options import own_options
 
 Mode = Literal["auto", "index", "pixels"] | None
 
@@ -45,7 +46,7 @@ def checked_bytes(value: Any) -> int | None:
 
 def _choice_of(loader: Any) -> tuple[Mode, int | None]:
     """Code for stock may keep something of its own under these names."""
-    own = loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
+    own = own_options(loader)
     mode, capacity = own.get("cache", "auto"), own.get("cache_bytes")
     is_size = type(capacity) is int and 0 <= capacity <= _MOST_BYTES
     return mode if _is_mode(mode) else "auto", capacity if is_size else None

@@ -19,6 +19,7 @@ from ._facts import Facts, NotNative
 from ._feed import Settings
 from ._meter import Meter
 from ._native import WithoutWorkers, WithStreams
+from ._options import own_options
 from ._plan import Plan, make_plan, require_native_arguments, start_method
 from ._program.sources import SNAPSHOT_BYTES, Data
 from ._reports import Explanation, Stats
@@ -222,6 +223,6 @@ def engine_of(loader: Any) -> Engine:
 
 def _options(loader: "DataLoader[Any]") -> tuple[int | None, int | None, bool, bool, Any]:
     """A change to any of them brings a new ring."""
-    own = loader.__dict__ if hasattr(type(loader), "_has_options") else {}  # Not after install().
+    own = own_options(loader)
     skip, device = own.get("on_error") == "skip", own.get("device") if "_moves" in own else None
     return own.get("num_threads"), loader.prefetch_factor, skip, bool(loader.pin_memory), device
