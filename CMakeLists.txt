@@ -53,12 +53,12 @@ add_library(ringloader_ring STATIC ${ring_sources})
 target_link_libraries(ringloader_ring PUBLIC ringloader_flags Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(ringloader_ring SYSTEM PUBLIC ${RINGLOADER_BOOST_INCLUDE})
 
-file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/image/*.cpp
+file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/net/*.cpp src/image/*.cpp
      src/image/baseline/*.cpp src/augment/*.cpp src/pipeline/*.cpp)
 add_library(ringloader_engine STATIC ${engine_sources})
 target_link_libraries(ringloader_engine PUBLIC ringloader_ring
                       PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
-                              deps::webpdemux)
+                              deps::webpdemux deps::curl)
 
 # Without these, a loop that rounds or selects floats is not vectorised. They change no result.
 set_source_files_properties(src/image/blur.cpp src/image/colour.cpp src/image/warp.cpp

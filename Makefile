@@ -80,15 +80,19 @@ sanitize: $(VENV)/.environment
 	setarch --addr-no-randomize build/tsan/tests/cpp/ring_tests
 
 # Seeded and short, from the seeds alone. With FOR=seconds it goes on from the last long run.
+FUZZERS := jpeg tar
 fuzz: $(VENV)/.environment
 	cmake -S . -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
 		-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRINGLOADER_CPP=OFF -DRINGLOADER_FUZZERS=ON \
 		-DRINGLOADER_SANITIZE=address,undefined
-	cmake --build build/fuzz --target fuzz_jpeg
-	rm -rf build/fuzz/short && mkdir -p build/fuzz/short build/fuzz/long
-	setarch --addr-no-randomize build/fuzz/tests/fuzz/fuzz_jpeg -verbosity=0 -print_final_stats=1 \
-		-timeout=60 -artifact_prefix=build/fuzz/ \
-		$(if $(FOR),-max_total_time=$(FOR) build/fuzz/long,-seed=1 -runs=10000 build/fuzz/short)
+	cmake --build build/fuzz --target $(FUZZERS:%=fuzz_%)
+	rm -rf build/fuzz/short
+	set -e; for name in $(FUZZERS); do \
+		corpus=build/fuzz/$(if $(FOR),long,short)/$$name; mkdir -p $$corpus; \
+		setarch --addr-no-randomize build/fuzz/tests/fuzz/fuzz_$$name -verbosity=0 \
+			-print_final_stats=1 -timeout=60 -artifact_prefix=build/fuzz/ \
+			$(if $(FOR),-max_total_time=$(FOR),-seed=1 -runs=10000) $$corpus; \
+	done
 
 test-install:
 	PATH="$(SYSTEM_PATH)" env -u CMAKE_PREFIX_PATH scripts/test-install.sh

@@ -22,8 +22,12 @@ dependencies:
   - libpng
   - zlib
   - libwebp-base
+  - libcurl
   - gtest
   - benchmark
+  # The servers that the tests start on loopback
+  - minio-server
+  - nginx
   # libFuzzer
   - clangxx
   - compiler-rt

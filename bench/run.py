@@ -7,8 +7,12 @@ import os
 import platform
 import re
 import runpy
+import socket
+import subprocess
+import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,6 +22,7 @@ import images
 import in_memory
 import libtorch
 import memory
+import network
 import python_code
 import recipes
 import serial
@@ -42,7 +47,11 @@ GROUPS = {
     "metering": python_code.metering,
     "cpp": libtorch.cpp,
     "gpu": gpu.gpu,
+    "network": network.files,
+    "waiting": network.waiting,
 }
+# These run others' clients and servers, some of which would contact outside addresses.
+ON_LOOPBACK = {"network", "waiting"}
 
 
 def default_photographs(scratch: Path) -> Path:
@@ -69,6 +78,19 @@ def print_row(row: Row) -> None:
     print(f"| {cells} | {row.cache:<6} | {row.peer_setting} |", flush=True)
 
 
+def rows_of(group: str, source: Path, scratch: Path) -> Iterator[Row]:
+    if group not in ON_LOOPBACK or [name for _, name in socket.if_nameindex()] == ["lo"]:
+        yield from GROUPS[group](source, scratch)
+        return
+    results, launcher = (
+        scratch / "rows.json",
+        Path(__file__).parents[1] / "scripts" / "loopback-only.sh",
+    )
+    command = [launcher, sys.executable, __file__, group, "--data", source, "--json", results]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    yield from (Row(**row) for row in json.loads(results.read_text())["rows"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"some of {', '.join(GROUPS)}; by default all")
@@ -88,7 +110,7 @@ def main() -> None:
         print(f"| {'':<42} | unit       | {'peer':>11} |  ringloader |  ratio | cache  | peer |")
         print(f"|{'-' * 44}|{'-' * 12}|{'-' * 12}:|{'-' * 12}:|-------:|--------|------|")
         for group in arguments.groups or GROUPS:
-            for row in GROUPS[group](source, Path(scratch)):
+            for row in rows_of(group, source, Path(scratch)):
                 print_row(row)
                 rows.append(dataclasses.asdict(row))
     if arguments.json:

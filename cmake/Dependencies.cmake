@@ -27,6 +27,7 @@ ringloader_find(png png.h libpng-dev libpng)
 ringloader_find(z zlib.h zlib1g-dev zlib)
 ringloader_find(webp webp/decode.h libwebp-dev libwebp-base)
 ringloader_find(webpdemux webp/demux.h libwebp-dev libwebp-base)
+ringloader_find(curl curl/curl.h libcurl4-openssl-dev libcurl)
 
 find_path(RINGLOADER_BOOST_INCLUDE boost/interprocess/mapped_region.hpp)
 if(NOT RINGLOADER_BOOST_INCLUDE)

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "ringloader/array.h"
+#include "ringloader/storage.h"
 #include "ringloader/transforms.h"
 
 namespace ringloader {
@@ -33,13 +34,14 @@ class RINGLOADER_API Dataset {
 };
 
 /// A subfolder for each class, listed as torchvision lists it. Batches are images and int64
-/// targets.
+/// targets. `root` may be an s3 URL.
 RINGLOADER_API Dataset image_folder(const std::filesystem::path& root,
-                                    const transforms::Transform& transform);
+                                    const transforms::Transform& transform, Storage storage = {});
 
+/// Any of the `paths` may be an http(s) or s3 URL.
 RINGLOADER_API Dataset image_files(const std::vector<std::filesystem::path>& paths,
                                    std::vector<std::int64_t> targets,
-                                   const transforms::Transform& transform);
+                                   const transforms::Transform& transform, Storage storage = {});
 
 /// Sample `i` is row `i` of each array. They are read where they lie, ahead of the consumer, and so
 /// must not change during an epoch.

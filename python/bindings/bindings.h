@@ -12,6 +12,10 @@
 #include "pipeline/image_reader.h"
 #include "ring/ring.h"
 
+namespace ringloader::net {
+class Download;
+}
+
 namespace ringloader::python {
 
 namespace nb = nanobind;
@@ -22,6 +26,9 @@ struct SharedRing {
 };
 struct SharedChain {
   std::shared_ptr<const Chain> chain;
+};
+struct SharedDownload {
+  std::shared_ptr<net::Download> download;
 };
 struct SharedCache {
   std::shared_ptr<ImageCache> cache;
@@ -36,6 +43,7 @@ void bind_chain(nb::module_& module);
 void bind_containers(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_items(nb::module_& module);
+void bind_net(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ring(nb::module_& module);
 void bind_single(nb::module_& module);

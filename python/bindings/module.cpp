@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-p
   ringloader::python::bind_transforms(module);
   ringloader::python::bind_chain(module);
   ringloader::python::bind_cache(module);
+  ringloader::python::bind_net(module);
   ringloader::python::bind_pipeline(module);
   ringloader::python::bind_gather(module);
   ringloader::python::bind_containers(module);

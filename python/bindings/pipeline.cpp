@@ -16,7 +16,7 @@ namespace {
 using namespace nb::literals;
 
 void submit(Pipeline& pipeline, const nb::list& paths, const nb::list& chains, std::size_t stream,
-            const nb::bytes& directory) {
+            const nb::bytes& directory, const nb::dict& downloads) {
   if (chains.size() != paths.size()) throw nb::value_error("each path needs a chain");
   const std::string prefix(directory.c_str(), directory.size());
   std::vector<SampleRequest> requests;
@@ -24,6 +24,11 @@ void submit(Pipeline& pipeline, const nb::list& paths, const nb::list& chains, s
   for (std::size_t i = 0; i < paths.size(); ++i) {
     requests.push_back(
         {encode_path(paths[i], prefix), nb::cast<const SharedChain&>(chains[i]).chain});
+  }
+  for (const auto& [place, download] : downloads) {
+    SampleRequest& request = requests.at(nb::cast<std::size_t>(place));
+    request.path = encode_path(paths[nb::cast<std::size_t>(place)]);
+    request.download = nb::cast<const SharedDownload&>(download).download;
   }
   pipeline.submit(std::move(requests), stream);
 }
@@ -81,6 +86,7 @@ void bind_values(nb::module_& module) {
                      return self.kind == Question::Kind::query ? std::optional(query)
                                                                : std::nullopt;
                    })
+      .def_prop_ro("file", [](const Question& self) { return self.file.get(); })
       .def_ro("batch", &Question::batch)
       .def_ro("sample", &Question::sample);
   nb::class_<Batch>(module, "Batch")

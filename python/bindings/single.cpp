@@ -38,6 +38,18 @@ struct Maker {
     return size();
   }
 
+  HeightAndWidth from_bytes(const SharedChain& chain, Stream& stream, const nb::bytes& file,
+                            nb::handle path, const DecoderLimits& limits,
+                            const SharedCache* cache) {
+    const std::string name = encode_path(path);
+    const ImageReader reader{limits, cache_of(cache)};
+    const Bytes bytes = as_span(file);
+    const WithoutGil unlocked;
+    sample.reset();
+    sample = maker.from_bytes(*chain.chain, stream, bytes, name, reader);
+    return size();
+  }
+
   /// `crop` takes one of Pillow's boxes, and returns 1 or 4 bytes for each pixel in it.
   HeightAndWidth from_pixels(const SharedChain& chain, Stream& stream, std::array<int, 2> whole,
                              const nb::callable& crop) {
@@ -93,6 +105,8 @@ void bind_single(nb::module_& module) {
   nb::class_<Maker>(module, "SampleMaker")
       .def(nb::init<>())
       .def("from_file", &Maker::from_file, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+           nb::arg().none())
+      .def("from_bytes", &Maker::from_bytes, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def("from_pixels", &Maker::from_pixels)
       .def("keeps_metadata", [](const Maker& self) { return self.made().recipe.keeps_metadata(); })

@@ -1,10 +1,21 @@
 """A drop-in PyTorch DataLoader: the same batches bit for bit, several times faster."""
 
+import importlib
+from types import ModuleType
+
 from . import _libraries
 
 _libraries.load_core()
 
 from ._install import convert, install, uninstall  # noqa: E402
+from ._interleave import interleave  # noqa: E402
 from ._loader import DataLoader  # noqa: E402
 
-__all__ = ["DataLoader", "convert", "install", "uninstall"]
+__all__ = ["DataLoader", "convert", "install", "interleave", "uninstall"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`ringloader.datasets` imports torchvision, so it waits until it is wanted."""
+    if name != "datasets":
+        raise AttributeError(f"module 'ringloader' has no attribute {name!r}")
+    return importlib.import_module("ringloader.datasets")

@@ -1,5 +1,8 @@
 """The python and hybrid paths without workers."""
 
+import contextlib
+import copy
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,8 +14,10 @@ from . import _core
 from ._delivery.delivery import Delivery
 from ._dlpack import lend, storage_over
 from ._feed import Settings
+from ._fetch_threads import ThreadedFetcher, batches_in_flight
 from ._iterator import LoaderView
 from ._meter import Effort
+from ._options import fetch_threads_of
 from ._stock import PythonIterator
 
 if TYPE_CHECKING:
@@ -74,6 +79,24 @@ class InCaller(PythonIterator, _SingleProcessDataLoaderIter):
         view: Any = LoaderView(loader, **self._replacements(loader, collate_fn, settings.skip))
         _SingleProcessDataLoaderIter.__init__(self, view)
         self._delivery, self._pin_memory = delivery, False
+        self._foreseen: deque[Any] = deque()
+        self._threads: ThreadedFetcher | None = None
+        if (threads := fetch_threads_of(loader)) > 1:
+            self._threads = ThreadedFetcher(self._dataset_fetcher, threads, kernels)
+            self._dataset_fetcher: Any = self._threads
+            self._window = batches_in_flight(loader, threads)
+
+    def _next_index(self) -> Any:
+        if (threads := self._threads) is None:
+            return super()._next_index()
+        with contextlib.suppress(StopIteration):
+            while len(self._foreseen) < self._window:
+                self._foreseen.append(copy.copy(super()._next_index()))  # It may be filled again.
+                threads.foresee(self._foreseen[-1])
+        if not self._foreseen:
+            threads.close()
+            raise StopIteration
+        return self._foreseen.popleft()
 
     def _produce(self, weight: int) -> Any:
         kernels = self._kernels

@@ -257,7 +257,54 @@ class Failure:
     sample: int
     message: str
 
+def redacted(url: str, /) -> str: ...
+
+class ProblemKind(enum.Enum):
+    missing = 0
+    forbidden = 1
+    unreachable = 2
+    timed_out = 3
+    other = 4
+
+class Problem:
+    kind: ProblemKind
+    cause: str
+
+class Response:
+    problem: Problem | None
+    total: int
+    validator: str
+    def body(self) -> bytes: ...
+
+class Storage:
+    def __init__(self, *settings: Any) -> None: ...
+    def set_credentials(self, access_key: str, secret_key: str, token: str, /) -> None: ...
+    def has_stale_credentials(self) -> bool: ...
+
+class Download:
+    def wait(self, seconds: float, /) -> bool: ...
+    def take(self) -> Response: ...
+
+class Downloads:
+    def __init__(self, storage: Storage, /) -> None: ...
+    def add(self, url: str, offset: int, length: int, /) -> Download: ...
+    def appetite(self) -> int: ...
+
+class S3Listing:
+    problem: Problem | None
+    def __init__(self, storage: Storage, root: str, /) -> None: ...
+    def advance(self, seconds: float, /) -> bool: ...
+    def progress(self) -> tuple[int, int, int]: ...
+    def folders(self) -> dict[str, list[str]]: ...
+
+class TarReader:
+    def __init__(self, longest_member: int, /) -> None: ...
+    def members_in(self, chunk: bytes, /) -> list[tuple[str, bytes] | str]:
+        """A string is the last, and says what is wrong with the archive there."""
+    def flaw_at_end(self) -> str | None: ...
+
 class Question:
+    file: Response | None
     query: tuple[Query, list[float]] | None
     batch: int
     sample: int
@@ -300,7 +347,13 @@ class Pipeline:
     ) -> None: ...
     def set_cache(self, cache: ImageCache | None, /) -> None: ...
     def submit(
-        self, paths: list[Any], chains: list[Chain], stream: int, directory: bytes, /
+        self,
+        paths: list[Any],
+        chains: list[Chain],
+        stream: int,
+        directory: bytes,
+        downloads: dict[int, Download],
+        /,
     ) -> None: ...
     def submitted(self) -> int: ...
     def pending(self) -> int: ...
@@ -325,6 +378,16 @@ class SampleMaker:
         chain: Chain,
         stream: Stream,
         path: Any,
+        limits: DecoderLimits,
+        cache: ImageCache | None,
+        /,
+    ) -> tuple[int, int] | None: ...
+    def from_bytes(
+        self,
+        chain: Chain,
+        stream: Stream,
+        contents: bytes,
+        name: Any,
         limits: DecoderLimits,
         cache: ImageCache | None,
         /,

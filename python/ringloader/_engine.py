@@ -174,7 +174,7 @@ class Engine:
         return InWorkers(loader, settings, kernels, delivery, self._startup, begun)
 
     def report(self, loader: "DataLoader[Any]") -> Stats:
-        return self.meter.report(loader.num_workers, self._cache.usage())
+        return self.meter.report(loader, self._cache.usage())
 
     def explain(self, loader: "DataLoader[Any]") -> Explanation:
         if not isinstance(loader._iterator, InWorkers):  # Whose workers keep the one they have.

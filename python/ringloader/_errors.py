@@ -4,9 +4,17 @@ import os
 import warnings
 from typing import Any
 
+from . import _core
+
+
+def describe_location(path: Any) -> str:
+    """Of a path or a URL, without any secret in that."""
+    name = os.fsdecode(path).encode(errors="backslashreplace").decode()
+    return _core.redacted(name.replace("\0", "\\0")) if "://" in name else name
+
 
 def describe(path: Any, index: object) -> str:
-    name = "" if path is None else os.fsdecode(path).encode(errors="backslashreplace").decode()
+    name = "" if path is None else describe_location(path)
     return f"{name} (sample {index})" if name else f"sample {index}"
 
 

@@ -1,5 +1,6 @@
 """What all feeds share. A feed runs a plan: indices go in, and batches come out in that order."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,9 @@ class Feed:
 
     def begin_epoch(self) -> None:
         """Before each epoch but the first."""
+
+    def expect(self, order: Callable[[], Sequence[int]]) -> None:
+        """A hint: `order` gives the indices that will be submitted from now on, or none."""
 
     def submit(self, request: Any, stream: int) -> None:
         raise NotImplementedError

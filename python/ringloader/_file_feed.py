@@ -1,9 +1,11 @@
 """The feed for images that are read from files."""
 
 import contextlib
+import functools
 import os
 import time
 import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,7 @@ from ._program.sources import Data
 from ._program.values import Irregular
 from ._sampling import as_given, as_request
 from ._skipping import NEVER_SKIPPED
+from ._storage.ahead import Located, Lookahead
 
 _SIGNAL_CHECK_SECONDS = 0.05
 _Kind = _core.FailureKind
@@ -54,6 +57,7 @@ class FileFeed(Feed):
         self._close = weakref.finalize(self, self._pipeline.close)
         self._close.atexit = False  # The user's own exit handlers may still iterate.
         self._last_stream = streams[0]
+        self._ahead = Lookahead(functools.partial(_locate, plan, data, settings.gatherer))
         self.begin_epoch()
 
     def begin_epoch(self) -> None:
@@ -64,6 +68,11 @@ class FileFeed(Feed):
 
     def close(self) -> None:
         self._close()
+        self._ahead.expect(())
+
+    def expect(self, order: Callable[[], Sequence[int]]) -> None:
+        if self._images.may_be_remote:
+            self._ahead.expect(order())
 
     def set_stream(self, number: int, stream: _core.Stream) -> None:
         self._last_stream = stream
@@ -75,13 +84,18 @@ class FileFeed(Feed):
     def submit(self, request: Any, stream: int) -> None:
         order = _Order(request, stream, Files([]))
         chains: list[_core.Chain] = []
+        downloads: dict[int, _core.Download] = {}
         with contextlib.suppress(Exception):
             run = self.plan.collation.begin(request, self.data, self._settings.gatherer)
             fields = self.plan.collation.start(run, ahead=False)
-            (order.files.paths, chains), order.fields = self._images.files(run), fields
+            paths, found, storages = self._images.files(run)
+            if self._images.may_be_remote:
+                downloads = self._ahead.claim((paths, storages))
+                self._settings.meter.uses_network |= bool(downloads)
+            order.files.paths, chains, order.fields = paths, found, fields
         number = self._pipeline.submitted()
         self._orders[number], self._host.batches[number] = order, order.files
-        self._pipeline.submit(order.files.paths, chains, stream, self._directory)
+        self._pipeline.submit(order.files.paths, chains, stream, self._directory, downloads)
 
     def is_ready(self) -> bool:
         self._host.attend()
@@ -91,6 +105,7 @@ class FileFeed(Feed):
         deadline = time.monotonic() + timeout
         while not self._pipeline.wait(_SIGNAL_CHECK_SECONDS):
             self._host.attend()
+            self._ahead.attend()
             if timeout and time.monotonic() > deadline:
                 raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
 
@@ -116,7 +131,8 @@ class FileFeed(Feed):
         if not wanted:
             return None
         if error is not None:
-            raise with_source(*self._explain(order, error), self._advice(error))
+            cause, source = self._explain(order, error)
+            raise with_source(cause, source, self._advice(error, cause))
 
         fields = self._without_skipped(order, batch) if batch.skipped else order.fields
         meter = self._settings.meter
@@ -150,12 +166,20 @@ class FileFeed(Feed):
             return MemoryError("there is not enough memory for this image or its batch"), source
         return RuntimeError(failure.message), source
 
-    def _advice(self, failure: _core.Failure) -> str:
+    def _advice(self, failure: _core.Failure, error: Exception) -> str:
         if failure.kind is _Kind.ragged:
             return "End the transforms with a crop or a resize to one size."
-        if failure.kind is _Kind.system:
+        if failure.kind is _Kind.system or isinstance(error, ConnectionError | TimeoutError):
             return ""
+        if isinstance(error, PermissionError) and error.errno is None:
+            return "Check the credentials, and what they allow."
         return 'Replace the file, or pass on_error="skip".'
+
+
+def _locate(plan: Plan, data: Data, gatherer: _core.Gatherer, indices: Sequence[int]) -> Located:
+    run = plan.collation.begin(as_request(list(indices)), data, gatherer)
+    paths, _, storages = plan.collation.images[0].files(run)
+    return paths, storages
 
 
 def _working_directory() -> str:

@@ -57,7 +57,9 @@ class Host:
         try:
             self.attend()
             path = files.paths[question.sample]
-            if self._directory and path:
+            if question.file is not None:
+                path = question.file
+            elif self._directory and path:
                 path = os.path.join(self._directory, os.fsdecode(path))
             start = time.perf_counter()
             pixels = self._decode(path)

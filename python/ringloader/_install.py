@@ -68,6 +68,7 @@ def convert(
     device: torch.device | str | int | None = None,
     cache: Mode | EllipsisType = ...,
     cache_bytes: int | None = None,
+    fetch_threads: int | None = None,
 ) -> DataLoader[T_co]:
     """A `ringloader.DataLoader` with the same dataset, sampler and arguments.
 
@@ -97,4 +98,6 @@ def convert(
         converted.cache = checked_mode(cache)
     if cache_bytes is not None:
         converted.cache_bytes = cache_bytes
+    if fetch_threads is not None:
+        converted.fetch_threads = fetch_threads
     return converted

@@ -12,6 +12,7 @@ _PACKAGES = {
     "png": ("libpng-dev", "libpng"),
     "webp": ("libwebp-dev", "libwebp-base"),
     "webpdemux": ("libwebp-dev", "libwebp-base"),
+    "curl": ("libcurl4", "libcurl"),
     "z": ("zlib1g", "libzlib"),
 }
 

@@ -16,6 +16,14 @@ T_co = TypeVar("T_co", covariant=True)
 _MOST_THREADS = 1024
 
 
+def _as_thread_count(name: str, value: Any, kind: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} should be {kind}, but got {value!r}")
+    if not 1 <= (count := int(value)) <= _MOST_THREADS:
+        raise ValueError(f"{name} should be 1 to {_MOST_THREADS}, but got {count}")
+    return count
+
+
 def _as_device(value: Any) -> torch.device:
     try:
         return torch.device(value)
@@ -44,12 +52,15 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             pixels. It never changes a result.
         cache_bytes: The most memory for that. By default, a tenth of this process's share of what
             is available.
+        fetch_threads: How many `__getitem__` calls each worker keeps in flight, for code that waits
+            on I/O. The dataset has to be thread-safe, and its draws are not reproducible.
     """
 
     num_threads: int | None
     on_error: Literal["raise", "skip"]
     cache: Mode = "auto"
     cache_bytes: int | None = None
+    fetch_threads: int = 1
     _has_options = True
 
     def __init__(
@@ -77,6 +88,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         device: torch.device | str | int | None = None,
         cache: Mode = "auto",
         cache_bytes: int | None = None,
+        fetch_threads: int = 1,
     ) -> None:
         super().__init__(
             dataset,
@@ -106,13 +118,18 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             self.cache = cache
         if cache_bytes is not None:
             self.cache_bytes = cache_bytes
+        self.fetch_threads = fetch_threads
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "num_threads" and value is not None:
-            if isinstance(value, bool) or not hasattr(value, "__index__"):
-                raise TypeError(f"num_threads should be an integer or None, but got {value!r}")
-            if not 1 <= (value := int(value)) <= _MOST_THREADS:
-                raise ValueError(f"num_threads should be 1 to {_MOST_THREADS}, but got {value}")
+            value = _as_thread_count(name, value, "an integer or None")
+        elif name == "fetch_threads":
+            value = _as_thread_count(name, value, "an integer")
+            if value > 1 and isinstance(self.dataset, IterableDataset):
+                raise ValueError(
+                    "fetch_threads needs a map-style dataset. To overlap an IterableDataset's "
+                    "reads, use more workers or ringloader.interleave()."
+                )
         elif name == "on_error":
             if value not in ("raise", "skip"):
                 raise ValueError(f'on_error should be "raise" or "skip", but got {value!r}')

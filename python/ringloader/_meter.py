@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from ._advice import advice_on
 from ._cache import Usage
 from ._reports import Stats
 
@@ -80,6 +81,8 @@ class Meter:
         """Those that the native path has had to make sample by sample."""
         self.fallback_files = 0
         self.skipped = 0
+        self.uses_network = False
+        """Whether the native path has fetched a remote file."""
         self.seconds = dict.fromkeys(STAGES, 0.0)
         self.locked_seconds = 0.0
         """Counted only after `_core.time_locks(True)`."""
@@ -129,7 +132,7 @@ class Meter:
                     self.untimed, self._weight = _ONE_STEP_IN - 2, _ONE_STEP_IN
                     self._returned_at = None
 
-    def report(self, workers: int, cache: Usage) -> Stats:
+    def report(self, loader: Any, cache: Usage) -> Stats:
         work, seconds = self._total_work(), dict(self.seconds)
         blocked = work.busy * work.blocked / work.probed if work.probed else 0
         storage = max(blocked, work.reading)
@@ -148,33 +151,8 @@ class Meter:
             bottleneck = "start-up"
         else:
             bottleneck = max(STAGES[:-1], key=seconds.__getitem__)
-        advice = _advice(bottleneck, workers, self.native_batches > 0)
+        advice = advice_on(bottleneck, loader, self.native_batches > 0, self.uses_network)
         counts = self.native_batches, int(work.images), self.fallback_files, self.skipped
         return Stats(
             self.batches, *counts, seconds, waited, bottleneck, advice, cache.hits, cache.held
         )
-
-
-def _advice(bottleneck: str | None, workers: int, is_native: bool) -> str:
-    if bottleneck is None:
-        return "No batch has been loaded yet."
-    if workers == 0:
-        parallel = "set num_workers to 1 or more, so that loading overlaps training"
-    elif is_native:
-        parallel = "give this process more cores"
-    elif workers < (cores := len(os.sched_getaffinity(0))):
-        parallel = f"raise num_workers towards the {cores} cores"
-    else:
-        parallel = "give this process more cores and workers"
-    overlap = "" if is_native else "raise num_workers to overlap more reads, or "
-    name, remedy = {
-        "consumer": ("the consumer", "the loader keeps up, so speed up the training step"),
-        "storage": ("storage", f"{overlap}use a faster disk"),
-        "decoding": ("decoding", f'try cache="pixels", store smaller images, or {parallel}'),
-        "augmenting": ("augmenting", f"use a smaller output size, or {parallel}"),
-        "gathering": ("gathering from memory", "use larger batches or a smaller dtype"),
-        "python": ("Python code", f"see what explain() says keeps it there, or {parallel}"),
-        "transfer": ("transfer from the workers", "return fewer Python objects, as arrays"),
-        "start-up": ("starting workers", "pass persistent_workers=True"),
-    }[bottleneck]
-    return f"The bottleneck is {name}: {remedy}."

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import Any
 
@@ -19,7 +19,7 @@ from ._iterator import Iterator
 from ._memory_feed import MemoryFeed
 from ._plan import Plan, make_plan
 from ._program.sources import Data
-from ._sampling import as_given, as_request, requests_of
+from ._sampling import as_given, as_request, known_order, requests_of
 from ._stock import fetch_here
 from ._streams import global_stream, make_global
 
@@ -41,7 +41,11 @@ class NativeIterator(Iterator):
         raise NotImplementedError
 
     def _own_requests(self, plan: Plan) -> Any:
-        return requests_of(self._index_sampler) if plan.samplers_are_torchs else None
+        self._drawn: list[Sequence[int]] = []
+        return requests_of(self._index_sampler, self._drawn) if plan.samplers_are_torchs else None
+
+    def _look_ahead(self, feed: Feed, skipped: int) -> None:
+        feed.expect(lambda: known_order(self._index_sampler, self._drawn, skipped))
 
     def _produce(self, weight: int) -> Any:
         batch = self._next_batch() if not weight else self._timed_batch(weight)
@@ -96,6 +100,7 @@ class WithoutWorkers(NativeIterator):
             plan = self.plan
             self._feed = _feed_for(plan, plan.sources.live(), [_core.Stream(0)], self._settings())
             self._feed_pid = os.getpid()
+            self._look_ahead(self._feed, self._num_yielded)
         return self._feed
 
     def _next_batch(self) -> Any:
@@ -177,6 +182,8 @@ class WithStreams(NativeIterator):
             # Stock asks again and again, and an iterator that is no generator may notice.
             self._may_have_more = type(self._sampler_iter) is not GeneratorType
             return
+        if self._submitted == 0:
+            self._look_ahead(self._feed, 0)
         self._feed.submit(request, self._submitted % self._num_workers)
         self._submitted += 1
 

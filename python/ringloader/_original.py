@@ -20,6 +20,9 @@ _FOLLOWED = ("torch.utils.data", "torchvision.transforms", "torchvision.datasets
 STAND_INS: dict[Any, Any] = {}
 """The hybrid path's methods, each with the library's own that it behaves as."""
 
+ONLY_PREFETCH: set[Any] = set()
+"""Our own `__getitems__` methods, which give what indexing one by one gives."""
+
 
 @functools.cache
 def _global_paths(code: CodeType) -> frozenset[tuple[str, ...]]:

@@ -3,7 +3,7 @@
 A request is a memoryview of int64 where the sampler gave Python's ints, and else what it gave.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,8 +62,11 @@ def _holds_ints(indices: Any) -> bool:
     return type(indices) is range or _core.integers(indices) is not None
 
 
-def requests_of(batch_sampler: Any) -> Iterator[memoryview] | None:
-    """For torch's default samplers: their indices and their draws, without a Python int each."""
+def requests_of(batch_sampler: Any, drawn: list[Sequence[int]]) -> Iterator[memoryview] | None:
+    """For torch's default samplers: their indices and their draws, without a Python int each.
+
+    A random order is appended to `drawn` when it is drawn.
+    """
     if type(batch_sampler) is not data.BatchSampler:
         return None
     sampler = batch_sampler.sampler
@@ -73,8 +76,21 @@ def requests_of(batch_sampler: Any) -> Iterator[memoryview] | None:
         return None
     generator = sampler.generator
     if generator is None or (type(generator) is torch.Generator and generator.device.type == "cpu"):
-        return _shuffled(batch_sampler, sampler)
+        return _shuffled(batch_sampler, sampler, drawn)
     return None
+
+
+def known_order(batch_sampler: Any, drawn: list[Sequence[int]], skipped: int) -> Sequence[int]:
+    """An epoch's indices behind `skipped` batches, where to look has no effect. Otherwise none."""
+    if type(batch_sampler) is not data.BatchSampler:
+        return ()
+    sampler: Any = batch_sampler.sampler
+    order = drawn[0] if drawn else ()
+    if type(sampler) is data.SequentialSampler:
+        order = range(len(sampler))
+    elif type(sampler) is data.DistributedSampler or _holds_ints(sampler):
+        order = list(sampler)
+    return order[skipped * batch_sampler.batch_size :]
 
 
 def _in_order(batches: Any, sampler: Any) -> Iterator[memoryview]:
@@ -85,7 +101,7 @@ def _in_order(batches: Any, sampler: Any) -> Iterator[memoryview]:
         start, size = stop, size if drop_last else batches.batch_size
 
 
-def _shuffled(batches: Any, sampler: Any) -> Iterator[memoryview]:
+def _shuffled(batches: Any, sampler: Any, drawn: list[Sequence[int]]) -> Iterator[memoryview]:
     count, start, drop_last = len(sampler.data_source), 0, batches.drop_last
     size, generator = batches.batch_size, sampler.generator
     if not 0 < count <= _core.LONGEST_PERMUTATION:
@@ -103,6 +119,7 @@ def _shuffled(batches: Any, sampler: Any) -> Iterator[memoryview]:
         return order
 
     order = shuffle().data
+    drawn.append(order)
     while start + size <= count:
         yield order[start : start + size]
         start, size = start + size, size if drop_last else batches.batch_size

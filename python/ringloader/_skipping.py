@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
 from ._errors import NO_GOOD_SAMPLE, describe, describe_skip, with_source
+from ._streams import is_sharing_generators
 
 # These say nothing about the sample.
 NEVER_SKIPPED = (IndexError, MemoryError)
@@ -18,6 +19,9 @@ NEVER_SKIPPED = (IndexError, MemoryError)
 
 @contextlib.contextmanager
 def _undo_draws_on_error() -> Iterator[None]:
+    if is_sharing_generators():
+        yield
+        return
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()
     try:
         yield
@@ -43,6 +47,13 @@ def _path_of(dataset: Any, index: Any) -> Any:
     return path if isinstance(path, str | bytes) or hasattr(path, "__fspath__") else None
 
 
+def takes_whole_batches(dataset: Any) -> bool:
+    """Whether a `__getitems__` does more than to pass each index on."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return bool(getattr(dataset, "__getitems__", None))
+
+
 class Skipping:
     """Stands in for a dataset, its collate function and its init function under stock's fetcher.
 
@@ -55,34 +66,38 @@ class Skipping:
         collate_fn: Callable[[Any], Any],
         worker_init_fn: Callable[[int], None] | None = None,
     ) -> None:
-        self._dataset = dataset
+        self.dataset = dataset
         self._collate_fn = collate_fn
         self._worker_init_fn = worker_init_fn
 
     def initialise_worker(self, worker_id: int) -> None:
-        object.__setattr__(get_worker_info(), "dataset", self._dataset)
+        object.__setattr__(get_worker_info(), "dataset", self.dataset)
         if self._worker_init_fn is not None:
             self._worker_init_fn(worker_id)
 
     def __getitems__(self, indices: Any) -> tuple[Any, list[str]]:
-        fetch_many = getattr(self._dataset, "__getitems__", None)
-        innermost = self._dataset
-        while type(innermost) is Subset:
-            innermost = innermost.dataset
-        if getattr(innermost, "__getitems__", None):  # It may draw once for the whole batch.
+        fetch_many = getattr(self.dataset, "__getitems__", None)
+        if takes_whole_batches(self.dataset):  # It may draw once for the whole batch.
             with contextlib.suppress(Exception), _undo_draws_on_error():
-                return self._dataset.__getitems__(indices), []
+                return self.dataset.__getitems__(indices), []
 
+        def load(at: int, index: Any) -> Any:
+            with _undo_draws_on_error():
+                return fetch_many([index]) if fetch_many else [self.dataset[index]]
+
+        return self.keep_good(indices, load)
+
+    def keep_good(self, indices: Any, load: Callable[[int, Any], Any]) -> tuple[Any, list[str]]:
+        """`load` takes a place in the batch and its index, and gives a list of that sample."""
         samples: list[Any] = []
         failures = []
-        for index in indices:
+        for at, index in enumerate(indices):
             try:
-                with _undo_draws_on_error():
-                    samples += fetch_many([index]) if fetch_many else [self._dataset[index]]
+                samples += load(at, index)
             except NEVER_SKIPPED:
                 raise
             except Exception as error:
-                failures.append((error, describe(_path_of(self._dataset, index), index)))
+                failures.append((error, describe(_path_of(self.dataset, index), index)))
         if failures and not samples:
             raise with_source(*failures[0], NO_GOOD_SAMPLE)
         return samples, [describe_skip(*failure) for failure in failures]

@@ -8,6 +8,7 @@
 #include "api/listing.h"
 #include "api/source.h"
 #include "image/fallback.h"
+#include "net/url.h"
 
 namespace ringloader {
 namespace detail {
@@ -32,17 +33,25 @@ ImageReader reader_for(Workshop& workshop, std::size_t files) {
 
 class FileSource final : public Source {
  public:
-  FileSource(Listing given, transforms::Transform steps)
+  FileSource(Listing given, transforms::Transform steps, Storage options)
       : Source(given.paths.size(), given.classes),
         listing(std::move(given)),
-        transform(std::move(steps)) {
+        transform(std::move(steps)),
+        storage(std::move(options)),
+        has_urls(std::ranges::any_of(listing.paths, net::is_url)),
+        uses_s3(std::ranges::any_of(listing.paths, net::is_s3)) {
     value_table(transform, kChannels);
+    if (has_urls) const Connection checked(storage, began);
   }
 
   std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const override;
 
   const Listing listing;
   const transforms::Transform transform;
+  const Storage storage;
+  const bool has_urls;
+  const bool uses_s3;
+  const std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
 };
 
 class FileFeed final : public Feed {
@@ -55,7 +64,14 @@ class FileFeed final : public Feed {
         pipeline_({workshop.threads, std::max<std::size_t>(workshop.options.prefetch, 1),
                    workshop.options.on_error == OnError::skip},
                   reader_for(workshop, source.size()), std::move(streams), workshop.ring),
-        host_(pipeline_, workshop.threads, oracle_of(workshop.host)) {}
+        host_(pipeline_, workshop.threads, oracle_of(workshop.host)) {
+    if (!source.has_urls) return;
+    Connection& connection = workshop.connection
+                                 ? *workshop.connection
+                                 : workshop.connection.emplace(source.storage, source.began);
+    downloads_ = std::make_shared<net::Downloads>(connection.storage);
+    if (source.uses_s3) (signed_ = &connection)->attend();
+  }
 
   [[nodiscard]] std::size_t window() const override { return workshop_.window_for_all_threads(); }
 
@@ -64,11 +80,18 @@ class FileFeed final : public Feed {
     std::vector<SampleRequest> requests;
     for (const std::int64_t index : indices) {
       files.paths.push_back(&listing_.paths[index]);
-      requests.push_back({listing_.paths[index], chain_});
+      if (downloads_ && foreseen_.empty()) foreseen_.push_back(download(index));
+      requests.push_back({listing_.paths[index], chain_, downloads_ ? foreseen_.front() : nullptr});
+      if (downloads_) foreseen_.pop_front();
     }
     host_.add(pipeline_.submitted(), std::move(files));
     pipeline_.submit(std::move(requests), stream);
     orders_.push_back(std::move(indices));
+  }
+
+  void foresee(std::span<const std::int64_t> indices) override {
+    const std::size_t count = downloads_ ? std::min(indices.size(), downloads_->appetite()) : 0;
+    while (foreseen_.size() < count) foreseen_.push_back(download(indices[foreseen_.size()]));
   }
 
   bool is_ready() override { return wait({}); }
@@ -83,7 +106,8 @@ class FileFeed final : public Feed {
     if (files.ran_out_of_memory) throw std::bad_alloc();
     const auto explain = [&](const Failure& failure) {
       const bool is_undecodable = failure.kind == Failure::Kind::undecodable;
-      return *files.paths[failure.sample] + " (sample " + std::to_string(indices[failure.sample]) +
+      return net::redacted(*files.paths[failure.sample]) + " (sample " +
+             std::to_string(indices[failure.sample]) +
              "): " + (is_undecodable ? files.causes[failure.sample] : failure.message);
     };
     if (batch.error) throw Error(explain(*batch.error) + "." + advice_on(batch.error->kind));
@@ -110,7 +134,13 @@ class FileFeed final : public Feed {
   }
 
  private:
+  std::shared_ptr<net::Download> download(std::int64_t index) {
+    const std::string& path = listing_.paths[index];
+    return net::is_url(path) ? downloads_->add({path}) : nullptr;
+  }
+
   bool wait(std::chrono::nanoseconds timeout) {
+    if (signed_ != nullptr) signed_->attend();
     host_.attend();
     return pipeline_.wait(timeout);
   }
@@ -129,6 +159,9 @@ class FileFeed final : public Feed {
   Pipeline pipeline_;
   HostThreads host_;
   std::deque<Indices> orders_;
+  std::shared_ptr<net::Downloads> downloads_;  ///< Null if all files are local.
+  std::deque<std::shared_ptr<net::Download>> foreseen_;
+  Connection* signed_ = nullptr;  ///< If some are on S3.
 };
 
 std::unique_ptr<Feed> FileSource::feed(Workshop& workshop, std::vector<Stream> streams) const {
@@ -138,18 +171,28 @@ std::unique_ptr<Feed> FileSource::feed(Workshop& workshop, std::vector<Stream> s
 }  // namespace
 }  // namespace detail
 
-Dataset image_folder(const std::filesystem::path& root, const transforms::Transform& transform) {
-  return Dataset(std::make_shared<detail::FileSource>(detail::list_image_folder(root), transform));
+Dataset image_folder(const std::filesystem::path& root, const transforms::Transform& transform,
+                     Storage storage) {
+  if (net::is_url(root.native()) && !net::is_s3(root.native())) {
+    throw std::invalid_argument(net::redacted(root.native()) +
+                                " cannot be listed. Give the files' URLs to image_files.");
+  }
+  detail::Listing listing = net::is_s3(root.native()) ? detail::list_bucket(root, storage)
+                                                      : detail::list_image_folder(root);
+  return Dataset(
+      std::make_shared<detail::FileSource>(std::move(listing), transform, std::move(storage)));
 }
 
 Dataset image_files(const std::vector<std::filesystem::path>& paths,
-                    std::vector<std::int64_t> targets, const transforms::Transform& transform) {
+                    std::vector<std::int64_t> targets, const transforms::Transform& transform,
+                    Storage storage) {
   if (paths.size() != targets.size()) {
     throw std::invalid_argument("image_files got " + std::to_string(paths.size()) + " paths, but " +
                                 std::to_string(targets.size()) + " targets");
   }
   detail::Listing listing{{paths.begin(), paths.end()}, std::move(targets)};
-  return Dataset(std::make_shared<detail::FileSource>(std::move(listing), transform));
+  return Dataset(
+      std::make_shared<detail::FileSource>(std::move(listing), transform, std::move(storage)));
 }
 
 }  // namespace ringloader

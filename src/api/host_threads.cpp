@@ -11,16 +11,17 @@
 namespace ringloader::detail {
 namespace {
 
-std::unique_ptr<OwnedImage> decode_file(const std::string& path) {
+std::unique_ptr<OwnedImage> decode_file(const std::string& path, const net::Response* fetched) {
   constexpr std::size_t kLongestFile = std::size_t{2} << 30;
+  if (fetched != nullptr && fetched->problem) throw Undecodable(fetched->problem->cause);
   Buffer file;
   errno = 0;
-  if (!InputFile(path).read(kLongestFile, file)) {
+  if (fetched == nullptr && !InputFile(path).read(kLongestFile, file)) {
     throw Undecodable(errno != 0 ? std::generic_category().message(errno)
                                  : "it is no regular file of at most 2 GiB");
   }
   auto image = std::make_unique<OwnedImage>();
-  image->view = decode_any(file.bytes(), image->storage);
+  image->view = decode_any((fetched != nullptr ? fetched->body : file).bytes(), image->storage);
   return image;
 }
 
@@ -77,7 +78,7 @@ void HostThreads::decode(const Question& question) {
   if (path == nullptr) return;
   std::unique_ptr<OwnedImage> image;
   try {
-    image = decode_file(*path);
+    image = decode_file(*path, question.file.get());
   } catch (const Undecodable& error) {
     with_files([&](Files& files) { files.causes[question.sample] = error.what(); });
   } catch (const std::bad_alloc&) {

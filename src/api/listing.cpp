@@ -5,16 +5,20 @@
 #include <map>
 #include <stdexcept>
 
+#include "api/connection.h"
+#include "net/listing.h"
+#include "net/url.h"
+
 namespace ringloader::detail {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool is_image(std::string name) {
+bool is_image(const std::string& name) {
   constexpr std::array kEndings{".jpg", ".jpeg", ".png",  ".ppm", ".bmp",
                                 ".pgm", ".tif",  ".tiff", ".webp"};
-  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? letter + ('a' - 'A') : letter;
-  return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
+  const std::string lower = net::lower_case(name);
+  return std::ranges::any_of(kEndings, [&](const char* ending) { return lower.ends_with(ending); });
 }
 
 struct Contents {
@@ -56,13 +60,46 @@ void walk(const fs::path& folder, ImagesByFolder& found, std::vector<fs::path>& 
   above.pop_back();
 }
 
+Listing with_classes(const std::string& root, std::vector<std::string> classes) {
+  if (classes.empty()) {
+    throw std::invalid_argument(root + " has no subfolder. It needs one for each class.");
+  }
+  return {{}, {}, std::move(classes)};
+}
+
+/// The paths that have no target yet are the class's.
+void end_class(Listing& listing, const std::string& folder, std::size_t target) {
+  if (listing.paths.size() == listing.targets.size()) {
+    throw std::invalid_argument(folder + " holds no image, so it cannot be a class");
+  }
+  listing.targets.resize(listing.paths.size(), static_cast<std::int64_t>(target));
+}
+
 }  // namespace
 
-Listing list_image_folder(const fs::path& root) {
-  Listing listing{{}, {}, contents_of(root).folders};
-  if (listing.classes.empty()) {
-    throw std::invalid_argument(root.string() + " has no subfolder. It needs one for each class.");
+Listing list_bucket(const std::string& root, const Storage& storage) {
+  Connection connection(storage, {});
+  connection.attend();
+  net::S3Listing found(connection.storage, root);
+  for (bool is_done = false; !is_done; connection.attend()) {
+    is_done = found.advance(std::chrono::milliseconds(50));
+    if (storage.on_progress) {
+      storage.on_progress(found.folders_done, found.folders.size(), found.files_found);
+    }
   }
+  if (found.problem) throw std::invalid_argument(net::redacted(root) + ": " + found.problem->cause);
+  std::vector<std::string> classes(found.folders.size());
+  std::ranges::transform(found.folders, classes.begin(), &net::S3Listing::Folder::name);
+  Listing listing = with_classes(root, std::move(classes));
+  for (std::size_t target = 0; target < listing.classes.size(); ++target) {
+    std::ranges::copy_if(found.folders[target].files, std::back_inserter(listing.paths), is_image);
+    end_class(listing, fs::path(root) / listing.classes[target], target);
+  }
+  return listing;
+}
+
+Listing list_image_folder(const fs::path& root) {
+  Listing listing = with_classes(root, contents_of(root).folders);
   for (std::size_t target = 0; target < listing.classes.size(); ++target) {
     const fs::path top = root / listing.classes[target];
     ImagesByFolder found;
@@ -71,10 +108,7 @@ Listing list_image_folder(const fs::path& root) {
     for (const auto& [folder, names] : found) {
       for (const std::string& name : names) listing.paths.push_back(fs::path(folder) / name);
     }
-    if (listing.paths.size() == listing.targets.size()) {
-      throw std::invalid_argument(top.string() + " holds no image, so it cannot be a class");
-    }
-    listing.targets.resize(listing.paths.size(), static_cast<std::int64_t>(target));
+    end_class(listing, top, target);
   }
   return listing;
 }

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "ringloader/storage.h"
+
 namespace ringloader::detail {
 
 struct Listing {
@@ -16,5 +18,8 @@ struct Listing {
 
 /// Throws std::invalid_argument if a folder cannot be read, or a class has no image.
 Listing list_image_folder(const std::filesystem::path& root);
+
+/// Likewise, of an s3 URL.
+Listing list_bucket(const std::string& root, const Storage& storage);
 
 }  // namespace ringloader::detail

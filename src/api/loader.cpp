@@ -90,6 +90,9 @@ struct detail::Epoch::State {
       const auto indices = rest.first(std::min(options.batch_size, rest.size()));
       feed->submit({indices.begin(), indices.end()}, submitted % options.streams);
     }
+    const std::size_t end = std::min(order.size(), loader->batches() * options.batch_size);
+    feed->foresee(
+        std::span(order).first(end).subspan(std::min(end, submitted * options.batch_size)));
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "api/connection.h"
 #include "augment/stream.h"
 #include "pipeline/cache_keeper.h"
 #include "pipeline/memory_batch.h"
@@ -18,8 +19,9 @@ struct Workshop {
   Host host;
   int threads = 1;
   std::shared_ptr<Ring> ring = std::make_shared<Ring>();
-  std::optional<Pool> pool = {};          ///< The first feed that needs it makes it.
-  std::optional<CacheKeeper> cache = {};  ///< Likewise.
+  std::optional<Pool> pool = {};              ///< The first feed that needs it makes it.
+  std::optional<CacheKeeper> cache = {};      ///< Likewise.
+  std::optional<Connection> connection = {};  ///< Likewise.
 
   Pool& pool_of(int helpers) { return pool ? *pool : pool.emplace(helpers); }
 
@@ -48,6 +50,9 @@ class Feed {
 
   /// A bad sample's error waits for `take`.
   virtual void submit(Indices indices, std::size_t stream) = 0;
+
+  /// After `submit`: the indices that the epoch's later batches will have.
+  virtual void foresee(std::span<const std::int64_t> /*indices*/) {}
 
   // Of the oldest batch.
   virtual bool is_ready() = 0;

@@ -10,7 +10,11 @@ Attempt::Attempt(std::shared_ptr<Job> job, std::uint64_t id, bool skip_errors)
       id_(id),
       skip_errors_(skip_errors),
       samples_(job_->requests.size()),
-      end_(samples_.size()) {}
+      end_(samples_.size()) {
+  for (const SampleRequest& request : job_->requests) {
+    if (request.download) request.download->renew();
+  }
+}
 
 std::size_t Attempt::claim_render() {
   const std::size_t index = renderable_.front();

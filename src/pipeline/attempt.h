@@ -59,6 +59,12 @@ class Attempt {
   [[nodiscard]] bool has_reads() const { return next_read_ < end_; }
   [[nodiscard]] bool has_renders() const { return !renderable_.empty(); }
 
+  /// With `has_reads`: whether the next file is there. If not, `wake` is called when it is.
+  [[nodiscard]] bool can_read(const std::function<void()>& wake) const {
+    const std::shared_ptr<net::Download>& download = job_->requests[next_read_].download;
+    return !download || download->is_ready(wake);
+  }
+
   /// Samples that hold memory: claimed for reading, and not finished.
   [[nodiscard]] std::size_t open_samples() const;
 

@@ -8,13 +8,15 @@
 #include <vector>
 
 #include "augment/chain.h"
+#include "net/downloads.h"
 #include "ring/ring.h"
 
 namespace ringloader {
 
 struct SampleRequest {
   std::string path;
-  std::shared_ptr<const Chain> chain;  ///< All of a batch have views of the same types.
+  std::shared_ptr<const Chain> chain;            ///< All of a batch have views of the same types.
+  std::shared_ptr<net::Download> download = {};  ///< If `path` is a URL.
 };
 
 struct Failure {
@@ -56,6 +58,8 @@ struct Question {
   std::size_t sample = 0;
   Query query = {};
   std::uint64_t attempt = 0;  ///< Tells the pipeline whether the answer is still wanted.
+  /// Of a file that is not on a disk: its bytes, or why there are none.
+  std::shared_ptr<net::Response> file = {};
 };
 
 /// An image that the fallback decoder made.

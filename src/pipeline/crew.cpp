@@ -1,25 +1,10 @@
 #include "pipeline/crew.h"
 
-#include <pthread.h>
-
-#include <csignal>
 #include <numeric>
 
+#include "io/own_thread.h"
+
 namespace ringloader {
-namespace {
-
-/// Signals such as Ctrl-C should interrupt the application's threads, not ours.
-void prepare_thread() {
-  pthread_setname_np(pthread_self(), "ringloader");
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGPROF}) {
-    sigdelset(&signals, own);
-  }
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-}
-
-}  // namespace
 
 Crew::Crew(std::shared_ptr<Work> work, int first_lane, int lanes)
     : work_(std::move(work)), idle_(lanes) {
@@ -35,7 +20,7 @@ void Crew::pair(const std::shared_ptr<Crew>& workers, const std::shared_ptr<Crew
 
 void Crew::start_thread(int thread) {
   std::packaged_task<void()> body([self = shared_from_this(), thread] {
-    prepare_thread();
+    prepare_own_thread("ringloader");
     self->serve(thread);
   });
   std::future<void> finished = body.get_future();

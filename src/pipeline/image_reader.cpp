@@ -50,6 +50,13 @@ void keep_pixels(ImageCache& cache, const ImageCache::Candidate& file, const Ope
   if (source) cache.keep_pixels(file, first.render(*source, workspace.scratch));
 }
 
+bool accept(const DecoderLimits& limits, std::optional<ImageInfo> info, OpenImage& image) {
+  if (info) image.info = *info;
+  return info && info->size.area() <= limits.most_pixels &&
+         std::ranges::count(limits.formats, info->format) > 0 &&
+         std::ranges::count(limits.channels, info->channels) > 0;
+}
+
 }  // namespace
 
 std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Workspace& workspace,
@@ -65,6 +72,7 @@ bool ImageReader::open(const std::string& path, OpenImage& image,
   std::optional<ImageInfo> info;
   try {
     const InputFile file(path);
+    image.is_given = false;
     image.stamp = file.stamp();
     image.kept = cache && file.is_open() ? cache->find(path, file.stamp()) : nullptr;
     image.may_be_kept = cache && file.stamp().is_settled();
@@ -76,10 +84,28 @@ bool ImageReader::open(const std::string& path, OpenImage& image,
   } catch (const std::bad_alloc&) {
     return false;  // The fallback decoder needs less, or reports it.
   }
-  if (info) image.info = *info;
-  return info && info->size.area() <= limits.most_pixels &&
-         std::ranges::count(limits.formats, info->format) > 0 &&
-         std::ranges::count(limits.channels, info->channels) > 0;
+  return accept(limits, info, image);
+}
+
+bool ImageReader::open_given(const std::string& path, OpenImage& image,
+                             StageTimes& times) const noexcept {
+  Stopwatch watch;
+  const Bytes bytes = image.file.bytes();
+  image.is_given = true;
+  image.may_be_kept = cache != nullptr;
+  image.kept = nullptr;
+  if (cache) {  // No server's word is taken for whether a file has changed.
+    const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    image.stamp = {.inode = std::hash<std::string_view>()(text), .size = bytes.size()};
+    image.kept = cache->find(path, image.stamp);
+  }
+  try {
+    const std::optional<ImageInfo> info = image.kept != nullptr ? image.kept->info : probe(bytes);
+    times.decode += watch.lap();
+    return accept(limits, info, image);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
 }
 
 std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenImage& image,
@@ -91,8 +117,10 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
       return from_kept(*kept, recipes, workspace.scratch);
     }
     cache->count_outdated(*kept);
-    const InputFile file(path);
-    if (file.stamp() != image.stamp || !file.read(kLongestFile, image.file)) return std::nullopt;
+    if (!image.is_given) {
+      const InputFile file(path);
+      if (file.stamp() != image.stamp || !file.read(kLongestFile, image.file)) return std::nullopt;
+    }
   }
 
   const SeekIndex index = kept != nullptr ? kept->index() : SeekIndex();

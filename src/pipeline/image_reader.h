@@ -23,6 +23,7 @@ struct OpenImage {
   FileStamp stamp;
   const Kept* kept = nullptr;
   bool may_be_kept = false;
+  bool is_given = false;  ///< Its bytes were not read from `path`, which is only a name.
 };
 
 /// One thread's working memory.
@@ -43,6 +44,9 @@ struct ImageReader {
 
   /// Reads a file and checks its header. False if it is one for the fallback decoder.
   bool open(const std::string& path, OpenImage& image, StageTimes& times) const noexcept;
+
+  /// Likewise, for bytes that are in `image.file` already.
+  bool open_given(const std::string& path, OpenImage& image, StageTimes& times) const noexcept;
 
   /// Traces the recipes and returns what they read, which lives in the workspace. If some of their
   /// steps have been done already, it takes those out. Empty, with the same steps, if the native

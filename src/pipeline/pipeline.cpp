@@ -10,23 +10,31 @@ struct Pipeline::Parts {
   std::shared_ptr<Schedule> schedule;
   std::mutex lock;  // Host threads wake the executor while the consumer closes it.
   std::unique_ptr<Executor> executor;
+
+  void wake() {
+    const std::scoped_lock guard(lock);
+    if (executor) executor->wake();
+  }
 };
 
 Pipeline::Pipeline(PipelineOptions options, ImageReader reader, std::vector<Stream> streams,
                    std::shared_ptr<Ring> ring)
-    : owner_(getpid()), parts_(std::make_unique<Parts>()) {
+    : owner_(getpid()), parts_(std::make_shared<Parts>()) {
   if (options.threads < 1 || options.depth < 1) {
     throw std::invalid_argument("a pipeline needs at least one thread and a depth of one");
   }
-  parts_->schedule =
-      std::make_shared<Schedule>(options, std::move(reader), std::move(streams), std::move(ring));
+  const auto wake = [weak = std::weak_ptr(parts_)] {
+    if (const std::shared_ptr<Parts> parts = weak.lock()) parts->wake();
+  };
+  parts_->schedule = std::make_shared<Schedule>(options, std::move(reader), std::move(streams),
+                                                std::move(ring), wake);
   parts_->executor = std::make_unique<Executor>(parts_->schedule, parts_->schedule->crews());
 }
 
 Pipeline::~Pipeline() {
   close();
   if (getpid() != owner_) [[maybe_unused]]
-    const Parts* leaked = parts_.release();
+    const auto* leaked = new std::shared_ptr(parts_);
 }
 
 Schedule& Pipeline::schedule() {
@@ -37,10 +45,7 @@ Schedule& Pipeline::schedule() {
   return *parts_->schedule;
 }
 
-void Pipeline::wake() {
-  const std::scoped_lock guard(parts_->lock);
-  if (parts_->executor) parts_->executor->wake();
-}
+void Pipeline::wake() { parts_->wake(); }
 
 void Pipeline::submit(std::vector<SampleRequest> requests, std::size_t stream) {
   schedule().submit(std::move(requests), stream);

@@ -64,7 +64,7 @@ class Pipeline {
 
   struct Parts;
   pid_t owner_;
-  std::unique_ptr<Parts> parts_;
+  std::shared_ptr<Parts> parts_;
 };
 
 }  // namespace ringloader

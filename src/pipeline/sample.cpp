@@ -1,5 +1,7 @@
 #include "pipeline/sample.h"
 
+#include <algorithm>
+
 namespace ringloader {
 namespace {
 
@@ -21,6 +23,20 @@ std::optional<MadeSample> SampleMaker::from_file(const Chain& chain, Stream& str
                                                  const std::string& path,
                                                  const ImageReader& reader) {
   if (!reader.open(path, image_, times_)) return std::nullopt;
+  return from_open(chain, stream, path, reader);
+}
+
+std::optional<MadeSample> SampleMaker::from_bytes(const Chain& chain, Stream& stream, Bytes file,
+                                                  const std::string& name,
+                                                  const ImageReader& reader) {
+  std::ranges::copy(file, image_.file.reset(file.size()));
+  if (!reader.open_given(name, image_, times_)) return std::nullopt;
+  return from_open(chain, stream, name, reader);
+}
+
+std::optional<MadeSample> SampleMaker::from_open(const Chain& chain, Stream& stream,
+                                                 const std::string& path,
+                                                 const ImageReader& reader) {
   std::optional<Recipe> recipe = try_to_draw(chain, stream, image_.info.size);
   if (!recipe) return std::nullopt;
   Stopwatch watch;

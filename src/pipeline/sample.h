@@ -21,6 +21,10 @@ class SampleMaker {
   std::optional<MadeSample> from_file(const Chain& chain, Stream& stream, const std::string& path,
                                       const ImageReader& reader);
 
+  /// Of a file's contents. The cache knows them by `name`.
+  std::optional<MadeSample> from_bytes(const Chain& chain, Stream& stream, Bytes file,
+                                       const std::string& name, const ImageReader& reader);
+
   /// `crop` fills a view with that part of the image.
   std::optional<MadeSample> from_pixels(const Chain& chain, Stream& stream, Size size,
                                         const std::function<void(Rect, View)>& crop);
@@ -28,6 +32,9 @@ class SampleMaker {
   StageTimes& times() { return times_; }
 
  private:
+  std::optional<MadeSample> from_open(const Chain& chain, Stream& stream, const std::string& path,
+                                      const ImageReader& reader);
+
   OpenImage image_;
   Workspace workspace_;
   StageTimes times_;

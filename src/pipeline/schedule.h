@@ -12,6 +12,7 @@
 #include "pipeline/attempt.h"
 #include "pipeline/executor.h"
 #include "pipeline/read_ahead.h"
+#include "pipeline/starvation.h"
 
 namespace ringloader {
 
@@ -24,8 +25,9 @@ struct PipelineOptions {
 
 class Schedule final : public Work {
  public:
+  /// `wake` is called when a download has arrived that a lane could read.
   Schedule(PipelineOptions options, ImageReader reader, std::vector<Stream> streams,
-           std::shared_ptr<Ring> ring);
+           std::shared_ptr<Ring> ring, std::function<void()> wake);
 
   // These are documented at Pipeline.
   void submit(std::vector<SampleRequest> requests, std::size_t stream);
@@ -64,6 +66,7 @@ class Schedule final : public Work {
     const std::shared_ptr<Attempt>* render = nullptr;
     const std::shared_ptr<Attempt>* read = nullptr;
     bool read_comes_first = false;
+    bool awaits_download = false;
   };
 
   struct Entry {
@@ -80,7 +83,7 @@ class Schedule final : public Work {
   void start_batches();
   void advance(std::size_t stream);
   void restart(std::size_t stream, std::uint64_t first_batch);
-  void ask_to_decode(Attempt& attempt, std::size_t index);
+  void ask_to_decode(Attempt& attempt, std::size_t index, std::optional<net::Problem> problem = {});
   void ask(const Question& question);
   void recycle(Buffer buffer);
   void notify_if_ready();
@@ -89,7 +92,9 @@ class Schedule final : public Work {
 
   const PipelineOptions options_;
   const std::shared_ptr<Ring> ring_;
-  ReadAhead read_ahead_;  ///< Guarded by the lock.
+  const std::function<void()> wake_;
+  ReadAhead read_ahead_;  ///< Guarded by the lock, as is the next.
+  Starvation starvation_;
   std::vector<Lane> lanes_;
   StageTimes times_;
 
@@ -109,6 +114,27 @@ class Schedule final : public Work {
   bool has_host_threads_ = false;
   bool wakes_consumer_ = false;
   bool closed_ = false;
+};
+
+/// It wakes the consumer only after unlocking, as that is a system call.
+class Schedule::Locked {
+ public:
+  explicit Locked(Schedule& schedule) : schedule_(schedule), guard_(schedule.lock_) {
+    if (StageTimes::times_locks) watch_.emplace();
+  }
+  ~Locked() {
+    const bool wakes = std::exchange(schedule_.wakes_consumer_, false);
+    if (watch_) schedule_.times_.locked += watch_->lap();
+    guard_.unlock();
+    if (wakes) schedule_.consumer_wanted_.notify_all();
+  }
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+
+ private:
+  Schedule& schedule_;
+  std::unique_lock<std::mutex> guard_;
+  std::optional<Stopwatch> watch_;
 };
 
 }  // namespace ringloader

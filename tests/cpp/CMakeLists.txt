@@ -5,8 +5,8 @@ target_include_directories(ringloader_test_images PUBLIC .)
 target_link_libraries(ringloader_test_images PUBLIC ringloader_engine
                       PRIVATE deps::jpeg deps::png deps::webp)
 
-# For clang-tidy. `make fuzz` builds it.
-add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ../fuzz/jpeg.cpp)
+# For clang-tidy. `make fuzz` builds them.
+add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ../fuzz/jpeg.cpp ../fuzz/tar.cpp)
 target_link_libraries(fuzz_sources PRIVATE ringloader_test_images)
 
 add_library(cuda_stand_in SHARED cuda_stand_in.cpp)

@@ -11,3 +11,8 @@ target_link_options(fuzz_jpeg PRIVATE -fsanitize=fuzzer)
 # Tracing comparisons would take nearly all the time in the decoder's loops.
 set_source_files_properties(${baseline_sources} ${PROJECT_SOURCE_DIR}/src/image/jpeg_probe.cpp
   PROPERTIES COMPILE_OPTIONS "-fsanitize=fuzzer-no-link;-fno-sanitize-coverage=trace-cmp")
+
+add_executable(fuzz_tar tar.cpp ${PROJECT_SOURCE_DIR}/src/io/tar.cpp)
+target_link_libraries(fuzz_tar PRIVATE ringloader_flags)
+target_compile_options(fuzz_tar PRIVATE -fsanitize=fuzzer-no-link)
+target_link_options(fuzz_tar PRIVATE -fsanitize=fuzzer)

@@ -11,7 +11,9 @@ from torchvision.datasets import ImageFolder  # noqa: E402
 
 from fake_gpu import FakeGpu  # noqa: E402
 from parity import picture, training_chain  # noqa: E402
+from proxy import Proxy  # noqa: E402
 from ringloader import _core, _facts  # noqa: E402
+from servers import Minio, Nginx, offline_environment  # noqa: E402
 
 _facts.UNFORESEEN = ()
 
@@ -23,6 +25,53 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _offline():
+    """No test can reach AWS or a metadata address, whatever the user's own settings are."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in offline_environment().items():
+            patch.setenv(name, value)
+        yield
+
+
+def _started(cls, folder):
+    if cls.program() is None:
+        pytest.skip(f"{cls.name} is not installed")
+    with cls(folder) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory, photos):
+    """Its bucket "data" holds the photos under "photos/"."""
+    for server in _started(Minio, tmp_path_factory.mktemp("minio")):
+        server.upload(photos, "data", "photos")
+        yield server
+
+
+@pytest.fixture(scope="session")
+def nginx(tmp_path_factory, photos):
+    for server in _started(Nginx, tmp_path_factory.mktemp("nginx")):
+        shutil.copytree(photos, server.root / "photos")
+        yield server
+
+
+@pytest.fixture
+def s3(minio, monkeypatch):
+    """A proxy before MinIO, which is the endpoint."""
+    with Proxy(minio.port) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        yield proxy
+
+
+@pytest.fixture
+def web(nginx):
+    with Proxy(nginx.port) as proxy:
+        yield proxy
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ from torchvision.transforms import InterpolationMode
 
 import ringloader
 from parity import assert_same, drain, picture, training_chain
+from proxy import s3_error
 from ringloader import _core, _dialect
 from test_formats import encoded, png_with
 
@@ -301,3 +302,20 @@ def test_the_example_builds_against_the_installed_package_and_learns(build, two_
 def test_the_python_example_learns(two_classes):
     first, *_, last = losses_of(sys.executable, CHECKOUT / "examples/train.py", two_classes, "60")
     assert last < first / 2
+
+
+@pytest.mark.parametrize("faults", [0, 0.2])
+def test_s3_gives_the_batches_of_the_same_files_on_disk(from_cpp, s3, photos, faults):
+    s3.fail_at_random(faults)
+    options = {"batch_size": 4, "shuffle": True, "streams": 3}
+    batches = from_cpp("s3://data/photos", "training", **options)
+    assert_same(batches, from_cpp(photos, "training", **options))
+    assert len(s3.requests) == 4 + 2 * 45 + s3.faults
+    assert (s3.faults > 0) == (faults > 0)
+
+
+def test_a_remote_file_that_is_missing_is_named(from_cpp, s3):
+    s3.rule = lambda request: s3_error(404, "NoSuchKey") if "04.jpg" in request.target else None
+    errors = [b for b in from_cpp("s3://data/photos", "training", epochs=1) if isinstance(b, str)]
+    assert len(errors) == 1
+    assert errors[0].startswith("s3://data/photos/class1/04.jpg (sample 16): HTTP 404 Not Found")

@@ -34,7 +34,7 @@ class Costly:
     ("computing", "waiting", "training", "bottleneck", "words"),
     [
         (3, 1, 4, "python", "Python code: see what explain()"),
-        (1, 3, 1, "storage", "storage: raise num_workers"),
+        (1, 3, 1, "storage", "storage: your code mostly waits, so pass fetch_threads"),
         (1, 0, 19, "consumer", "the consumer: the loader keeps up"),
     ],
 )

@@ -1,6 +1,7 @@
 """Applies one transform, usually a Compose, with runs in place of as many steps as can be."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from PIL import Image
@@ -9,6 +10,7 @@ from .._facts import Facts, NotNative, never_fails
 from .._original import STAND_INS
 from .._program.nodes import Node, Position, itself
 from .._program.pictures import Form, Origin, Picture
+from .._program.values import PATHS
 from .._reader.reader import Reader
 from .._vision.known import children_of
 from .patches import TRANSFORMS
@@ -98,6 +100,15 @@ class Accelerator:
             else:
                 value, place = result, place + run.length
         return value
+
+    def load(
+        self, path: Any, contents: bytes | None, decode: Callable[[], Any], bench: Workbench
+    ) -> Any:
+        """Of a file, which `decode` makes an RGB image of if the first run cannot take it."""
+        run = self.run_at(0, "RGB") if type(path) in PATHS else None
+        if run is not None and (sample := run.on_file(path, bench, contents)) is not None:
+            return self.apply(sample, bench, run.length)
+        return self.apply(decode(), bench)
 
     def _try(self, run: Run, image: Any, bench: Workbench, place: int) -> Any:
         before = image.mode, image.size

@@ -1,6 +1,7 @@
 """`__getitem__` of torchvision's datasets of files, which decodes only what the transforms keep."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +13,16 @@ from torchvision.datasets.vision import StandardTransform
 from .._errors import describe, with_source
 from .._facts import MISSING, Facts, NotNative
 from .._original import require_attributes, require_function, require_methods
-from .._program.values import PATHS
+from .._storage.connection import is_url
+from .._storage.opener import Opener, open_rgb, storage_of
 from .accelerator import Accelerator
 from .runs import Workbench
 
 
 def _require_pillows(facts: Facts, loader: Any) -> None:
+    if type(loader) is Opener:
+        storage_of(facts, loader)
+        return
     if loader is not folder.default_loader and loader is not folder.pil_loader:
         raise NotNative("the loader is another one")
     require_function(facts, loader, f"folder.{loader.__name__}")
@@ -78,15 +83,21 @@ class Files:
         else:
             path, target = dataset.samples[index]
 
-        run = accelerator.run_at(0, "RGB") if type(path) in PATHS else None
-        sample = None if run is None else run.on_file(path, bench)
-        done = 0 if run is None or sample is None else run.length
-        if sample is None:
+        def named(function: Callable[[Any], Any], argument: Any) -> Any:
             try:
-                sample = dataset._load_image(image_id) if is_coco else dataset.loader(path)
+                return function(argument)
             except Exception as error:
                 raise with_source(error, describe(path, index)) from error
-        sample = accelerator.apply(sample, bench, done)
+
+        contents = None
+        if is_coco:
+            decode = functools.partial(named, dataset._load_image, image_id)
+        elif type(dataset.loader) is Opener and is_url(path):
+            contents = named(dataset.loader.read, path)
+            decode = functools.partial(named, open_rgb, contents)
+        else:
+            decode = functools.partial(named, dataset.loader, path)
+        sample = accelerator.load(path, contents, decode, bench)
         if holder.target_transform is not None:
             target = holder.target_transform(target)
         return sample, target

@@ -1,6 +1,7 @@
 """One loader's use of the hybrid path."""
 
 import contextlib
+import operator
 import os
 import threading
 import weakref
@@ -22,7 +23,7 @@ _MOST_PLANS = 256
 
 
 class Kernels:
-    def __init__(self) -> None:
+    def __init__(self, ring: _core.Ring | None = None) -> None:
         self.descriptions: list[str] = []
         self.file_count = 0
         """Of the datasets whose files the kernels may decode."""
@@ -31,7 +32,9 @@ class Kernels:
         self._calls: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._plans_left = _MOST_PLANS
         self._files = Files()
-        self._bench = Workbench()
+        self._bench = Workbench(ring)
+        self._helpers: weakref.WeakKeyDictionary[threading.Thread, Kernels]
+        self._helpers = weakref.WeakKeyDictionary()
         self._pid = os.getpid()
         self._lock = threading.Lock()
 
@@ -79,10 +82,22 @@ class Kernels:
             patches.remove()
             self._lock.release()
 
+    def for_this_thread(self) -> "Kernels":
+        """With the same plans and a workbench of its own, for one of several threads."""
+        if (helper := self._helpers.get(thread := threading.current_thread())) is None:
+            helper = self._helpers[thread] = Kernels(self._bench.ring)
+            helper._accelerators = dict(self._accelerators)
+        helper.cache = self.cache
+        return helper
+
     def collect(self) -> tuple[float, float, float, int]:
         """Seconds of reading, decoding and augmenting, and images, since the last call."""
         images, self._bench.images = self._bench.images, 0
-        return *self._bench.maker.collect_seconds(), images
+        totals = *self._bench.maker.collect_seconds(), images
+        for thread in self._helpers.keyrefs():
+            if (helper := self._helpers.get(thread())) is not None:  # type: ignore[arg-type]
+                totals = tuple(map(operator.add, totals, helper.collect()))
+        return totals
 
     def _accelerator(self, transform: Any) -> Accelerator | None:
         if self._pid != os.getpid():  # The user's code has forked.
@@ -115,6 +130,12 @@ class Kernels:
         self._bench.cache = self.cache
         sample = self._files.load(dataset, index, self._for_files, self._bench)
         return original(dataset, index) if sample is MISSING else sample
+
+    def load_bytes(self, transform: Any, contents: bytes, decode: Callable[[], Any]) -> Any:
+        """`transform(decode())`, where that makes an RGB image of a file's `contents`."""
+        if (accelerator := self._for_files(transform)) is None:
+            return transform(decode())
+        return accelerator.load("", contents, decode, self._bench)
 
 
 def _fresh(cache: Any) -> Kernels:

@@ -1,5 +1,6 @@
 """A run is a stretch of known transforms that begins with a Pillow image, as one native chain."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,9 +27,9 @@ _PROBE = (5, 7)
 class Workbench:
     """What one thread needs to apply runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, ring: _core.Ring | None = None) -> None:
         self.maker = _core.SampleMaker()
-        self.ring = _core.Ring()
+        self.ring = ring or _core.Ring()
         self.ring.keep_warm(4096)  # A batch's samples, whose pages would else be new each time.
         self.images = 0
         self.cache: _core.ImageCache | None = None
@@ -64,20 +65,24 @@ class Run:
             return None
         return self._result(size, stream, bench, image.info)
 
-    def on_file(self, path: Any, bench: Workbench) -> Any:
-        """Likewise, for what `Image.open(path).convert("RGB")` gives."""
+    def on_file(self, path: Any, bench: Workbench, contents: bytes | None = None) -> Any:
+        """Likewise, for `Image.open(path).convert("RGB")`. With `contents`, the path is a name."""
         if (decoding := self.decoding) is None:
             return None
         info = {}
         if not torch.is_tensor(self.example):  # The user's code may read the image's metadata.
             decoding = replace(decoding, formats=decoding.formats & {_core.Format.jpeg})
             try:
-                with Image.open(path) as opened:
+                with Image.open(path if contents is None else io.BytesIO(contents)) as opened:
                     info = opened.info
             except Exception:
                 return None
         stream, chain = self._stream(), self.chain.native
-        size = bench.maker.from_file(chain, stream, path, decoding.limits(), bench.cache)
+        if contents is None:
+            size = bench.maker.from_file(chain, stream, path, decoding.limits(), bench.cache)
+        else:
+            cache = bench.cache if path else None
+            size = bench.maker.from_bytes(chain, stream, contents, path, decoding.limits(), cache)
         return None if size is None else self._result(size, stream, bench, info)
 
     def _result(

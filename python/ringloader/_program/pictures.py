@@ -7,7 +7,7 @@ import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -21,6 +21,9 @@ from .concat import Route
 from .lists import ListSource
 from .nodes import Container, Node, Run
 from .values import PATHS, Irregular, as_numpy, dtype_of, shape_of
+
+if TYPE_CHECKING:
+    from .._storage.storage import Storage
 
 _BYTE = ELEMENT_TYPES[torch.uint8]
 
@@ -66,6 +69,8 @@ class Origin:
     decoder: TensorDecoder | None = None
     """Of a file that Pillow does not open."""
     route: Route = dataclasses.field(default_factory=Route)
+    storage: "Storage | None" = None
+    """If the path may be a URL."""
 
 
 class Picture(Node):
@@ -108,6 +113,7 @@ class Decoding:
     most_pixels: int
     formats: frozenset[_core.Format]
     fallback: Callable[[Any], Pixels]
+    """Of a path, or of a remote file's `_core.Response`."""
     channels: tuple[int, ...] = (0, 1, 3)
     """Of the files that the core takes, as it counts them."""
     library: str = "Pillow"
@@ -130,6 +136,7 @@ class Images:
         self.places = places
         self.chains = chains
         self.from_files, self.decoder = origins[0].is_file, origins[0].decoder
+        self.may_be_remote = any(origin.storage for origin in origins)
         self.takes = frozenset.intersection(*(chain.takes for chain in chains))
         self.random = any(chain.random for chain in chains)
         self.python_random = any(chain.python_random for chain in chains)
@@ -145,19 +152,24 @@ class Images:
         """An estimate, from the lists that the paths come from. `__len__` may be the user's."""
         return sum(_longest_source(o.node) or UNKNOWN_FILE_COUNT for o, _ in self._parts)
 
-    def files(self, run: Run) -> tuple[list[Any], list[_core.Chain]]:
+    def files(self, run: Run) -> tuple[list[Any], list[_core.Chain], list["Storage | None"]]:
         paths: list[Any] = [None] * run.count
         chains: list[Any] = [None] * run.count
+        storages: list[Storage | None] = [None] * run.count
         for origin, chain in self._parts:
             if found := origin.route.follow(run):
                 share, places = found
                 where = range(run.count) if places is None else places.tolist()
                 for place, path in zip(where, share.listed(origin.node), strict=True):
-                    paths[place], chains[place] = path, chain.native
+                    paths[place], chains[place], storages[place] = (
+                        path,
+                        chain.native,
+                        origin.storage,
+                    )
         kinds = set(map(type, paths))
         if not kinds.issubset(PATHS) or (self.decoder and bytes in kinds):  # It takes their str().
             raise Irregular
-        return paths, chains
+        return paths, chains, storages
 
     def _shares(self, run: Run) -> tuple[Any, ...]:
         """Of arrays, as `Gatherer.augment` takes them."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torch.utils.data import ConcatDataset, StackDataset, Subset, TensorDataset
 
 from .._facts import MISSING, NotNative, Unproved, name_of
-from .._original import require_attributes, require_methods
+from .._original import ONLY_PREFETCH, require_attributes, require_methods
 from .._program.concat import LocalPosition, Merged, Route, Split
 from .._program.nodes import Container, Node, Program
 from .._program.pictures import Picture, holds_a_picture
@@ -34,8 +34,9 @@ def fetch(reader: "Reader", dataset: Any, index: Any, *, batched: bool) -> Any:
     if batched:
         holder, many = facts.inherited(type(dataset), "__getitems__")
         is_torchs = holder is method.holder and holder in (Subset, StackDataset)
+        is_ours = any(many is known for known in ONLY_PREFETCH)
         if facts.own(dataset, "__getitems__") is not MISSING or not (
-            is_torchs or many in (None, MISSING)
+            is_torchs or is_ours or many in (None, MISSING)
         ):
             raise NotNative(f"{name} has its own __getitems__")
     reader.note_dataset(name)

@@ -48,7 +48,7 @@ _LONGEST_WHOLE_LIST = 1 << 14
 _LARGEST_WHOLE_ARRAY = 256 << 10
 _SYMBOLS = (BuiltList, BuiltDict, Method, Bound, Super, Part, Zeros, Cell, Inner, Iteration)
 _JOINT_TRANSFORM = ("torchvision.datasets.vision", "StandardTransform")
-_IMAGE_LIBRARIES = ("PIL.", "torchvision.")
+_IMAGE_LIBRARIES = ("PIL.", "torchvision.", "ringloader._storage.opener.")
 
 
 class Reader(Objects):

@@ -18,6 +18,8 @@ from .._program.numeric import rearranged
 from .._program.pictures import Call, Form, Origin, Picture, TensorDecoder
 from .._program.values import NUMPY_ARRAYS, PATHS, dtype_of, shape_of
 from .._reader.symbols import Method, library_name
+from .._storage.opener import Opener, storage_of
+from .._storage.storage import Storage
 from .arguments import Arguments
 from .canvas import CONVERSIONS
 from .geometry import GEOMETRY
@@ -39,6 +41,11 @@ def call(reader: "Reader", function: Any, arguments: list[Any], keywords: dict[s
     name = library_name(function)
     if type(function) is Method:
         return _convert(reader, function.owner, [*arguments, *keywords.values()], keywords)
+    if type(function) is Opener:
+        if keywords or len(arguments) != 1 or type(arguments[0]) is Picture:
+            raise Unproved("calls the dataset's loader with something other than a path")
+        path, storage = reader.as_node(arguments[0]), storage_of(reader.facts, function)
+        return _open(reader, function, path, Form.RGB, storage)
     if name.startswith(("PIL.", "torchvision.")):
         if name not in (*_OPENERS, *_FROM_ARRAY, *_DECODERS) or not arguments:
             raise Unproved(f"calls {name}")
@@ -58,13 +65,16 @@ def call(reader: "Reader", function: Any, arguments: list[Any], keywords: dict[s
     return _transform(reader, function, arguments[0])
 
 
-def _open(reader: "Reader", function: Any, path: Node, form: Form) -> Node:
+def _open(
+    reader: "Reader", function: Any, path: Node, form: Form, storage: Storage | None = None
+) -> Node:
     if type(path.example) not in PATHS:
         raise Unproved(f"opens a {name_of(path.example)}, not a path")
     backend = reader.facts.result(torchvision.get_image_backend)
-    if function.__name__ == "default_loader" and backend != "PIL":
+    if name_of(function) == "default_loader" and backend != "PIL":
         raise NotNative("torchvision's image backend is not Pillow")
-    return reader.emit(Picture(Node(function, (path,), None), [Origin(path, path, True, form)]))
+    origin = Origin(path, path, True, form, storage=storage)
+    return reader.emit(Picture(Node(function, (path,), None), [origin]))
 
 
 def _decode(

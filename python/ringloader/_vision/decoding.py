@@ -15,6 +15,8 @@ from .._facts import Facts
 from .._original import require_attributes, require_function
 from .._program.pictures import Decoding, Pixels, TensorDecoder
 from .._program.values import Irregular
+from .._storage.connection import error_of
+from .._storage.opener import open_rgb
 
 _PLUGINS = {
     _core.Format.jpeg: JpegImagePlugin.JpegImageFile,
@@ -23,8 +25,10 @@ _PLUGINS = {
 }
 
 
-def _by_pillow(path: Any) -> Pixels:
-    image = folder.pil_loader(path)
+def _by_pillow(file: Any) -> Pixels:
+    if isinstance(file, _core.Response) and file.problem is not None:
+        raise error_of(file.problem)
+    image = open_rgb(file.body()) if isinstance(file, _core.Response) else folder.pil_loader(file)
     return image.tobytes(), image.height, image.width, 3
 
 

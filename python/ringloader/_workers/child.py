@@ -9,6 +9,8 @@ import socket
 import threading
 import time
 import weakref
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.reduction import DupFd
 from pickle import PickleBuffer, loads
@@ -18,10 +20,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch._utils import ExceptionWrapper
+from torch.utils.data import _DatasetKind
 from torch.utils.data._utils import worker
 
 from .. import _core
 from .._dlpack import lend, storage_over
+from .._fetch_threads import ThreadedFetcher
 from .._meter import Effort
 from .messages import Reply, Span, Task
 from .wire import LONGEST_INLINE, LONGEST_MESSAGE, PAGE, SMALLEST_OUT_OF_BAND, Encoder, aligned
@@ -40,10 +44,11 @@ class Connection:
     spill: int
     trainer: int
     kernels: Any
+    fetch_threads: int
 
     def __reduce__(self) -> tuple[Any, ...]:
         files = DupFd(self.ring), DupFd(self.spill)
-        return _reconnect, (self.socket, *files, self.trainer, self.kernels)
+        return _reconnect, (self.socket, *files, self.trainer, self.kernels, self.fetch_threads)
 
 
 def _reconnect(end: socket.socket, ring: Any, spill: Any, *rest: Any) -> Connection:
@@ -86,6 +91,7 @@ class Ends:
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._number = 0
+        self._received: deque[tuple[int, _Slot | None, Any]] = deque()
         self._slot: _Slot | None = None
         self._reply: tuple[Any, ...] | None = None
         self._lent: tuple[weakref.ref[Any], _core.ProducerView, int] | None = None
@@ -106,22 +112,36 @@ class Ends:
     # The index queue
 
     def get(self, timeout: float | None = None) -> Any:
-        try:
+        with contextlib.suppress(ConnectionError):
             self._send_reply()
-            message = self._socket.recv(LONGEST_MESSAGE)
+        self._number, self._slot, task = (
+            self._received.popleft() if self._received else self._receive(0)
+        )
+        self._effort.begin()
+        return task
+
+    def _receive(self, flags: int) -> tuple[int, _Slot | None, Any]:
+        try:
+            message = self._socket.recv(LONGEST_MESSAGE, flags)
         except ConnectionError:
             message = b""
         if not message:
-            return None
-        self._number, offset, capacity, pickled = Task(*marshal.loads(message))
-        self._slot = _Slot(self._view(offset, capacity), capacity) if capacity else None
+            return self._number, None, None
+        number, offset, capacity, pickled = Task(*marshal.loads(message))
+        slot = _Slot(self._view(offset, capacity), capacity) if capacity else None
         if isinstance(pickled, int):
-            assert self._slot is not None
-            self._slot.used = pickled
-            pickled = self._slot.memory[:pickled].tobytes()
-        task = loads(pickled)
-        self._effort.begin()
-        return task
+            assert slot is not None
+            slot.used = pickled
+            pickled = slot.memory[:pickled].tobytes()
+        return number, slot, loads(pickled)
+
+    def upcoming(self) -> Iterator[Any]:
+        """The indices of tasks that have arrived since the last call, up to an epoch's end."""
+        with contextlib.suppress(BlockingIOError):
+            while not self._received or type(self._received[-1][2]) is tuple:
+                self._received.append(self._receive(socket.MSG_DONTWAIT))
+                if type(task := self._received[-1][2]) is tuple:
+                    yield task[1]
 
     def _send_reply(self) -> None:
         """Only now has stock's loop let go of the batch."""
@@ -208,5 +228,19 @@ def run(connection: Connection, arguments: dict[str, Any]) -> None:
         return ends.new_storage(size) if on_cpu else stocks(size, device=device)
 
     torch.UntypedStorage._new_shared = staticmethod(new_shared)  # type: ignore[method-assign]
+    create = _DatasetKind.create_fetcher
+    threaded: list[ThreadedFetcher] = []
+
+    def create_fetcher(*parts: Any) -> Any:
+        fetcher = create(*parts)
+        if parts[1] is arguments["dataset"] and connection.fetch_threads > 1:
+            threads = connection.fetch_threads
+            fetcher = ThreadedFetcher(fetcher, threads, connection.kernels, ends.upcoming)
+            threaded[:] = [fetcher]
+        return fetcher
+
+    _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
     with connection.kernels.in_use() if connection.kernels else contextlib.nullcontext():
         worker._worker_loop(index_queue=ends, data_queue=ends, done_event=ends, **arguments)
+    for fetcher in threaded:
+        fetcher.close()

@@ -100,11 +100,11 @@ class _Done:
 
 
 class Context:
-    def __init__(self, real: Any, settings: Settings, kernels: Any) -> None:
+    def __init__(self, real: Any, settings: Settings, kernels: Any, fetch_threads: int) -> None:
         self.channels: list[Channel] = []
         self._real = real or torch.multiprocessing
         self._settings = settings
-        self._kernels = kernels
+        self._kernels, self._fetch_threads = kernels, fetch_threads
         self._results: Results | None = None
 
     def Queue(self) -> Results | Channel:
@@ -125,7 +125,9 @@ class Context:
         arguments = _LOOP.bind(*args).arguments
         channel, *_ = (arguments.pop(name) for name in _ENDS)
         files = self._settings.ring.descriptor, channel.spill.descriptor
-        connection = child.Connection(channel.far_end, *files, os.getpid(), self._kernels)
+        connection = child.Connection(
+            channel.far_end, *files, os.getpid(), self._kernels, self._fetch_threads
+        )
         channel.process = self._real.Process(target=child.run, args=(connection, dict(arguments)))
         return channel.process
 

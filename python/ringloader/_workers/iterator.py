@@ -12,7 +12,9 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDat
 
 from .._delivery.delivery import Delivery
 from .._feed import Settings
+from .._fetch_threads import batches_in_flight
 from .._iterator import LoaderView
+from .._options import fetch_threads_of
 from .._startup import StartupWatch
 from .._stock import PythonIterator, Resumed
 from .context import IS_SUPPORTED, Context
@@ -39,13 +41,18 @@ class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
         self._early: deque[Any] = deque()
         """Results that were received before stock asked for them, or what that raised."""
         self._death: str | None = None
-        self._context = Context(loader.multiprocessing_context, settings, kernels)
+        threads, factor = fetch_threads_of(loader), loader.prefetch_factor or 0
+        self._context = Context(loader.multiprocessing_context, settings, kernels, threads)
         self._timer = None if loader.persistent_workers else startup.begin(loader.num_workers)
         replaced = self._replacements(loader, loader.collate_fn, settings.skip)
         if IS_SUPPORTED:
             replaced["multiprocessing_context"] = self._context
+        if threads > 1 and factor > 0:
+            replaced["prefetch_factor"] = factor = max(
+                factor, batches_in_flight(loader, threads) + 1
+            )
         # The trainer holds one batch while it asks for the next.
-        settings.ring.keep_warm(max(loader.num_workers, 0) * (loader.prefetch_factor or 0) + 3)
+        settings.ring.keep_warm(max(loader.num_workers, 0) * factor + 3)
         view: Any = LoaderView(loader, **replaced)
         start = time.perf_counter()
         try:

@@ -1,0 +1,81 @@
+"""A storage as one process uses it, for either S3 or plain HTTP."""
+
+import os
+import threading
+import time
+from typing import Any
+
+from .. import _core
+from .._errors import describe_location
+from .aws import Aws
+
+PATIENCE_SECONDS = 0.05
+"""How long a wait goes without a look at signals and credentials."""
+
+_ERRORS = {
+    _core.ProblemKind.missing: FileNotFoundError,
+    _core.ProblemKind.forbidden: PermissionError,
+    _core.ProblemKind.unreachable: ConnectionError,
+    _core.ProblemKind.timed_out: TimeoutError,
+}
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and location[:8].lower().startswith(
+        ("s3://", "https://", "http://")
+    )
+
+
+def is_s3(location: object) -> bool:
+    return isinstance(location, str) and location[:5].lower() == "s3://"
+
+
+def error_of(problem: _core.Problem, url: str | None = None) -> OSError:
+    message = problem.cause if url is None else f"{describe_location(url)}: {problem.cause}"
+    return _ERRORS.get(problem.kind, OSError)(message)
+
+
+class Connection:
+    def __init__(self, settings: dict[str, Any], signs: bool) -> None:
+        aws = Aws(settings["profile"], settings["anonymous"]) if signs else None
+        bundles = [settings["ca_bundle"], aws and aws.ca_bundle(), *map(os.getenv, _CA_VARIABLES)]
+        self.core = _core.Storage(
+            settings["endpoint_url"] or (aws.endpoint() if aws else ""),
+            settings["region"] or (aws.region() if aws else ""),
+            next(filter(None, bundles), ""),
+            [f"{name}: {value}" for name, value in settings["headers"].items()],
+            *(settings[name] for name in ("timeout", "deadline", "retries")),
+            *(settings[name] for name in ("max_bytes", "buffer_bytes")),
+            settings["cache_dir"] or "",
+            settings["cache_bytes"],
+            settings["_began"],
+        )
+        self.downloads = _core.Downloads(self.core)
+        """For callers that wait at once for what they add."""
+        self._aws = aws
+        self._lock = threading.Lock()
+        self._next_look = 0.0
+        self.attend()
+
+    def attend(self) -> None:
+        """Keeps the credentials fresh. Call it before requests, and while waiting for them."""
+        if self._aws is None:
+            return
+        with self._lock:
+            are_stale = self.core.has_stale_credentials()
+            if are_stale or time.monotonic() >= self._next_look:
+                self.core.set_credentials(*self._aws.credentials(look_again=are_stale))
+                self._next_look = time.monotonic() + 1
+
+    def start(self, url: str, offset: int = 0, length: int = 0) -> _core.Download:
+        self.attend()
+        return self.downloads.add(url, offset, length)
+
+    def finish(self, download: _core.Download, url: str | None) -> _core.Response:
+        """An error names the `url`, if there is one."""
+        while not download.wait(PATIENCE_SECONDS):
+            self.attend()
+        if (problem := (response := download.take()).problem) is not None:
+            raise error_of(problem, url)
+        return response

@@ -1,0 +1,78 @@
+"""The `loader` of our image datasets."""
+
+import contextlib
+import io
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from PIL import Image
+from torchvision.datasets import folder
+
+from .. import _core
+from .._errors import describe_location, with_source
+from .._facts import MISSING, Facts, NotNative
+from .connection import is_url
+from .storage import Storage
+
+
+class _Contents(io.BytesIO):
+    def __repr__(self) -> str:
+        return "in these bytes"  # Pillow quotes this.
+
+
+def open_rgb(contents: bytes) -> Image.Image:
+    return Image.open(_Contents(contents)).convert("RGB")
+
+
+class _Thread(threading.local):
+    started: dict[tuple[Storage, str], _core.Download] | None = None
+
+
+_this_thread = _Thread()
+
+
+class Opener:
+    """torchvision's `pil_loader`, for URLs too."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+    def __call__(self, path: Any) -> Image.Image:
+        if not is_url(path):
+            return folder.pil_loader(path)  # type: ignore[no-any-return]
+        try:
+            return open_rgb(self.read(path))
+        except Exception as error:
+            raise with_source(error, describe_location(path)) from error
+
+    def read(self, url: str) -> bytes:
+        """Its errors do not name the URL."""
+        connection = self.storage._connection_for(url)
+        download = (_this_thread.started or {}).pop((self.storage, url), None)
+        return connection.finish(download or connection.start(url), None).body()
+
+    @contextlib.contextmanager
+    def expecting(self, paths: Iterable[Any]) -> Iterator[None]:
+        """Starts them all, for this thread to read one by one."""
+        storage, outer = self.storage, _this_thread.started
+        _this_thread.started = {
+            (storage, url): storage._connection_for(url).start(url)
+            for url in dict.fromkeys(filter(is_url, paths))
+        }
+        try:
+            yield
+        finally:
+            _this_thread.started = outer
+
+
+_METHODS = {name: vars(Opener)[name] for name in ("__call__", "read")}
+
+
+def storage_of(facts: Facts, opener: Opener) -> Storage:
+    """Raises NotNative unless the opener is as it was written."""
+    for name, method in _METHODS.items():
+        if facts.attribute(Opener, name) is not method or facts.own(opener, name) is not MISSING:
+            raise NotNative(f"the loader's {name} has been replaced")
+    storage: Storage = facts.field(opener, "storage")
+    return storage

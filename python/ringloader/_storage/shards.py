@@ -1,0 +1,195 @@
+"""The dataset for WebDataset's format."""
+
+import itertools
+import operator
+import os
+import random
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from braceexpand import braceexpand
+from torch.utils.data import IterableDataset, get_worker_info
+
+from .._errors import describe_location
+from .._ranks import rank_and_world_size
+from .archives import RawSample, read_shards
+from .members import decode_sample
+from .progress import progress_bar
+from .shares import Stretch, per_rank, share_of
+from .storage import Storage, checked_storage
+
+Location = str | os.PathLike[str]
+_COUNTED_AT_ONCE = 4
+
+
+class TarShards(IterableDataset[Any]):
+    """Streams samples from tar files in WebDataset's format, local or remote.
+
+    Args:
+        shards: Paths or URLs, or one. Each may be a pattern such as `train-{000..127}.tar`.
+        transform: For each image, which it gets as RGB.
+        fields: The endings of the members that make a sample's tuple. "jpg;png" takes the first
+            that there is. With None a sample is a dict of all, with `__key__` and `__url__`.
+        shuffle: If above 0, the shards are shuffled, and then the samples in a buffer of this many.
+        seed: With it, the order depends only on this and on `set_epoch`. By default it follows
+            torch's seed, and is new in each epoch.
+        counts: The samples in each shard, or one number for all. Several ranks need them to get
+            equal shares, and count them by reading every shard if they are not given.
+        rank: With `world_size`, it comes from `torch.distributed` or torchrun by default.
+    """
+
+    def __init__(
+        self,
+        shards: Location | Iterable[Location],
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        fields: Sequence[str] | None = ("jpg;jpeg;png;webp", "cls"),
+        shuffle: int = 0,
+        seed: int | None = None,
+        counts: int | Sequence[int] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        storage: Storage | None = None,
+    ) -> None:
+        patterns = [shards] if isinstance(shards, str | os.PathLike) else shards
+        self.shards: list[str] = [
+            shard for pattern in patterns for shard in braceexpand(os.fspath(pattern), escape=False)
+        ]
+        if not self.shards:
+            raise ValueError("shards is empty")
+        if isinstance(fields, str):
+            raise TypeError(f'fields should be a tuple such as ("jpg", "cls"), but got {fields!r}')
+        if shuffle is True or _whole("shuffle", shuffle) < 0:
+            raise ValueError(f"shuffle should be a buffer's length such as 1000, but got {shuffle}")
+        if (rank is None) != (world_size is None):
+            raise ValueError("rank and world_size should be given together")
+        if rank is not None and not 0 <= _whole("rank", rank) < _whole("world_size", world_size):
+            raise ValueError(f"rank should be 0 or more and below {world_size}, but got {rank}")
+        self.transform = transform
+        self.counts = None if counts is None else self._checked_counts(counts)
+        self._fields = None if fields is None else tuple(fields)
+        self._shuffle, self._seed = int(shuffle), None if seed is None else _whole("seed", seed)
+        self._given_rank = None if rank is None or world_size is None else (rank, world_size)
+        self._inherited_rank = (0, 1)
+        self._storage = checked_storage(storage)
+        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # For persistent workers.
+        self._passes = 0
+        self._count_if_needed()
+
+    def _checked_counts(self, counts: Any) -> list[int]:
+        each = counts if isinstance(counts, Iterable) else [counts] * len(self.shards)
+        checked = [_whole("counts", count) for count in each]
+        if len(checked) != len(self.shards) or min(checked) < 0:
+            raise ValueError(f"counts should be 0 or more for each of {len(self.shards)} shards")
+        return checked
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker that is not forked knows no process group."""
+        return {**vars(self), "_inherited_rank": self._rank()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._epoch.share_memory_()
+
+    def _rank(self) -> tuple[int, int]:
+        if self._given_rank is None and get_worker_info() and self._inherited_rank != (0, 1):
+            return self._inherited_rank
+        return self._given_rank or rank_and_world_size()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Call it before each epoch on all ranks, or each keeps getting the same shards."""
+        self._epoch.fill_(_whole("epoch", epoch))
+        self._count_if_needed()
+
+    def __len__(self) -> int:
+        """This rank's samples. Raises TypeError on a single rank without `counts`."""
+        self._count_if_needed()
+        if self.counts is None:
+            raise TypeError("TarShards has no length unless it is given counts")
+        return per_rank(self.counts, self._rank()[1])
+
+    def _count_if_needed(self) -> None:
+        if self.counts is not None or self._rank()[1] == 1:
+            return
+        if get_worker_info() is not None:
+            warnings.warn(
+                "Each worker is reading all shards, to count their samples. Give TarShards its "
+                "counts, or call set_epoch() before the workers start.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+        def count(shard: str) -> int:
+            return sum(1 for _ in next(read_shards([shard], self._storage)))
+
+        counts = []
+        threads = ThreadPoolExecutor(_COUNTED_AT_ONCE)
+        try:
+            with progress_bar("Counting samples", "shard", len(self.shards)) as bar:
+                for found in threads.map(count, self.shards):
+                    counts.append(found)
+                    bar.update()
+        finally:
+            threads.shutdown(cancel_futures=True)
+        self.counts = counts
+
+    def _fresh_seed(self) -> int:
+        """The same in all workers of a loader."""
+        self._passes += 1
+        if (worker := get_worker_info()) is None:
+            return int(torch.empty((), dtype=torch.int64).random_())
+        return worker.seed - worker.id + (self._passes << 64)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._count_if_needed()
+        seed = self._fresh_seed() if self._shuffle and self._seed is None else self._seed or 0
+        samples = self._raw_samples(seed, int(self._epoch))
+        return (decode_sample(sample, self._fields, self.transform) for sample in samples)
+
+    def _raw_samples(self, seed: int, epoch: int) -> Iterator[RawSample]:
+        info, rank = get_worker_info(), self._rank()
+        worker = (info.id, info.num_workers) if info else (0, 1)
+        order = list(range(len(self.shards)))
+        if self._shuffle:  # Ranks have to agree on it, and torch's seed may differ among them.
+            random.Random(f"{seed if rank[1] == 1 else self._seed or 0} {epoch}").shuffle(order)
+        if self.counts is None:
+            stretches = [Stretch(shard) for shard in order[worker[0] :: worker[1]]]
+        else:
+            stretches = list(share_of(order, self.counts, rank, worker))
+        shards = read_shards([self.shards[stretch.shard] for stretch in stretches], self._storage)
+        samples = itertools.chain.from_iterable(map(self._within, stretches, shards))
+        generator = random.Random(f"{seed} {epoch} {rank[0]} {worker[0]}")
+        return _shuffled(samples, self._shuffle, generator) if self._shuffle > 1 else samples
+
+    def _within(self, stretch: Stretch, samples: Iterator[RawSample]) -> Iterator[RawSample]:
+        seen = 0
+        for seen, sample in enumerate(itertools.islice(samples, stretch.stop), 1):
+            if seen > stretch.start:
+                yield sample
+        if self.counts is not None:
+            stated = self.counts[stretch.shard]
+            seen += sum(1 for _ in samples) if stretch.stop == stated else 0
+            if seen != stretch.stop:
+                name = describe_location(self.shards[stretch.shard])
+                raise ValueError(f"{name}: it has {seen} samples, but counts says {stated}")
+
+
+def _shuffled(samples: Iterator[Any], length: int, generator: random.Random) -> Iterator[Any]:
+    buffer = list(itertools.islice(samples, length))
+    for sample in samples:
+        place = generator.randrange(length)
+        yield buffer[place]
+        buffer[place] = sample
+    generator.shuffle(buffer)
+    while buffer:
+        yield buffer.pop()
+
+
+def _whole(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} should be an integer, but got {value!r}") from None

@@ -1,0 +1,32 @@
+// S3's addresses and its XML.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ringloader::net {
+
+struct S3Object {
+  std::string bucket;
+  std::string key;
+
+  /// A key is taken as it stands: nothing in it is an escape or a query.
+  explicit S3Object(std::string_view url);
+
+  /// Why it cannot be fetched, or null.
+  [[nodiscard]] const char* flaw() const;
+
+  /// With no `endpoint` it is on AWS.
+  [[nodiscard]] std::string http_url(std::string_view endpoint, const std::string& region) const;
+};
+
+bool is_region(std::string_view name);
+
+/// The contents of each `<name>` element, as they stand. They may not be nested in each other.
+std::vector<std::string_view> xml_elements(std::string_view xml, const std::string& name);
+
+/// The text of the first, or nothing.
+std::string xml_text(std::string_view xml, const std::string& name);
+
+}  // namespace ringloader::net

@@ -1,0 +1,50 @@
+// An exchange as a libcurl handle.
+#pragma once
+
+#include <curl/curl.h>
+
+#include <array>
+
+#include "net/loop.h"
+
+namespace ringloader::net {
+
+class Transfer {
+ public:
+  explicit Transfer(Exchange exchange);
+  ~Transfer();
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+
+  /// Sets the handle up. If that fails, `finish` takes the code.
+  CURLcode prepare();
+  [[nodiscard]] CURL* handle() const { return handle_; }
+
+  Outcome finish(CURLcode code);
+
+ private:
+  bool take(std::string_view bytes);
+  [[nodiscard]] Outcome::Fault fault_of(CURLcode code) const;
+  [[nodiscard]] std::string header(const char* name) const;
+
+  template <typename T>
+  [[nodiscard]] T info(CURLINFO what) const {
+    T value{};
+    curl_easy_getinfo(handle_, what, &value);
+    return value;
+  }
+
+  Exchange exchange_;
+  Outcome outcome_;
+  CURL* handle_ = curl_easy_init();
+  curl_slist* headers_ = nullptr;
+  std::array<char, CURL_ERROR_SIZE> error_{};
+  Clock::time_point start_ = Clock::now();
+
+  std::uint8_t* body_ = nullptr;  ///< Null until the size is known.
+  std::size_t filled_ = 0;
+  std::string unsized_;  ///< A body that came without its length.
+  bool is_stopped_ = false;
+};
+
+}  // namespace ringloader::net

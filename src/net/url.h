@@ -1,0 +1,28 @@
+// URLs as text.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace ringloader::net {
+
+/// Whether it begins with http://, https:// or s3://, in any case.
+bool is_url(std::string_view location);
+bool is_s3(std::string_view location);
+bool is_https(std::string_view location);
+
+/// Fit for an error message: without a password, or a value in its query that may be a secret.
+std::string redacted(std::string_view location);
+
+/// The scheme, host and port of an http(s) URL, in lower case.
+std::string origin_of(std::string_view url);
+
+/// As SigV4 wants it: all but letters, digits, `-._~` and the bytes in `kept`.
+std::string percent_encoded(std::string_view text, std::string_view kept = {});
+
+/// As in a form, where a plus is a space.
+std::string percent_decoded(std::string_view text);
+
+std::string lower_case(std::string_view text);
+
+}  // namespace ringloader::net
