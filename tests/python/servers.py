@@ -106,7 +106,7 @@ class Minio(Server):
 
 
 class Nginx(Server):
-    """Serves `root`, also with TLS. Under /whole/ it ignores ranges, and under /chunked/ lengths."""
+    """Serves `root`, also with TLS. /whole/ ignores ranges, and /chunked/ gives no length."""
 
     name, ready_at = "nginx", "/ready"
 

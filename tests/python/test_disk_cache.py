@@ -36,7 +36,7 @@ def read_all(storage, files):
 
 
 def kept(folder):
-    return [path for path in folder.glob("ringloader-1/*/*")]
+    return list(folder.glob("ringloader-1/*/*"))
 
 
 def statuses(web):

@@ -243,7 +243,7 @@ def test_credentials_appear_in_no_error_or_pickle(s3, profile, capfd):
 
 def test_a_wrong_secret_is_a_quick_403(s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-    with pytest.raises(PermissionError, match="photos: HTTP 403 Forbidden .SignatureDoesNotMatch"):
+    with pytest.raises(PermissionError, match=r"photos: HTTP 403 Forbidden .SignatureDoesNotMatch"):
         ImageFolder("s3://data/photos")
     assert len(s3.requests) == 1
 
