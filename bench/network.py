@@ -26,7 +26,7 @@ from measure import Row, epoch_seconds, race_all
 
 HELPERS = Path(__file__).parents[1] / "tests" / "python"
 FILES, BATCH_SIZE, SHARDS, DELAY, ROUNDS = 1280, 32, 16, 0.03, 3
-MANY_WORKERS = (10, 20, 40)
+MANY_WORKERS = (8, 16, 32)
 
 
 @contextlib.contextmanager
@@ -122,6 +122,7 @@ def at_its_best(name: str, dataset: Any, counts: Iterable[int]) -> dict[str, Any
     for workers in counts:
         loader = with_workers(data.DataLoader, dataset, workers)
         seconds[workers] = [epoch_seconds(loader, 0) for _ in range(2)][1]
+        loader._iterator._shutdown_workers()
     best = min(seconds, key=seconds.__getitem__)
     return {f"{name}, {best} workers": with_workers(data.DataLoader, dataset, best)}
 
@@ -165,10 +166,11 @@ def files(source: Path, scratch: Path) -> Iterator[Row]:
             yield cpu_per_sample(name, ours(local, 2), ours(dataset, 2))
             peers = {"four stock loaders, 2 workers each": four_stock_loaders(keys, web)}
             peers |= at_its_best("stock", Handwritten(keys, web), MANY_WORKERS)
-            if web is None:
-                peers |= at_its_best("s3torchconnector", connector(keys), MANY_WORKERS)
             yield from race_all(name, FILES, peers, ours(dataset, 2), ROUNDS)
-            del peers
+            del peers  # So many workers take gigabytes.
+        peers = at_its_best("s3torchconnector", connector(keys), MANY_WORKERS)
+        yield from race_all("S3", FILES, peers, ours(on_s3, 2), ROUNDS)
+        del peers
 
         pattern = f"{url}/{{00..{SHARDS - 1}}}.tar"
         theirs = webdataset.WebDataset(pattern, shardshuffle=SHARDS).shuffle(100)
