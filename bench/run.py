@@ -25,6 +25,7 @@ import memory
 import network
 import python_code
 import recipes
+import remote
 import serial
 import sizes
 from measure import CORES, Row
@@ -49,9 +50,10 @@ GROUPS = {
     "gpu": gpu.gpu,
     "network": network.files,
     "waiting": network.waiting,
+    "remote": remote.remote,
 }
 # These run others' clients and servers, some of which would contact outside addresses.
-ON_LOOPBACK = {"network", "waiting"}
+ON_LOOPBACK = {"network", "waiting", "remote"}
 
 
 def default_photographs(scratch: Path) -> Path:

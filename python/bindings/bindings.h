@@ -44,6 +44,7 @@ void bind_containers(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_items(nb::module_& module);
 void bind_net(nb::module_& module);
+void bind_palette(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ring(nb::module_& module);
 void bind_single(nb::module_& module);

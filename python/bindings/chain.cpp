@@ -41,6 +41,7 @@ void bind_stream(nb::module_& module) {
             stream.store_in_torch_state({static_cast<std::uint8_t*>(merged.data()), merged.size()});
             return merged;
           })
+      .def("copy", [](const Stream& stream) { return stream; })
       .def_prop_rw("python_state", python_state, set_python_state)
       .def("permute",
            [](Stream& stream, nb::handle array) {

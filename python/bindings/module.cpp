@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-p
   ringloader::python::bind_containers(module);
   ringloader::python::bind_items(module);
   ringloader::python::bind_single(module);
+  ringloader::python::bind_palette(module);
   module.def("default_thread_count", ringloader::default_thread_count);
   module.def("time_locks", [](bool is_on) { ringloader::StageTimes::times_locks = is_on; });
   module.def("vector_targets", ringloader::vector_targets);

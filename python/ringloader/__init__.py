@@ -10,8 +10,9 @@ _libraries.load_core()
 from ._install import convert, install, uninstall  # noqa: E402
 from ._interleave import interleave  # noqa: E402
 from ._loader import DataLoader  # noqa: E402
+from ._ray.cluster import Ray  # noqa: E402
 
-__all__ = ["DataLoader", "convert", "install", "interleave", "uninstall"]
+__all__ = ["DataLoader", "Ray", "convert", "install", "interleave", "uninstall"]
 
 
 def __getattr__(name: str) -> ModuleType:

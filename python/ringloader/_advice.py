@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from ._options import fetch_threads_of
+from ._options import fetch_threads_of, remote_of
 
 
 def _for_storage(loader: Any, is_native: bool, uses_network: bool) -> str:
@@ -28,6 +28,8 @@ def advice_on(bottleneck: str | None, loader: Any, is_native: bool, uses_network
         return "No batch has been loaded yet."
     if (workers := loader.num_workers) == 0:
         parallel = "set num_workers to 1 or more, so that loading overlaps training"
+    elif remote_of(loader) is not None:
+        parallel = "give ringloader.Ray more cpus, or more workers and as many num_workers"
     elif is_native:
         parallel = "give this process more cores"
     elif workers < (cores := len(os.sched_getaffinity(0))):

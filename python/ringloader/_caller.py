@@ -6,7 +6,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.data import DataLoader, default_collate, get_worker_info
+from torch.utils.data import DataLoader, _DatasetKind, default_collate, get_worker_info
 from torch.utils.data._utils import collate
 from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 
@@ -18,6 +18,8 @@ from ._fetch_threads import ThreadedFetcher, batches_in_flight
 from ._iterator import LoaderView
 from ._meter import Effort
 from ._options import fetch_threads_of
+from ._resume.journal import Journal, Journalled
+from ._resume.recorder import Recorder, can_record
 from ._stock import PythonIterator
 
 if TYPE_CHECKING:
@@ -64,20 +66,28 @@ def _stack_plainly(batch: Any) -> bool:
     )
 
 
-class InCaller(PythonIterator, _SingleProcessDataLoaderIter):
+class InCaller(PythonIterator, _SingleProcessDataLoaderIter, Journalled):
     def __init__(
         self,
         loader: DataLoader[Any],
         settings: Settings,
         kernels: "Kernels | None",
         delivery: Delivery | None,
+        journal: Journal,
     ) -> None:
+        self._journal = journal
         self._meter, self._kernels, self._effort = settings.meter, kernels, Effort()
         collate_fn = loader.collate_fn
         if collate_fn is default_collate:
             collate_fn = _RingCollate(settings.ring, bool(delivery and delivery.pins_in_place))
-        view: Any = LoaderView(loader, **self._replacements(loader, collate_fn, settings.skip))
+        replaced = self._replacements(loader, collate_fn, settings.skip)
+        is_iterable = loader._dataset_kind == _DatasetKind.Iterable
+        if is_recorded := is_iterable and journal.is_kept and can_record(loader.dataset):
+            replaced["dataset"] = ()  # The recorder has to be there when its iteration begins.
+        view: Any = LoaderView(loader, **replaced)
         _SingleProcessDataLoaderIter.__init__(self, view)
+        if is_recorded:
+            self._record(loader)
         self._delivery, self._pin_memory = delivery, False
         self._foreseen: deque[Any] = deque()
         self._threads: ThreadedFetcher | None = None
@@ -85,6 +95,26 @@ class InCaller(PythonIterator, _SingleProcessDataLoaderIter):
             self._threads = ThreadedFetcher(self._dataset_fetcher, threads, kernels)
             self._dataset_fetcher: Any = self._threads
             self._window = batches_in_flight(loader, threads)
+
+    def _record(self, loader: DataLoader[Any]) -> None:
+        journal, self._dataset = self._journal, loader.dataset
+        saved = dict(journal.record(0))
+        journal.recorder = Recorder(loader.dataset, loader.collate_fn, saved, is_worker=False)
+        parts = self._dataset, self._auto_collation, self._collate_fn, self._drop_last
+        self._dataset_fetcher = journal.recorder.fetcher(
+            lambda: _DatasetKind.create_fetcher(self._dataset_kind, *parts)
+        )
+
+    def _next_data(self) -> Any:
+        if (cursor := self._journal.cursor) is None:
+            return super()._next_data()
+        try:
+            batch = super()._next_data()
+        except Exception:  # After Ctrl-C, a state that is saved still owes the batch.
+            cursor.keep_pending(len(self._foreseen))
+            raise
+        cursor.keep_pending(len(self._foreseen))
+        return batch
 
     def _next_index(self) -> Any:
         if (threads := self._threads) is None:

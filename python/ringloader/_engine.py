@@ -1,9 +1,11 @@
 """What a loader keeps from epoch to epoch, and how it chooses a path for the next."""
 
+import copy
 import dataclasses
 import functools
 import os
 import sys
+import uuid
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +21,12 @@ from ._facts import Facts, NotNative
 from ._feed import Settings
 from ._meter import Meter
 from ._native import WithoutWorkers, WithStreams
-from ._options import own_options
+from ._options import own_options, remote_of
 from ._plan import Plan, make_plan, require_native_arguments, start_method
 from ._program.sources import SNAPSHOT_BYTES, Data
 from ._reports import Explanation, Stats
+from ._resume import state
+from ._resume.journal import Journal
 from ._sampling import gives_ints
 from ._seeding import Seeding
 from ._startup import StartupWatch
@@ -39,7 +43,7 @@ _MOST_IRREGULAR_BATCHES = 32
 class Engine:
     def __init__(self) -> None:
         self.meter = Meter()
-        self._cache = Cache()
+        self.cache = Cache()
         self._epochs = 0
         self._refusal: tuple[object, Facts, str] | None = None
         """A dataset that has no plan, what has led to that, and the reason."""
@@ -53,6 +57,9 @@ class Engine:
         self._settings_key: tuple[Any, ...] = ()
         self._changing: str | None = None
         """The data that has changed while it was read live."""
+        self._journal: Journal | None = None
+        self._loaded: tuple[Any, dict[str, Any]] | None = None
+        """A state that no iterator has taken up yet, as it was given and as it was read."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of a loader starts afresh."""
@@ -112,7 +119,7 @@ class Engine:
             helpers = max((threads or _core.default_thread_count()) - 1, int(depth > 1))
             gatherer = _core.Gatherer(ring, helpers)
             self._settings = Settings(
-                ring, gatherer, threads, depth, skip, self.meter, SlotSizes(), self._cache
+                ring, gatherer, threads, depth, skip, self.meter, SlotSizes(), self.cache
             )
             self._settings_key = (*key, os.getpid())
         if self._plan is not None and self._plan.decoding is None:
@@ -140,21 +147,55 @@ class Engine:
         return self.meter.start(lambda: self._iterate(loader))
 
     def _iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
+        journal = Journal() if self._loaded is None else state.resume(self._loaded[1])
+        journal.is_kept = getattr(type(loader), "_has_state", False)
+        iterator = self._new_iterator(loader, journal)
+        self._journal, self._loaded = journal, None
+        return iterator
+
+    def save(self, loader: "DataLoader[Any]") -> dict[str, Any]:
+        if self._loaded is not None:
+            return copy.deepcopy(dict(self._loaded[0]))
+        return state.save(loader, self._journal)
+
+    def load(self, loader: "DataLoader[Any]", given: Any) -> None:
+        if isinstance(given, dict) and not given:  # As torchdata takes it.
+            self._loaded = None
+            return
+        read = state.load(loader, given)
+        self._journal = None
+        self._loaded = None if read is None else (copy.deepcopy(given), read)
+        kept: Any = loader._iterator
+        if kept is not None:
+            kept._shutdown_workers()
+            loader._iterator = None
+
+    @functools.cached_property
+    def _token(self) -> str:
+        return uuid.uuid4().hex
+
+    def _new_iterator(self, loader: "DataLoader[Any]", journal: Journal) -> _BaseDataLoaderIter:
         options = _options(loader)
-        self._cache.follow(loader)
+        self.cache.follow(loader)
         *_, pins, device = options
         begun = delivery = None
         if pins or device is not None:
             delivery = Delivery(self._current_settings(*options).ring, pins, device)
+        if (remote := remote_of(loader)) is not None:
+            remote._started()
+            from ._ray.iterator import OnRay
+
+            settings = self._current_settings(*options)
+            return OnRay(loader, remote, self._token, settings, delivery, journal)
         try:
             if loader.num_workers == 0:
                 plan = self._current_plan(loader)
                 plan.sources.check()
                 current = functools.partial(self._current_settings, *options)
-                return WithoutWorkers(loader, plan, current, delivery)
+                return WithoutWorkers(loader, plan, current, delivery, journal)
             require_native_arguments(loader)
             # This starts the sampler, which may change the dataset before stock's workers start.
-            begun = WithStreams(loader)
+            begun = WithStreams(loader, journal)
             plan = self._current_plan(loader)
             settings = self._current_settings(*options)
             data = self._snapshot(loader, plan, settings)
@@ -167,23 +208,23 @@ class Engine:
         settings, kernels = self._current_settings(*options), self._current_kernels(loader)
         if kernels is not None:
             files = kernels.file_count
-            kernels.cache = self._cache.for_epoch(files) if files else None
+            kernels.cache = self.cache.for_epoch(files) if files else None
         if loader.num_workers == 0:
-            return InCaller(loader, settings, kernels, delivery)
+            return InCaller(loader, settings, kernels, delivery, journal)
         torch.utils.data.DataLoader.check_worker_number_rationality(loader)
-        return InWorkers(loader, settings, kernels, delivery, self._startup, begun)
+        return InWorkers(loader, settings, kernels, delivery, self._startup, begun, journal)
 
     def report(self, loader: "DataLoader[Any]") -> Stats:
-        return self.meter.report(loader, self._cache.usage())
+        return self.meter.report(loader, self.cache.usage())
 
     def explain(self, loader: "DataLoader[Any]") -> Explanation:
         if not isinstance(loader._iterator, InWorkers):  # Whose workers keep the one they have.
-            self._cache.follow(loader)
+            self.cache.follow(loader)
         path = self._explain_path(loader)
         *_, pins, device = options = _options(loader)
         lines = describe(self._current_settings(*options).ring, pins, device)
-        if self._reads_files(path):
-            lines.insert(0, ("cache", self._cache.describe()))
+        if remote_of(loader) is None and self._reads_files(path):
+            lines.insert(0, ("cache", self.cache.describe()))
         return dataclasses.replace(path, _details=(*path._details, *lines))
 
     def _reads_files(self, explanation: Explanation) -> bool:
@@ -192,6 +233,11 @@ class Engine:
         return explanation.path == "hybrid" and bool(self._kernels and self._kernels.file_count)
 
     def _explain_path(self, loader: "DataLoader[Any]") -> Explanation:
+        if (remote := remote_of(loader)) is not None:
+            remote._started()
+            from ._ray.iterator import explain
+
+            return explain(loader, remote, self._token)
         kept, (threads, *_) = loader._iterator, _options(loader)
         if isinstance(kept, WithStreams):
             return explain_native(loader, kept.plan, kept._feed.data, threads)

@@ -67,6 +67,10 @@ class Feed:
         """Of a feed with one stream: as the batch that was taken last left it."""
         raise NotImplementedError
 
+    def last_taken(self) -> tuple[int, _core.Stream] | None:
+        """Of a snapshot's feed: the last taken batch's stream by number, and a copy from then."""
+        raise NotImplementedError
+
     def close(self) -> None:
         raise NotImplementedError
 

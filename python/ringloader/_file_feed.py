@@ -57,6 +57,7 @@ class FileFeed(Feed):
         self._close = weakref.finalize(self, self._pipeline.close)
         self._close.atexit = False  # The user's own exit handlers may still iterate.
         self._last_stream = streams[0]
+        self._last_number: int | None = None
         self._ahead = Lookahead(functools.partial(_locate, plan, data, settings.gatherer))
         self.begin_epoch()
 
@@ -80,6 +81,9 @@ class FileFeed(Feed):
 
     def last_stream(self) -> _core.Stream:
         return self._last_stream
+
+    def last_taken(self) -> tuple[int, _core.Stream] | None:
+        return None if self._last_number is None else (self._last_number, self._last_stream)
 
     def submit(self, request: Any, stream: int) -> None:
         order = _Order(request, stream, Files([]))
@@ -113,7 +117,7 @@ class FileFeed(Feed):
         batch = self._pipeline.take()
         order = self._orders.pop(batch.number)
         del self._host.batches[batch.number]
-        self._last_stream = batch.stream_after
+        self._last_number, self._last_stream = order.stream, batch.stream_after.copy()
         seconds = self._settings.meter.seconds
         reading, decoding, augmenting = self._pipeline.collect_seconds()
         seconds["storage"] += reading

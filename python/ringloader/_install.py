@@ -9,6 +9,7 @@ import torch.utils.data
 from ._cache import Mode, checked_mode
 from ._engine import engine_of
 from ._loader import DataLoader
+from ._ray.cluster import Ray, checked_remote
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -69,6 +70,7 @@ def convert(
     cache: Mode | EllipsisType = ...,
     cache_bytes: int | None = None,
     fetch_threads: int | None = None,
+    remote: Ray | None = None,
 ) -> DataLoader[T_co]:
     """A `ringloader.DataLoader` with the same dataset, sampler and arguments.
 
@@ -100,4 +102,8 @@ def convert(
         converted.cache_bytes = cache_bytes
     if fetch_threads is not None:
         converted.fetch_threads = fetch_threads
+    if remote is not None:
+        converted.remote = checked_remote(remote)
+        if converted.num_workers == 0:
+            converted.num_workers, converted.prefetch_factor = remote._size(), 2
     return converted

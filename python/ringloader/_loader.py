@@ -1,7 +1,7 @@
 """The public DataLoader."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeVar, cast
 
 import torch.utils.data
 from torch.utils.data import Dataset, IterableDataset, Sampler
@@ -9,6 +9,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ._cache import Mode, checked_bytes, checked_mode
 from ._engine import engine_of
+from ._ray.cluster import Ray, checked_remote
+from ._ray.made import is_factory
 from ._reports import Explanation, Stats
 
 T_co = TypeVar("T_co", covariant=True)
@@ -54,6 +56,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             is available.
         fetch_threads: How many `__getitem__` calls each worker keeps in flight, for code that waits
             on I/O. The dataset has to be thread-safe, and its draws are not reproducible.
+        remote: A `ringloader.Ray`, whose actors then take the place of the workers. `num_workers=0`
+            becomes their number, and `dataset` may be a function that makes the dataset there.
     """
 
     num_threads: int | None
@@ -61,11 +65,13 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     cache: Mode = "auto"
     cache_bytes: int | None = None
     fetch_threads: int = 1
+    remote: Ray | None = None
     _has_options = True
+    _has_state = True
 
     def __init__(
         self,
-        dataset: Dataset[T_co],
+        dataset: Dataset[T_co] | Callable[[], Dataset[T_co]],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Sampler[Any] | Iterable[Any] | None = None,
@@ -89,9 +95,13 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         cache: Mode = "auto",
         cache_bytes: int | None = None,
         fetch_threads: int = 1,
+        remote: Ray | None = None,
     ) -> None:
+        if remote is not None:
+            num_workers = num_workers or checked_remote(remote)._size()
+            dataset = checked_remote(remote).dataset(dataset) if is_factory(dataset) else dataset
         super().__init__(
-            dataset,
+            cast(Dataset[T_co], dataset),
             batch_size,
             shuffle,
             sampler,
@@ -119,6 +129,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         if cache_bytes is not None:
             self.cache_bytes = cache_bytes
         self.fetch_threads = fetch_threads
+        if remote is not None:
+            self.remote = checked_remote(remote)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "num_threads" and value is not None:
@@ -160,6 +172,21 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         small table.
         """
         return engine_of(self).report(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place of the latest iterator, after the last batch that it has handed out.
+
+        It is plain data. If the place cannot be saved, this warns and still returns a state.
+        """
+        return engine_of(self).save(self)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next `iter()` go on from there. After an epoch's end, it begins the next.
+
+        The global generators are the trainer's to restore. Raises ValueError, here or at that
+        `iter()`, if the state does not fit this loader.
+        """
+        engine_of(self).load(self, state_dict)
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
         return engine_of(self).iterate(self)

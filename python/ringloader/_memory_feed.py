@@ -22,6 +22,9 @@ class MemoryFeed(Feed):
         self._streams = streams
         self._waiting: deque[tuple[Any, int]] = deque()
         self._started: deque[Callable[[bool], Any]] = deque()
+        self._after: deque[tuple[int, _core.Stream]] = deque()
+        """The streams as the started batches left them."""
+        self._taken: tuple[int, _core.Stream] | None = None
         self._closed = False
         self._may_work_ahead = data.is_snapshot and data.stays_in_place
 
@@ -46,6 +49,7 @@ class MemoryFeed(Feed):
     def take(self, wanted: bool = True) -> Any:
         if self._started:
             finish = self._started.popleft()
+            self._taken = self._after.popleft() if self._after else None
             self._work_ahead()
             return finish(wanted)
         request, stream = self._waiting.popleft()
@@ -61,10 +65,17 @@ class MemoryFeed(Feed):
             else:
                 settings.meter.native_batches += 1
                 return collation.arrange(fields)
-        return self._start(request, stream, ahead=False)(wanted)
+        finish = self._start(request, stream, ahead=False)
+        self._taken = self._after.pop() if self._after else None
+        return finish(wanted)
 
     def _start(self, request: Any, number: int, ahead: bool) -> Callable[[bool], Any]:
-        """Makes the batch's draws."""
+        finish = self._draw(request, number, ahead)
+        if self.plan.random and self.data.is_snapshot:
+            self._after.append((number, self._streams[number].copy()))
+        return finish
+
+    def _draw(self, request: Any, number: int, ahead: bool) -> Callable[[bool], Any]:
         collation = self.plan.collation
         stream = self._streams[number] if self.plan.random else None
         try:
@@ -94,6 +105,9 @@ class MemoryFeed(Feed):
 
     def last_stream(self) -> _core.Stream:
         return self._streams[0]
+
+    def last_taken(self) -> tuple[int, _core.Stream] | None:
+        return self._taken
 
     def close(self) -> None:
         self._closed = True

@@ -37,6 +37,11 @@ class Work(NamedTuple):
     images: int = 0
 
 
+Account = tuple[dict[str, float], tuple[float, ...], tuple[int, ...], bool]
+"""What one meter passes on to another."""
+_COUNTS = ("native_batches", "irregular_batches", "fallback_files", "skipped")
+
+
 def _cpu_wanted() -> float:
     """Seconds in which the process ran, or this thread waited for a core."""
     try:
@@ -101,6 +106,23 @@ class Meter:
 
     def _total_work(self) -> Work:
         return Work(*map(sum, zip(*self._work, strict=True)))
+
+    def drain(self) -> Account:
+        """The work since the last call."""
+        counts = tuple(getattr(self, name) for name in _COUNTS)
+        account = self.seconds, tuple(self._total_work()), counts, self.uses_network
+        self.seconds, self._work = dict.fromkeys(STAGES, 0.0), [Work()]
+        vars(self).update(dict.fromkeys(_COUNTS, 0))
+        return account
+
+    def absorb(self, account: Account) -> None:
+        seconds, work, counts, uses_network = account
+        for stage, amount in seconds.items():
+            self.seconds[stage] += amount
+        for name, count in zip(_COUNTS, counts, strict=True):
+            vars(self)[name] += count
+        self.add_work(work)
+        self.uses_network |= uses_network
 
     def start(self, make: Callable[[], T]) -> T:
         """Times `iter()`."""

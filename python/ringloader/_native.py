@@ -19,7 +19,8 @@ from ._iterator import Iterator
 from ._memory_feed import MemoryFeed
 from ._plan import Plan, make_plan
 from ._program.sources import Data
-from ._sampling import as_given, as_request, known_order, requests_of
+from ._resume.journal import Journal, Journalled
+from ._sampling import as_given, known_order, requests_of
 from ._stock import fetch_here
 from ._streams import global_stream, make_global
 
@@ -33,16 +34,19 @@ def _feed_for(plan: Plan, data: Data, streams: list[_core.Stream], settings: Set
     return (MemoryFeed if plan.decoding is None else FileFeed)(plan, data, streams, settings)
 
 
-class NativeIterator(Iterator):
+class NativeIterator(Iterator, Journalled):
     plan: Plan
     _gatherer: _core.Gatherer
+    _drawn: list[Sequence[int]] = []  # noqa: RUF012  (It is replaced, never changed.)
 
     def _next_batch(self) -> Any:
         raise NotImplementedError
 
-    def _own_requests(self, plan: Plan) -> Any:
-        self._drawn: list[Sequence[int]] = []
-        return requests_of(self._index_sampler, self._drawn) if plan.samplers_are_torchs else None
+    def _quick_requests(self) -> Any:
+        self._drawn = []
+        if not self.plan.samplers_are_torchs:
+            return None
+        return requests_of(self._index_sampler, self._drawn)
 
     def _look_ahead(self, feed: Feed, skipped: int) -> None:
         feed.expect(lambda: known_order(self._index_sampler, self._drawn, skipped))
@@ -71,11 +75,11 @@ class WithoutWorkers(NativeIterator):
         plan: Plan,
         settings: Callable[[], Settings],
         delivery: Delivery | None,
+        journal: Journal,
     ) -> None:
+        self.plan, self._delivery, self._journal = plan, delivery, journal
         super().__init__(loader)
-        self.plan, self._delivery = plan, delivery
         self._plans_left = _MOST_PLANS_IN_AN_EPOCH
-        self._requests = self._own_requests(plan)
         self._settings = settings
         self._meter, self._gatherer = (first := settings()).meter, first.gatherer
         self._feed: Feed | None = None
@@ -104,23 +108,34 @@ class WithoutWorkers(NativeIterator):
         return self._feed
 
     def _next_batch(self) -> Any:
+        cursor = self._cursor
         try:
-            given = self._next_index() if self._requests is None else next(self._requests)
+            given = next(cursor)
         except StopIteration:
+            self._journal.is_finished = True
             self._close()
             raise
+        try:
+            batch = self._make(given, cursor.last)
+        except Exception:  # After Ctrl-C, a state that is saved still owes the batch.
+            cursor.pending.clear()
+            raise
+        cursor.pending.clear()
+        return batch
+
+    def _make(self, given: Any, request: Any) -> Any:
         try:
             feed = self._current_feed()
         except NotNative:
             feed = None
         if feed is None:
-            given = given if self._requests is None else as_given(given)
+            given = as_given(given) if self._cursor.is_quick else given
             settings = self._settings()
             return fetch_here(self._dataset, self._collate_fn, given, settings.skip, settings.meter)
 
         if feed.plan.random:
             feed.set_stream(0, global_stream(feed.plan.python_random))
-        feed.submit(as_request(given) if self._requests is None else given, 0)
+        feed.submit(request, 0)
         feed.wait(0)
         try:
             return feed.take()
@@ -131,6 +146,10 @@ class WithoutWorkers(NativeIterator):
 
 class WithStreams(NativeIterator):
     """Stands in for stock's workers, with one random stream for each and a snapshot of the data."""
+
+    def __init__(self, loader: DataLoader[Any], journal: Journal) -> None:
+        self._journal = journal
+        super().__init__(loader)
 
     def start(
         self,
@@ -144,6 +163,7 @@ class WithStreams(NativeIterator):
     ) -> None:
         """`on_change` is called when data that is read live is seen to change."""
         self._window = self._num_workers * (loader.prefetch_factor or 0)
+        self._journal.restore_streams(streams, plan.python_random)
         self._feed = _feed_for(plan, data, streams, settings)
         self._on_change, self._watches = on_change, bool(data.watched)
         self._meter, self._gatherer, self.plan = settings.meter, settings.gatherer, plan
@@ -156,18 +176,19 @@ class WithStreams(NativeIterator):
 
     def _begin_epoch(self, loader: DataLoader[Any], first_iter: bool) -> None:
         super()._reset(loader, first_iter)
-        self._requests = self._own_requests(self.plan)
+        self._note_stream()
         # Persistent workers run through the batches that an early break left them.
         while len(self._feed):
             self._feed.wait(self._timeout)
             with contextlib.suppress(Exception):
                 self._feed.take(wanted=False)
+            self._note_stream()
         if not first_iter:
             self._cache.follow(loader)
             self._feed.begin_epoch()
         self._early: tuple[Any, Exception | None] | None = None
         """A batch that was taken from the feed before its turn, or its error."""
-        self._submitted = 0
+        self._has_submitted = False
         self._may_have_more = True
         for _ in range(self._window):
             if not self._may_have_more:
@@ -175,21 +196,26 @@ class WithStreams(NativeIterator):
             self._submit()
 
     def _submit(self) -> None:
+        cursor = self._cursor
         try:
-            requests = self._requests
-            request = as_request(self._next_index()) if requests is None else next(requests)
+            next(cursor)
         except StopIteration:
             # Stock asks again and again, and an iterator that is no generator may notice.
-            self._may_have_more = type(self._sampler_iter) is not GeneratorType
+            self._may_have_more = type(cursor.source) is not GeneratorType
             return
-        if self._submitted == 0:
-            self._look_ahead(self._feed, 0)
-        self._feed.submit(request, self._submitted % self._num_workers)
-        self._submitted += 1
+        if not self._has_submitted:
+            self._has_submitted = True
+            self._look_ahead(self._feed, cursor.number)
+        self._feed.submit(cursor.last, cursor.number % self._num_workers)
+
+    def _note_stream(self) -> None:
+        if self.plan.random and (taken := self._feed.last_taken()) is not None:
+            self._journal.streams[taken[0]] = taken[1]
 
     def _next_batch(self) -> Any:
         feed = self._feed
         if self._early is None and not len(feed):
+            self._journal.is_finished = True
             if not self._persistent_workers:
                 feed.close()
             raise StopIteration
@@ -209,6 +235,8 @@ class WithStreams(NativeIterator):
                 raise early[1]
             return feed.take() if early is None else early[0]
         finally:
+            self._cursor.keep_pending(len(feed))
+            self._note_stream()
             if self._may_have_more:
                 self._submit()
 

@@ -67,6 +67,7 @@ class Skipping:
         worker_init_fn: Callable[[int], None] | None = None,
     ) -> None:
         self.dataset = dataset
+        self.code = dataset, collate_fn
         self._collate_fn = collate_fn
         self._worker_init_fn = worker_init_fn
 

@@ -54,5 +54,5 @@ class EpochTimer:
                 f"of {epoch * 1e3:,.0f} ms. Pass persistent_workers=True or num_workers=0. "
                 "loader.explain() says why this dataset needs Python code to run.",
                 UserWarning,
-                stacklevel=3,
+                stacklevel=4,
             )

@@ -10,6 +10,7 @@ from ._delivery.delivery import Delivery
 from ._errors import warn_of_skips
 from ._iterator import Iterator
 from ._meter import Meter
+from ._resume.journal import Journal, Journalled
 from ._skipping import Skipping
 
 
@@ -30,7 +31,7 @@ def fetch_here(dataset: Any, collate_fn: Any, indices: Any, skip: bool, meter: M
     return _count_skips(batch, meter) if skip else batch
 
 
-class Resumed(_BaseDataLoaderIter):
+class Begun(Journalled):
     """Takes the place of the base's `__init__` where that has run, and drawn its seed, already."""
 
     _begun: _BaseDataLoaderIter | None = None
@@ -51,6 +52,7 @@ class PythonIterator(Iterator):
     """Goes before one of stock's iterators among a class's bases."""
 
     _skips = False
+    _journal: Journal
 
     def _replacements(self, loader: Any, collate_fn: Any, skip: bool) -> dict[str, Any]:
         """For the loader's attributes, as stock's `__init__` is to see them."""
@@ -67,7 +69,11 @@ class PythonIterator(Iterator):
 
     def _fetch(self) -> Any:
         """Stock's `__next__`, without its profiler range, which costs as much as a small batch."""
-        batch: Any = self._next_data()
+        try:
+            batch: Any = self._next_data()
+        except StopIteration:
+            self._journal.is_finished = True
+            raise
         self._num_yielded += 1
         reported = self._IterableDataset_len_called
         is_iterable = self._dataset_kind == _DatasetKind.Iterable

@@ -24,12 +24,12 @@ def test_it_is_a_generic_subclass_with_all_of_stocks_arguments(dataset):
             (p.name, p.kind, p.default) for p in inspect.signature(cls.__init__).parameters.values()
         ]
 
-    assert signature(DataLoader)[:-6] == signature(torch.utils.data.DataLoader)
+    assert signature(DataLoader)[:-7] == signature(torch.utils.data.DataLoader)
     loader = DataLoader[int](dataset, 10)
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert isinstance(iter(loader), _BaseDataLoaderIter)
     assert len(loader) == len(iter(loader)) == 5
-    assert ringloader.__all__ == ["DataLoader", "convert", "install", "interleave", "uninstall"]
+    assert " ".join(ringloader.__all__) == "DataLoader Ray convert install interleave uninstall"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from unittest import mock
 
@@ -106,6 +107,68 @@ def lightning(root, scratch, ranks=1):
 
 def lightning_on_two_ranks(root, scratch):
     lightning(root, scratch, ranks=2)
+
+
+def lightning_resumes(root, scratch):
+    """From the middle of an epoch, from its last batch and from its end."""
+    import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model, self.batches = nn.Linear(16, 1), []
+
+        def training_step(self, batch):
+            self.batches.append(batch)
+            return self.model(batch[0]).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def train(cls, checkpoint=None, callbacks=()):
+        lightning.seed_everything(2 if checkpoint else 1, verbose=False)
+        module, generator = Module(), torch.Generator().manual_seed(torch.initial_seed())
+        dataset = ImageFolder(root, training_chain())
+        loader = cls(dataset, 8, True, num_workers=2, generator=generator)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        saving = {"callbacks": list(callbacks), "enable_checkpointing": bool(callbacks)}
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=3, **quiet, **saving)
+        trainer.fit(module, loader, ckpt_path=checkpoint, weights_only=True)
+        assert cls is Stock or loader.stats().native_batches == len(module.batches)
+        return module.batches, dict(module.state_dict())
+
+    batches, weights = train(Stock)
+    by_step = ModelCheckpoint(scratch, "{step}", save_top_k=-1, every_n_train_steps=2)
+    by_epoch = ModelCheckpoint(scratch, "{epoch}", save_top_k=-1, every_n_epochs=1)
+    assert_same(train(ringloader.DataLoader, None, [by_step, by_epoch]), (batches, weights))
+    for name, done in {"step=2": 2, "step=8": 8, "step=6": 6, "epoch=0": 6}.items():
+        resumed = train(ringloader.DataLoader, f"{scratch}/{name}.ckpt")
+        assert_same(resumed, (batches[done:], weights), name)
+
+
+def torchrun(root, scratch):
+    torch.distributed.init_process_group("gloo")
+    loaders = []
+
+    def train(cls):
+        model, dataset = network(), ImageFolder(root, training_chain())
+        torch.manual_seed(torch.distributed.get_rank())
+        sampler = torch.utils.data.DistributedSampler(dataset)
+        loaders.append(loader := cls(dataset, 8, sampler=sampler, num_workers=4))
+
+        class Epochs:
+            def __iter__(self):
+                sampler.set_epoch(sampler.epoch + 1)
+                return iter(loader)
+
+        return descend(nn.parallel.DistributedDataParallel(model), Epochs()).module
+
+    check(train, "native", 6, installed=False)
+    share = max(len(os.sched_getaffinity(0)) // 2, 1)
+    threads = re.search(r"by (\d+) threads?, with no worker", repr(loaders[-1].explain()))
+    assert int(threads[1]) <= share
+    torch.distributed.destroy_process_group()
 
 
 def accelerate(root, scratch):

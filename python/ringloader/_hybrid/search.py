@@ -1,60 +1,12 @@
-"""Looks for transforms among all that a dataset's code can reach, without running any of it."""
+"""Looks for transforms and datasets of files among all that a dataset's code can reach."""
 
-import contextlib
-import functools
-from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torchvision.datasets import CocoDetection, DatasetFolder
 
 from .._cache import UNKNOWN_FILE_COUNT
-from .._original import is_library_module
-from .._program.values import ARRAYS, SCALARS
-
-_MOST_OBJECTS = 3000
-_MOST_ITEMS = 32
-_LEAVES = frozenset({*SCALARS, *ARRAYS, ModuleType})
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _names(constant)
-
-
-def _neighbours(value: Any) -> Iterable[Any]:
-    kind = type(value)
-    for container in (list, tuple, dict):
-        if issubclass(kind, container):
-            items = dict.values(value) if container is dict else container.__iter__(value)
-            return list(islice(items, _MOST_ITEMS))
-    if kind is MethodType:
-        return value.__self__, value.__func__
-    if kind is functools.partial:
-        return value.func, value.args, value.keywords
-    if kind is FunctionType:
-        if is_library_module(str(value.__globals__.get("__name__"))):
-            return ()
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [*map(value.__globals__.get, _names(value.__code__)), *cells, value.__defaults__]
-    if issubclass(kind, type):
-        own = (base for base in value.__mro__ if not is_library_module(base.__module__))
-        return [member for base in own for member in vars(base).values()]
-    try:
-        attributes = dict(object.__getattribute__(value, "__dict__"))
-    except (AttributeError, TypeError):
-        return (kind,)
-    # torchvision's datasets keep their first transform here, also after it has been replaced.
-    if type(attributes.get("transforms")).__name__ == "StandardTransform":
-        methods = (vars(base).get("__getitem__") for base in kind.__mro__)
-        codes = (method.__code__ for method in methods if type(method) is FunctionType)
-        if not any("transforms" in code.co_names for code in codes):
-            del attributes["transforms"]
-    return [*attributes.values(), kind]
+from .._reach import reachable
 
 
 def file_count(value: Any) -> int | None:
@@ -67,17 +19,10 @@ def file_count(value: Any) -> int | None:
 
 def find(roots: Iterable[Any], wanted: frozenset[type]) -> Iterator[Any]:
     """Instances of the `wanted` classes, file datasets and their transforms, outermost first."""
-    waiting = deque(roots)
-    seen: dict[int, Any] = {}
     wrappers: set[int] = set()
-    while waiting and len(seen) < _MOST_OBJECTS:
-        value = waiting.popleft()
-        if type(value) in _LEAVES or id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if type(value) in wanted or id(value) in wrappers or file_count(value) is not None:
+    for value in reachable(roots):
+        has_files = file_count(value) is not None
+        if type(value) in wanted or id(value) in wrappers or has_files:
             yield value
-        with contextlib.suppress(Exception):  # Such as a variable that is not set yet.
-            waiting.extend(_neighbours(value))
-            if file_count(value) is not None:
-                wrappers.add(id(vars(value)["transform"]))
+        if has_files:
+            wrappers.add(id(vars(value).get("transform")))

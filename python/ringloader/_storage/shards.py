@@ -41,6 +41,9 @@ class TarShards(IterableDataset[Any]):
         rank: With `world_size`, it comes from `torch.distributed` or torchrun by default.
     """
 
+    _is_skimming = False
+    """Set while a loader that resumes passes over the samples that it has had."""
+
     def __init__(
         self,
         shards: Location | Iterable[Location],
@@ -147,7 +150,10 @@ class TarShards(IterableDataset[Any]):
         self._count_if_needed()
         seed = self._fresh_seed() if self._shuffle and self._seed is None else self._seed or 0
         samples = self._raw_samples(seed, int(self._epoch))
-        return (decode_sample(sample, self._fields, self.transform) for sample in samples)
+        return (
+            None if self._is_skimming else decode_sample(sample, self._fields, self.transform)
+            for sample in samples
+        )
 
     def _raw_samples(self, seed: int, epoch: int) -> Iterator[RawSample]:
         info, rank = get_worker_info(), self._rank()

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._dlpack import lend
 from .._meter import Meter
+from .._resume.recorder import Record
 from .messages import Reply, Span, Task
 from .sizes import SlotSizes
 from .wire import LONGEST_INLINE, LONGEST_MESSAGE, PAGE, Encoder, aligned
@@ -59,6 +60,7 @@ class Channel:
         self.process: Any = None
         self.is_dismissed = False
         """Whether the worker has been told to end."""
+        self.changes: deque[Record] = deque()
         self._ring, self._sizes, self._meter = ring, sizes, meter
         self._encoder = Encoder()
         self._count = 0
@@ -125,7 +127,8 @@ class Channel:
         else:
             result = _load_many_objects(self._bytes(pickled, memory).data, buffers)
         self._meter.seconds["transfer"] += time.perf_counter() - start
-        return result
+        self.changes.append(result[2])
+        return result[:2]
 
     def _buffer(self, span: Span, memory: Any) -> NDArray[np.uint8]:
         """A small field that is kept must not keep a large slot."""

@@ -27,6 +27,8 @@ from .. import _core
 from .._dlpack import lend, storage_over
 from .._fetch_threads import ThreadedFetcher
 from .._meter import Effort
+from .._resume.recorder import Record, Recorder, can_record, unrecorded
+from .._skipping import Skipping
 from .messages import Reply, Span, Task
 from .wire import LONGEST_INLINE, LONGEST_MESSAGE, PAGE, SMALLEST_OUT_OF_BAND, Encoder, aligned
 
@@ -45,10 +47,13 @@ class Connection:
     trainer: int
     kernels: Any
     fetch_threads: int
+    record: Record | None
+    """Where it is to go on from. None if the trainer keeps no record."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         files = DupFd(self.ring), DupFd(self.spill)
-        return _reconnect, (self.socket, *files, self.trainer, self.kernels, self.fetch_threads)
+        rest = self.trainer, self.kernels, self.fetch_threads, self.record
+        return _reconnect, (self.socket, *files, *rest)
 
 
 def _reconnect(end: socket.socket, ring: Any, spill: Any, *rest: Any) -> Connection:
@@ -77,6 +82,7 @@ class Ends:
     """Serves stock's loop as its index queue, its result queue and its done event."""
 
     def __init__(self, connection: Connection, worker_id: int) -> None:
+        self.recorder: Recorder | None = None
         self._socket = connection.socket
         self._ring = _core.SharedFile(os.dup(connection.ring))
         self._spill, self._spilt = os.dup(connection.spill), 0
@@ -160,12 +166,14 @@ class Ends:
         effort, start = self._effort.end(), time.perf_counter()
         with self._lock:
             slot, self._slot = self._slot, None
+        is_turn = isinstance(result[0], worker._ResumeIteration)
+        change = self.recorder.changes(is_turn) if self.recorder else unrecorded(is_turn)
         try:
-            pickled, buffers = self._encode(result, slot)
+            pickled, buffers = self._encode((*result, change), slot)
         except Exception:
             where = f"while sending a batch from DataLoader worker process {self._worker_id}"
             failure = ExceptionWrapper(where=where)
-            pickled, buffers = self._encode((result[0], failure), slot)
+            pickled, buffers = self._encode((result[0], failure, change), slot)
         *seconds, images = self._kernels.collect() if self._kernels else (0, 0, 0, 0)
         work = (*effort, *seconds, time.perf_counter() - start, images)
         self._reply = tuple(Reply(self._number, slot.used if slot else 0, pickled, buffers, work))
@@ -232,8 +240,13 @@ def run(connection: Connection, arguments: dict[str, Any]) -> None:
     threaded: list[ThreadedFetcher] = []
 
     def create_fetcher(*parts: Any) -> Any:
-        fetcher = create(*parts)
-        if parts[1] is arguments["dataset"] and connection.fetch_threads > 1:
+        if (dataset := parts[1]) is not arguments["dataset"]:
+            return create(*parts)
+        if ends.recorder is None and connection.record is not None and can_record(dataset):
+            own, collate_fn = dataset.code if isinstance(dataset, Skipping) else (dataset, parts[3])
+            ends.recorder = Recorder(own, collate_fn, connection.record, is_worker=True)
+        fetcher = ends.recorder.fetcher(lambda: create(*parts)) if ends.recorder else create(*parts)
+        if connection.fetch_threads > 1:
             threads = connection.fetch_threads
             fetcher = ThreadedFetcher(fetcher, threads, connection.kernels, ends.upcoming)
             threaded[:] = [fetcher]

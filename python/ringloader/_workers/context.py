@@ -12,12 +12,13 @@ import torch.multiprocessing
 from torch.utils.data._utils import worker
 
 from .._feed import Settings
+from .._resume.journal import Journal
 from . import child
 from .channel import Channel
 
-_LOOP = inspect.signature(worker._worker_loop)
+LOOP = inspect.signature(worker._worker_loop)
 _ENDS = ("index_queue", "data_queue", "done_event")
-IS_SUPPORTED = {*_ENDS, "worker_id"} <= set(_LOOP.parameters)
+IS_SUPPORTED = {*_ENDS, "worker_id"} <= set(LOOP.parameters)
 
 # A worker's own children may keep its socket open after its death.
 _CHECK_SECONDS = 1.0
@@ -83,10 +84,10 @@ def _has_died(channel: Channel) -> bool:
     return not channel.is_dismissed and not channel.process.is_alive()
 
 
-class _Done:
+class Done:
     """Serves stock as the done event. It has no lock that a killed worker could keep."""
 
-    def __init__(self, channels: list[Channel]) -> None:
+    def __init__(self, channels: list[Any]) -> None:
         self._channels = channels
         self._is_set = False
 
@@ -100,10 +101,12 @@ class _Done:
 
 
 class Context:
-    def __init__(self, real: Any, settings: Settings, kernels: Any, fetch_threads: int) -> None:
+    def __init__(
+        self, real: Any, settings: Settings, kernels: Any, fetch_threads: int, journal: Journal
+    ) -> None:
         self.channels: list[Channel] = []
         self._real = real or torch.multiprocessing
-        self._settings = settings
+        self._settings, self._journal = settings, journal
         self._kernels, self._fetch_threads = kernels, fetch_threads
         self._results: Results | None = None
 
@@ -118,15 +121,16 @@ class Context:
         self._results.add(self.channels[-1])
         return self.channels[-1]
 
-    def Event(self) -> _Done:
-        return _Done(self.channels)
+    def Event(self) -> Done:
+        return Done(self.channels)
 
     def Process(self, target: Any, args: tuple[Any, ...]) -> Any:
-        arguments = _LOOP.bind(*args).arguments
+        arguments = LOOP.bind(*args).arguments
         channel, *_ = (arguments.pop(name) for name in _ENDS)
         files = self._settings.ring.descriptor, channel.spill.descriptor
+        record = self._journal.record(arguments["worker_id"]) if self._journal.is_kept else None
         connection = child.Connection(
-            channel.far_end, *files, os.getpid(), self._kernels, self._fetch_threads
+            channel.far_end, *files, os.getpid(), self._kernels, self._fetch_threads, record
         )
         channel.process = self._real.Process(target=child.run, args=(connection, dict(arguments)))
         return channel.process

@@ -1,32 +1,25 @@
-"""Stock's iterator with workers, on our context."""
+"""The iterator whose workers are processes on this machine."""
 
-import os
-import queue
 import signal
-import time
-from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from torch.utils.data import DataLoader, _utils
-from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
+from torch.utils.data import DataLoader
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .._delivery.delivery import Delivery
 from .._feed import Settings
 from .._fetch_threads import batches_in_flight
-from .._iterator import LoaderView
 from .._options import fetch_threads_of
+from .._resume.journal import Journal
 from .._startup import StartupWatch
-from .._stock import PythonIterator, Resumed
 from .context import IS_SUPPORTED, Context
+from .scheduling import WithWorkers
 
 if TYPE_CHECKING:
     from .._hybrid.kernels import Kernels
 
 
-class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
-    _may_sample = False
-    _shutdown = True  # Until there is something to shut down.
-
+class InWorkers(WithWorkers):
     def __init__(
         self,
         loader: DataLoader[Any],
@@ -35,64 +28,31 @@ class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
         delivery: Delivery | None,
         startup: StartupWatch,
         begun: _BaseDataLoaderIter | None,
+        journal: Journal,
     ) -> None:
-        self._meter, self._begun, self._pid = settings.meter, begun, os.getpid()
-        self._delivery = None if delivery is None or delivery.is_stocks else delivery
-        self._early: deque[Any] = deque()
-        """Results that were received before stock asked for them, or what that raised."""
-        self._death: str | None = None
+        self._begun, self._journal = begun, journal
         threads, factor = fetch_threads_of(loader), loader.prefetch_factor or 0
-        self._context = Context(loader.multiprocessing_context, settings, kernels, threads)
+        self._context = Context(loader.multiprocessing_context, settings, kernels, threads, journal)
         self._timer = None if loader.persistent_workers else startup.begin(loader.num_workers)
         replaced = self._replacements(loader, loader.collate_fn, settings.skip)
         if IS_SUPPORTED:
             replaced["multiprocessing_context"] = self._context
         if threads > 1 and factor > 0:
-            replaced["prefetch_factor"] = factor = max(
-                factor, batches_in_flight(loader, threads) + 1
-            )
-        # The trainer holds one batch while it asks for the next.
-        settings.ring.keep_warm(max(loader.num_workers, 0) * factor + 3)
-        view: Any = LoaderView(loader, **replaced)
-        start = time.perf_counter()
-        try:
-            _MultiProcessingDataLoaderIter.__init__(self, view)
-        except BaseException:
-            self._shutdown = True
-            self._end_workers()
-            raise
-        self._meter.seconds["start-up"] += time.perf_counter() - start
+            replaced["prefetch_factor"] = max(factor, batches_in_flight(loader, threads) + 1)
+        self._start(loader, settings, delivery, replaced)
         if self._timer is not None:
             self._timer.started()
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         self._context.close_far_ends()
-        if self._worker_pids_set:
-            # Or a signal handler would raise in the middle of the user's code.
-            _utils.signal_handling._remove_worker_pids(id(self))
-            self._worker_pids_set = False
-        if first_iter:
-            super()._reset(loader, first_iter)
-            return
-        self._require_workers()
-        reset = super()._reset
-        self._meter.start(lambda: reset(loader))
-
-    def _require_workers(self) -> None:
-        if self._death is not None:
-            raise RuntimeError(self._death)
-        if os.getpid() != self._pid:
-            raise RuntimeError(
-                "this iterator belongs to the parent process; after a fork, call iter() again"
-            )
+        super()._reset(loader, first_iter)
 
     def _produce(self, weight: int) -> Any:
-        self._require_workers()
         if (timer := self._timer) is None:
-            return self._fetch()
+            return super()._produce(weight)
         timer.asking()
         try:
-            batch = self._fetch()
+            batch = super()._produce(weight)
         except StopIteration:
             self._timer = None
             timer.ended()
@@ -100,50 +60,17 @@ class InWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Resumed):
         timer.got_batch()
         return batch
 
-    def _coming(self) -> Any:
-        try:
-            while not self._shutdown and len(self._early) < self._tasks_outstanding:
-                self._early.append(self._data_queue.get(timeout=0))
-        except queue.Empty:
-            pass
-        except Exception as error:
-            self._early.append(error)
-        arrived = dict(result for result in self._early if not isinstance(result, Exception))
-        _, *kept = self._task_info.get(self._rcvd_idx, (None,))
-        result = kept[0] if kept else arrived.get(self._rcvd_idx)
-        return result[0] if self._skips and type(result) is tuple else result
-
     def _try_get_data(self, timeout: float = 1.0) -> Any:
-        if self._early:
-            if isinstance(result := self._early.popleft(), Exception):
-                raise result
-            return True, result
-        active = [
-            w for w, is_active in zip(self._workers, self._workers_status, strict=True) if is_active
-        ]
-        try:
-            return super()._try_get_data(timeout)
-        except RuntimeError:
-            if not (dead := [process for process in active if not process.is_alive()]):
-                raise
-        # Stock would go on without the dead worker's batches.
-        self._death = " ".join(_obituary(self._workers.index(p), p) for p in dead)
-        self._shutdown_workers()
-        raise RuntimeError(self._death)
+        self._were_active = list(self._workers_status)  # Stock marks a dead one before it raises.
+        return super()._try_get_data(timeout)
 
-    def _shutdown_workers(self) -> None:
-        if self._shutdown or os.getpid() != self._pid:
-            return
-        start = time.perf_counter()
-        try:
-            super()._shutdown_workers()
-        finally:
-            if self._shutdown:  # Stock does nothing while Python exits.
-                self._end_workers()
-                self._meter.seconds["start-up"] += time.perf_counter() - start
+    def _why_lost(self, error: RuntimeError) -> str | None:
+        active = (n for n, is_active in enumerate(self._were_active) if is_active)
+        dead = [n for n in active if not self._workers[n].is_alive()]
+        return " ".join(_obituary(n, self._workers[n]) for n in dead) or None
 
     def _end_workers(self) -> None:
-        self._early.clear()
+        super()._end_workers()
         for channel in self._context.channels:
             channel.dismiss()
             if channel.process is not None and channel.process.is_alive():

@@ -21,6 +21,6 @@ class Reply(NamedTuple):
     used: int
     """Bytes of the slot."""
     pickled: bytes | Span
-    """What stock put in the result queue."""
+    """What stock put in the result queue, and the change to the worker's record."""
     buffers: list[Span]
     work: tuple[float, ...]

@@ -86,6 +86,8 @@ def _has_no_overlap(tensor: torch.Tensor) -> bool:
 
 
 class Encoder:
+    pickler = pickle.Pickler
+
     def __init__(self) -> None:
         self.free_to_send = range(0)
         """Addresses at which a storage costs nothing to send whole."""
@@ -101,7 +103,7 @@ class Encoder:
     def encode(self, value: Any, keeps_in_band: Callable[[Any], bool] | None = None) -> bytes:
         """Buffers for which `keeps_in_band` is false have to be passed to `pickle.loads`."""
         file = io.BytesIO()
-        pickler = pickle.Pickler(file, 5, buffer_callback=keeps_in_band)
+        pickler = self.pickler(file, 5, buffer_callback=keeps_in_band)
         inherited = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
         pickler.dispatch_table = {**copyreg.dispatch_table, **inherited, **self._reducers}
         try:

@@ -1,0 +1,4 @@
+"""`remote=ringloader.Ray(...)`: stock's scheduling, with workers that live in Ray's actors.
+
+Only `cluster` and `made` may be imported without Ray.
+"""

@@ -1,0 +1,95 @@
+"""The public `Ray`."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from torch.utils.data import Dataset
+
+from .._streams import generators_restored
+from .made import Made, MadeIterable
+
+if TYPE_CHECKING:
+    from .pool import Pool
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} should be an integer, but got {value!r}")
+    if (count := int(value)) < least:
+        raise ValueError(f"{name} should be {least} or more, but got {count}")
+    return count
+
+
+class Ray:
+    """Actors on a Ray cluster that make a loader's batches. Several loaders can share them.
+
+    They start when they are first needed, on the cluster that `ray.init()` has joined, or else on
+    the one that runs here or that `RAY_ADDRESS` names. They end with this object.
+
+    Args:
+        workers: How many actors there are, spread over the nodes.
+        cpus: The cores that each asks Ray for, and loads with.
+        local: How many more run on the trainer's node. They ask Ray for no core.
+        timeout: How many seconds to wait for actors to start, or for a lost one to come back.
+        options: For the `options()` of Ray's actors, such as `resources` or `runtime_env`.
+    """
+
+    def __init__(
+        self,
+        workers: int,
+        *,
+        cpus: int = 1,
+        local: int = 0,
+        timeout: float = 120,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._workers, self._cpus = _count("workers", workers, 1), _count("cpus", cpus, 1)
+        self._local = _count("local", local, 0)
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise ValueError(f"timeout should be a number of seconds above 0, but got {timeout!r}")
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"options should be a dict, but got {options!r}")
+        self._timeout, self._options = timeout, dict(options or {})
+        self._pool: Pool | None = None
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"Ray(workers={self._workers}, cpus={self._cpus}, local={self._local})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts actors of its own."""
+        return {**vars(self), "_pool": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def dataset(self, factory: Callable[[], Dataset[Any]]) -> Dataset[Any]:
+        """Stands in for `factory()`, which runs only in the actors. It has the same length."""
+        if not callable(factory):
+            raise TypeError(f"factory should be a function that makes a dataset, not {factory!r}")
+        token, is_iterable, length = self._started().survey(factory)
+        return (MadeIterable if is_iterable else Made)(factory, token, length)
+
+    def _size(self) -> int:
+        return self._workers + self._local
+
+    def _started(self) -> "Pool":
+        try:
+            from .pool import Pool
+        except ModuleNotFoundError as error:
+            if error.name != "ray":
+                raise
+            raise ModuleNotFoundError('remote= needs Ray: pip install "ringloader[ray]"') from None
+        with self._lock:
+            if self._pool is None or not self._pool.is_usable():
+                sizes = self._workers, self._local, self._cpus
+                with generators_restored():  # Ray draws from `random` when it connects.
+                    self._pool = Pool(*sizes, self._timeout, self._options)
+            return self._pool
+
+
+def checked_remote(value: Any) -> Ray:
+    if type(value) is not Ray:
+        raise TypeError(f"remote should be a ringloader.Ray(workers=...), but got {value!r}")
+    return value

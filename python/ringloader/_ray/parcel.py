@@ -1,0 +1,106 @@
+"""A batch on its way from an actor: a pickle, and beside it the large buffers, packed if exact."""
+
+import functools
+import importlib
+import pickle
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .. import _core
+from .._dlpack import lend
+from .._workers.wire import SMALLEST_OUT_OF_BAND, Encoder
+
+Layout = tuple[int, int, int]
+"""Images, channels, and the elements of one channel of one image."""
+
+
+class Part(NamedTuple):
+    data: NDArray[np.uint8]
+    layout: Layout | None = None
+    palettes: bytes = b""
+    """With a layout, `data` has one byte for each float."""
+
+
+Parcel = tuple[bytes, list[Part]]
+
+
+def _look_up(module: str, name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """The classes of the trainer's script reach an actor as copies, which have no module."""
+        is_named = isinstance(value, type | FunctionType) and "<" not in value.__qualname__
+        if is_named and value is not _look_up and not _is_importable(value):
+            return _look_up, (value.__module__, value.__qualname__)
+        return NotImplemented
+
+
+def _is_importable(value: Any) -> bool:
+    try:
+        return (
+            value.__module__ == "builtins"
+            or _look_up(value.__module__, value.__qualname__) is value
+        )
+    except Exception:
+        return False
+
+
+class Packer(Encoder):
+    pickler = _Pickler
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._layouts: dict[tuple[int, int], Layout] = {}
+
+    def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
+        is_plain = tensor.layout is torch.strided and tensor.is_cpu and not tensor.is_nested
+        if is_plain and tensor.dtype is torch.float32 and tensor.ndim > 2 and tensor.numel():
+            channels, plane = tensor.shape[-3], tensor.shape[-2] * tensor.shape[-1]
+            layout = tensor.numel() // (channels * plane), channels, plane
+            self._layouts[tensor.data_ptr(), tensor.nbytes] = layout
+        return super()._reduce_tensor(tensor)
+
+    def pack(self, value: Any) -> Parcel:
+        parts = []
+
+        def keeps_in_band(buffer: pickle.PickleBuffer) -> bool:
+            raw = np.frombuffer(buffer.raw(), np.uint8)
+            if len(raw) < SMALLEST_OUT_OF_BAND:
+                return True
+            layout = self._layouts.get((raw.ctypes.data, len(raw)))
+            parts.append(Part(raw) if layout is None else _packed(raw, layout))
+            return False
+
+        try:
+            return self.encode(value, keeps_in_band), parts
+        finally:
+            self._layouts.clear()
+
+
+def _packed(raw: NDArray[np.uint8], layout: Layout) -> Part:
+    codes = np.empty(len(raw) // 4, np.uint8)
+    palettes = _core.pack_words(raw, layout, codes) if raw.ctypes.data % 4 == 0 else None
+    return Part(raw) if palettes is None else Part(codes, layout, palettes)
+
+
+def _unpacked(part: Part, ring: _core.Ring) -> NDArray[np.uint8]:
+    size = len(part.data) * (1 if part.layout is None else 4)
+    slot = _core.Slot(ring, size)
+    slot.take_over(size)
+    memory = lend(slot.address, size, slot)
+    if part.layout is None:
+        memory[:] = part.data
+    else:
+        _core.unpack_words(part.data, part.palettes, part.layout, memory)
+    return memory
+
+
+def unpack(parcel: Parcel, ring: _core.Ring) -> Any:
+    pickled, parts = parcel
+    return pickle.loads(pickled, buffers=[_unpacked(part, ring) for part in parts])

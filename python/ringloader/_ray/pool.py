@@ -1,0 +1,184 @@
+"""The actors of one `Ray`, and which of them answer. Any thread may call it."""
+
+import os
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray import cloudpickle
+from ray.exceptions import ActorDiedError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from .host import Host, versions
+
+_LOOK_SECONDS = 0.02
+_ASK_AGAIN_SECONDS = 1.0
+_STRAGGLER_SECONDS = 3.0
+
+
+class Member:
+    """An actor. Ray restarts it, on another node if need be."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.is_up = False
+        self.is_dead = False
+        """For good."""
+        self.cause = "Ray has not started it. Does the cluster have enough free CPUs?"
+        self.versions: dict[str, str] = {}
+        self.greeting: Any = None
+        self._next_greeting = 0.0
+
+    def doubt(self) -> None:
+        self.is_up, self._next_greeting = False, 0.0
+
+    def poll(self) -> None:
+        """It never waits."""
+        if self.is_up or self.is_dead:
+            return
+        if self.greeting is None and time.monotonic() >= self._next_greeting:
+            self.greeting = self.handle.greet.remote()
+        if self.greeting is not None and ray.wait([self.greeting], timeout=0)[0]:
+            greeting, self.greeting = self.greeting, None
+            self._next_greeting = time.monotonic() + _ASK_AGAIN_SECONDS
+            try:
+                self.versions, self.is_up = ray.get(greeting), True
+            except RayError as error:
+                self.is_dead = isinstance(error, ActorDiedError) and not self._may_restart()
+                self.cause = str(error).strip()
+
+    def _may_restart(self) -> bool:
+        state = getattr(self.handle, "_get_local_state", None)
+        dead = ray.core.generated.gcs_pb2.ActorTableData.ActorState.DEAD
+        return state is None or state() != dead
+
+
+def _connect() -> None:
+    if ray.is_initialized():
+        return
+    try:
+        ray.init(address=os.environ.get("RAY_ADDRESS", "auto"))
+    except ConnectionError as error:
+        raise ConnectionError(
+            "remote= found no Ray cluster. Start one with `ray start`, set RAY_ADDRESS, or call "
+            f"ray.init() first. Ray says: {error}"
+        ) from None
+
+
+def _session() -> tuple[Any, ...]:
+    context = ray.get_runtime_context()
+    return os.getpid(), context.get_node_id(), context.get_job_id()
+
+
+class Pool:
+    def __init__(
+        self, workers: int, local: int, cpus: int, timeout: float, options: dict[str, Any]
+    ) -> None:
+        _connect()
+        self.timeout, self._session = timeout, _session()
+        self._lock = threading.Lock()
+        common = {"max_restarts": -1, "enable_task_events": False}
+        far = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **common, **options}
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        near = {"num_cpus": 0, "scheduling_strategy": here, **common}
+        near["runtime_env"] = options.get("runtime_env")
+        actor = ray.remote(Host)
+        self.members = [
+            Member(actor.options(**own).remote(cpus)) for own in [far] * workers + [near] * local
+        ]
+        self._has_waited = False
+
+    def is_usable(self) -> bool:
+        """Not after `ray.shutdown()`, or once all actors are gone for good."""
+        is_alive = not all(member.is_dead for member in self.members)
+        return is_alive and ray.is_initialized() and self._session == _session()
+
+    def await_start(self) -> None:
+        """Waits for all actors once, so that the first to start does not get all the work."""
+        if self._has_waited:
+            return
+        up = self._answering(self.timeout, lambda: False)
+        self._has_waited = True
+        if late := [member for member in self.members if member not in up]:
+            warnings.warn(
+                f"Only {len(up)} of {len(self.members)} Ray actors have started, and will do all "
+                f"the work until the others do. Of one of those: {late[0].cause}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        ours = versions()
+        for name, theirs in {pair for m in up for pair in m.versions.items() - ours.items()}:
+            if name in ours:
+                warnings.warn(
+                    f"A Ray actor has {name} {theirs}, and this process has {ours[name]}. Its "
+                    "batches may not be those that would be made here.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+
+    def _answering(self, patience: float, is_cancelled: Callable[[], bool]) -> list[Member]:
+        """Waits up to `patience` for all, and up to the timeout for one."""
+        start = time.monotonic()
+        while True:
+            with self._lock:
+                for member in self.members:
+                    member.poll()
+                up = [member for member in self.members if member.is_up]
+                is_settled = all(member.greeting is None for member in self.members)
+            waited = time.monotonic() - start
+            if up and (is_settled or waited > patience):
+                return up
+            is_hopeless = all(member.is_dead for member in self.members)
+            if is_hopeless or is_cancelled() or (not up and waited > self.timeout):
+                what = "is left" if is_hopeless else f"has answered in {self.timeout:g} seconds"
+                raise RuntimeError(
+                    f"None of the loader's {len(self.members)} Ray actors {what}. Of the first: "
+                    f"{self.members[0].cause}"
+                )
+            time.sleep(_LOOK_SECONDS)
+
+    def home_of(self, worker: int) -> Member:
+        return self.members[worker % len(self.members)]
+
+    def place(self, worker: int, is_cancelled: Callable[[], bool] = lambda: False) -> Member:
+        """Where a worker is to run now. Raises RuntimeError if no actor answers."""
+        if (home := self.home_of(worker)).is_up:
+            return home
+        with self._lock:
+            up = [member for member in self.members if member.is_up]
+            is_known = all(m.is_up or m.is_dead or m.greeting is not None for m in self.members)
+        if not up or not is_known:
+            up = self._answering(_STRAGGLER_SECONDS, is_cancelled)
+        return home if home in up else up[worker % len(up)]
+
+    def note_loss(self) -> None:
+        """Others may have gone with the same node."""
+        with self._lock:
+            for member in self.members:
+                member.doubt()
+
+    def is_back(self, member: Member) -> bool:
+        with self._lock:
+            member.poll()
+            return member.is_up
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """Calls a method of `Host` that any actor can answer."""
+        self.await_start()
+        try:
+            return ray.get(getattr(self.place(0).handle, method).remote(*arguments))
+        except RayTaskError as error:
+            raise error.as_instanceof_cause() from None
+        except RayError:
+            self.note_loss()
+            return ray.get(getattr(self.place(0).handle, method).remote(*arguments))
+
+    def survey(self, factory: Callable[[], Any]) -> tuple[str, bool, int | None]:
+        """A name for a factory's dataset, whether that is iterable, and its length."""
+        token = uuid.uuid4().hex
+        is_iterable, length = self.ask("survey", token, cloudpickle.dumps(factory))
+        return token, is_iterable, length

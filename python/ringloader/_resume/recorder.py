@@ -1,0 +1,260 @@
+"""What a worker, or the trainer without workers, needs to go on where it was.
+
+A record is a dict. The trainer builds it from the changes that come with delivered batches:
+
+    dials     those that have moved, as they are now
+    fetched   batches of an IterableDataset in this epoch; `failed` of them raised
+    ended     whether its iterator has run out
+    state     its own, and its iterator's in `iterator`, from `since` batches ago
+    start     the dials at that state, or else before iter(); `first` has them before next()
+    index     the batch size, or None without collation
+    digest    of the first batch
+    flaw      why it is of no use
+
+A change may also have `turn`, at the end of an epoch, and `notes`: warnings for the trainer.
+"""
+
+import contextlib
+import pickle
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.utils.data import IterableDataset, IterDataPipe
+
+from . import dials
+from .digest import digest
+
+Record = dict[str, Any]
+
+_ALWAYS_SAVED_BELOW = 2e-3
+_SHARE_FOR_SAVING = 0.05
+_ADVICE = "Give it state_dict() and load_state_dict()."
+_FLAW = "saving the dataset's state raised {!r}"
+
+
+def can_record(dataset: Any) -> bool:
+    """Stock seeds and shards an IterDataPipe in ways of its own."""
+    return not isinstance(dataset, IterDataPipe)
+
+
+def unrecorded(is_turn: bool) -> Record:
+    """The change of a worker that has no recorder."""
+    return {"turn": True} if is_turn else {}
+
+
+def merge(record: Record, change: Record) -> None:
+    if "dials" in change:
+        record["dials"] = record.get("dials", {}) | change["dials"]
+    record.update(item for item in change.items() if item[0] not in ("dials", "turn", "notes"))
+    if "state" in change or "iterator" in change:
+        record["start"] = record.get("dials", {})
+    if "turn" in change:
+        turn(record)
+
+
+def turn(record: Record) -> None:
+    """Leaves what lasts into the next epoch."""
+    for key in record.keys() - {"dials", "state", "flaw"}:
+        del record[key]
+
+
+def unpacked(record: Record) -> Record:
+    """For a state dict. Dials that have never moved need no start."""
+    moved = record.get("dials", {})
+    marks = {key: record[key] for key in ("start", "first") if key in record}
+    kept = {key: {n: v for n, v in mark.items() if n in moved} for key, mark in marks.items()}
+    return (
+        record | kept | {k: pickle.loads(record[k]) for k in ("state", "iterator") if k in record}
+    )
+
+
+def packed(record: Record) -> Record:
+    return record | {k: pickle.dumps(record[k]) for k in ("state", "iterator") if k in record}
+
+
+class Recorder:
+    """For one copy of a dataset. With a `saved` record, its first pass goes on from there."""
+
+    def __init__(self, dataset: Any, collate_fn: Any, saved: Record, is_worker: bool) -> None:
+        self._dataset, self._collate_fn, self._saved = dataset, collate_fn, saved
+        self._is_worker, self._is_iterable = is_worker, isinstance(dataset, IterableDataset)
+        self._has_state = self._is_iterable and dials.has_state(dataset)
+        self._iterator: Any = None
+        """Only if it has a state of its own."""
+        self._dials = self._find_dials()
+        self._watch: dials.Watch | None = None
+        self._has_looked_again = False
+        self._news: Record = {}
+        self._counts = {"fetched": 0, "failed": 0, "since": 0, "ended": False}
+        self._next_save = 0.0
+
+    def _find_dials(self) -> dials.Dials:
+        found = dials.GLOBALS | dials.of_code(self._dataset, self._collate_fn)
+        is_replayed = self._is_iterable and not self._has_state
+        return found | (dials.counters_of(self._dataset, "dataset") if is_replayed else {})
+
+    def fetcher(self, create: Callable[[], Any]) -> Any:
+        """Begins a pass. `create` makes stock's fetcher."""
+        saved, self._saved = self._saved, {}
+        self._counts = {"fetched": 0, "failed": 0, "since": 0, "ended": False}
+        self._iterator = None
+        if missing := saved.get("dials", {}).keys() - self._dials.keys():
+            self._warn(
+                f"The dataset no longer has the generators that it had ({', '.join(missing)}), so "
+                "its draws will be others. Make them in __init__ or in the worker_init_fn."
+            )
+        if saved and self._is_iterable:
+            with dials.put_back({} if self._is_worker else self._dials):
+                fetcher = self._restore(saved, create)
+        if self._is_worker:
+            dials.write(self._dials, saved.get("dials", {}))
+        if self._watch is None:
+            try:
+                self._watch = dials.Watch(self._dials)
+            except Exception as error:
+                self._news["flaw"] = _FLAW.format(error)
+        if not self._is_iterable:
+            return create()
+        if not saved.get("fetched"):
+            self._news["start"] = dials.read(self._dials)
+            fetcher = create()
+        if (iterator := fetcher and fetcher.dataset_iter) is not self._dataset:
+            self._iterator = iterator if dials.has_state(iterator) else None
+        return _Counting(fetcher, self)
+
+    def _restore(self, saved: Record, create: Callable[[], Any]) -> Any:
+        """None if the pass is over or has not begun."""
+        self._counts = {key: saved.get(key, zero) for key, zero in self._counts.items()}
+        has_state = "state" in saved or "iterator" in saved
+        is_over = saved.get("ended") and has_state
+        if "state" in saved and (is_over or not saved.get("fetched")):
+            dials.load_at_end(self._dataset, pickle.loads(saved["state"]))
+        if is_over or not saved.get("fetched"):
+            return None
+        if "state" in saved:
+            self._dataset.load_state_dict(pickle.loads(saved["state"]))
+        dials.write(self._dials, saved.get("start", {}))
+        fetcher = create()
+        if "iterator" in saved:
+            fetcher.dataset_iter.load_state_dict(pickle.loads(saved["iterator"]))
+        dials.write(self._dials, saved.get("start" if has_state else "first", {}))
+        self._replay(fetcher, saved, saved["since" if has_state else "fetched"], not has_state)
+        return fetcher
+
+    def _replay(self, fetcher: Any, saved: Record, count: int, is_from_start: bool) -> None:
+        index, failures, early = saved["index"], saved.get("failed", 0), {}
+        with contextlib.ExitStack() as stack:
+            for number in range(count):
+                try:
+                    batch = fetcher.fetch(index and [None] * index)
+                except StopIteration:
+                    raise ValueError(
+                        f"the state does not fit this loader: its dataset ends after {number} "
+                        f"batches, but had given {count}"
+                    ) from None
+                except Exception:
+                    if (failures := failures - 1) < 0:
+                        raise
+                    continue
+                if number == 0 and is_from_start:
+                    early = dials.read(dials.GLOBALS)
+                    if saved.get("digest") not in (None, digest(batch)):
+                        self._warn(
+                            "The dataset begins the saved epoch with another batch than it did, "
+                            f"so the rest of it will not be what it would have been. {_ADVICE}"
+                        )
+                    stack.enter_context(_skimming(self._dataset, fetcher))
+        if early and not self._is_worker:
+            self._check_sharing(early, saved.get("dials", {}))
+
+    def _check_sharing(self, early: dials.Values, saved: dials.Values) -> None:
+        for name, value in dials.read(dials.GLOBALS).items():
+            if not any(dials.are_equal(value, other.get(name, value)) for other in (early, saved)):
+                self._warn(
+                    f"The dataset draws from {name}'s global generator, as other code did between "
+                    "its batches. If its draws choose samples, the rest of this epoch will hold "
+                    f"others. {_ADVICE} Or use workers."
+                )
+
+    def _warn(self, message: str) -> None:
+        if self._is_worker:
+            self._news.setdefault("notes", []).append((message, RuntimeWarning))
+        else:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def changes(self, is_turn: bool = False) -> Record:
+        """Since the last call. It never raises. `is_turn` marks the end of an epoch."""
+        news = self._news
+        try:
+            if self._watch is not None:
+                if not self._has_looked_again:  # A generator may be made for the first sample.
+                    self._has_looked_again, self._watch.dials = True, self._find_dials()
+                if moved := self._watch.moved():
+                    news["dials"] = moved
+            if self._is_iterable:
+                self._save_state(is_turn or not self._is_worker or bool(self._counts["ended"]))
+                news |= self._counts
+        except Exception as error:
+            news["flaw"] = _FLAW.format(error)
+        self._news = {}
+        return news | unrecorded(is_turn)
+
+    def _save_state(self, is_needed: bool) -> None:
+        """One that is slow to get is saved less often, and the batches since then are replayed."""
+        owners = {"state": self._dataset if self._has_state else None, "iterator": self._iterator}
+        if not (owners := {key: owner for key, owner in owners.items() if owner is not None}):
+            return
+        if (start := time.perf_counter()) >= self._next_save or is_needed:
+            self._news |= {key: pickle.dumps(owner.state_dict()) for key, owner in owners.items()}
+            self._counts["since"], took = 0, time.perf_counter() - start
+            self._next_save = start + took / _SHARE_FOR_SAVING * (took > _ALWAYS_SAVED_BELOW)
+
+
+@contextlib.contextmanager
+def _skimming(dataset: Any, fetcher: Any) -> Iterator[None]:
+    """TarShards can pass over samples without decoding them."""
+    if "_is_skimming" not in vars(type(dataset)):
+        yield
+        return
+    collate_fn, fetcher.collate_fn, dataset._is_skimming = fetcher.collate_fn, id, True
+    try:
+        yield
+    finally:
+        fetcher.collate_fn, dataset._is_skimming = collate_fn, False
+
+
+class _Counting:
+    """Stands in for the fetcher of an IterableDataset."""
+
+    def __init__(self, fetcher: Any, recorder: Recorder) -> None:
+        self._fetcher, self._recorder = fetcher, recorder
+
+    def fetch(self, index: Any) -> Any:
+        recorder, counts = self._recorder, self._recorder._counts
+        if is_first := counts["fetched"] == 0:
+            recorder._news["index"] = index and len(index)
+            if not recorder._is_worker:
+                recorder._news["first"] = dials.read(recorder._dials)
+        try:
+            if self._fetcher is None:
+                raise StopIteration
+            batch = self._fetcher.fetch(index)
+        except StopIteration:
+            counts["ended"] = True
+            raise
+        except Exception:
+            counts["failed"] += 1
+            self._count()
+            raise
+        self._count()
+        if is_first:
+            recorder._news["digest"] = digest(batch)
+        return batch
+
+    def _count(self) -> None:
+        counts = self._recorder._counts
+        counts["fetched"] += 1
+        counts["since"] += 1
+        counts["ended"] = self._fetcher.ended

@@ -1,0 +1,65 @@
+"""A real Ray cluster on loopback, for the tests and the benchmarks."""
+
+import contextlib
+import os
+import socket
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+LOOPBACK_ONLY = Path(__file__).parents[2] / "scripts" / "loopback-only.sh"
+
+
+def quiet_environment(home):
+    """Ray would report usage, probe clouds' metadata, and look for a route to a public address."""
+    (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_TMPDIR": str(home),
+    }
+
+
+@contextlib.contextmanager
+def cluster_of(*cpus):
+    """A head without CPUs, which this process joins, and a node for each number of `cpus`."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise RuntimeError(f"run this through {LOOPBACK_ONLY}")
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home,  # Short paths.
+        mock.patch.dict(os.environ, quiet_environment(home)),
+    ):
+        import ray
+        from ray.cluster_utils import Cluster
+
+        cluster = Cluster(True, head_node_args={**node(0), "include_dashboard": False})
+        try:
+            for count in cpus:
+                cluster.add_node(**node(count))
+            ray.init(cluster.address)
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+
+def processes_of(*nodes):
+    started = [entry.process.pid for n in nodes for of in n.all_processes.values() for entry in of]
+    roots = [psutil.Process(pid) for pid in started if psutil.pid_exists(pid)]
+    return roots + [child for root in roots for child in root.children(recursive=True)]
+
+
+def kill_node(cluster, victim):
+    """With its actors, which would outlive their raylet by some seconds."""
+    for process in processes_of(victim):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    cluster.remove_node(victim, allow_graceful=False)
+
+
+def node(cpus):
+    return {"num_cpus": cpus, "num_gpus": 0, "object_store_memory": 400 << 20}
