@@ -1,7 +1,5 @@
 """The python and hybrid paths without workers."""
 
-import contextlib
-import copy
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +18,7 @@ from ._meter import Effort
 from ._options import fetch_threads_of
 from ._resume.journal import Journal, Journalled
 from ._resume.recorder import Recorder, can_record
+from ._sampling import kept_copy
 from ._stock import PythonIterator
 
 if TYPE_CHECKING:
@@ -90,6 +89,7 @@ class InCaller(PythonIterator, _SingleProcessDataLoaderIter, Journalled):
             self._record(loader)
         self._delivery, self._pin_memory = delivery, False
         self._foreseen: deque[Any] = deque()
+        self._samplers_error: Exception | None = None
         self._threads: ThreadedFetcher | None = None
         if (threads := fetch_threads_of(loader)) > 1:
             self._threads = ThreadedFetcher(self._dataset_fetcher, threads, kernels)
@@ -119,11 +119,19 @@ class InCaller(PythonIterator, _SingleProcessDataLoaderIter, Journalled):
     def _next_index(self) -> Any:
         if (threads := self._threads) is None:
             return super()._next_index()
-        with contextlib.suppress(StopIteration):
-            while len(self._foreseen) < self._window:
-                self._foreseen.append(copy.copy(super()._next_index()))  # It may be filled again.
+        while len(self._foreseen) < self._window and self._samplers_error is None:
+            try:
+                self._foreseen.append(kept_copy(super()._next_index()))
+            except StopIteration:
+                break
+            except Exception as error:
+                self._samplers_error = error
+            else:
                 threads.foresee(self._foreseen[-1])
         if not self._foreseen:
+            failure, self._samplers_error = self._samplers_error, None
+            if failure is not None:
+                raise failure
             threads.close()
             raise StopIteration
         return self._foreseen.popleft()

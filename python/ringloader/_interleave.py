@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from ._native import NativeIterator
@@ -21,7 +22,7 @@ def interleave(*loaders: Iterable[T]) -> "Interleaved[T]":
 
     The result can be iterated over once for each epoch, and has a length if all loaders have one.
     A loader that runs Python code without workers gets a thread, and its random draws are then not
-    reproducible.
+    reproducible. It runs two batches ahead, so it must not fill one buffer again and again.
     """
     if not loaders:
         raise TypeError("interleave needs at least one loader")
@@ -84,7 +85,8 @@ class _OnAThread(Iterator[T]):
     def _start(self) -> None:
         for _ in range(_AHEAD):
             self._wishes.put(True)
-        arguments = self._iterator, self._wishes, self._results, self._is_dropped
+        stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+        arguments = self._iterator, self._wishes, self._results, self._is_dropped, stream
         threading.Thread(target=_serve, args=arguments, name="ringloader-turn", daemon=True).start()
 
     def __next__(self) -> T:
@@ -108,8 +110,12 @@ class _OnAThread(Iterator[T]):
         self._wishes.put(False)
 
 
-def _serve(iterator: Iterator[Any], wishes: Any, results: Any, is_dropped: threading.Event) -> None:
+def _serve(
+    iterator: Iterator[Any], wishes: Any, results: Any, is_dropped: threading.Event, stream: Any
+) -> None:
     share_generators()
+    if stream is not None:  # With it comes the trainer's device.
+        torch.cuda.set_stream(stream)
     while wishes.get() and not is_dropped.is_set():
         try:
             results.put((next(iterator), None))

@@ -3,6 +3,7 @@
 A request is a memoryview of int64 where the sampler gave Python's ints, and else what it gave.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,6 +33,13 @@ def as_request(given: Any) -> Any:
     if kind is torch.Tensor:
         return given.clone()
     return given.copy() if kind in (list, np.ndarray) else given
+
+
+def kept_copy(given: Any) -> Any:
+    """For indices that are used only after later ones have been pulled."""
+    if isinstance(given, Iterator):
+        return list(given)
+    return given if type(given) is memoryview else copy.copy(given)
 
 
 def as_given(request: Any) -> Any:

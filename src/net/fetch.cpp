@@ -198,10 +198,10 @@ void Fetch::on_fault(const Outcome& outcome) {
   if (url_.empty()) return fail({Kind::other, S3Object(request_.url).flaw()});
   const std::string cause = origin_of(url_) + ": " + outcome.cause;
   if (outcome.fault == lasting) return fail({Kind::other, cause});
-  const bool is_stranger = outcome.fault == unreachable && !has_answered(url_);
+  const int patience = outcome.fault == broken ? 2 * kRetriesOfAStranger : kRetriesOfAStranger;
   was_throttled_ |= outcome.fault == timed_out;
   retry({outcome.fault == timed_out ? Kind::timed_out : Kind::unreachable, cause},
-        is_stranger ? std::min(settings_.retries, kRetriesOfAStranger) : settings_.retries);
+        has_answered(url_) ? settings_.retries : std::min(settings_.retries, patience));
 }
 
 void Fetch::on_body(Outcome outcome) {

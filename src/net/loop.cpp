@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -30,6 +31,13 @@ std::mutex& library_lock() {
   return *lock;
 }
 
+/// Busy or idle, of all loaders. The other descriptors are the user's.
+long most_connections() {
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  return static_cast<long>(std::clamp<rlim_t>(descriptors.rlim_cur / 2, 1, 4096));
+}
+
 struct Order {
   std::function<Exchange()> prepare;
   std::function<void(Outcome)> finish;
@@ -48,7 +56,6 @@ class Loop {
   }
 
  private:
-  static constexpr long kMostConnections = 4096;
   static inline thread_local bool is_own_thread = false;
 
   void start() {
@@ -73,7 +80,8 @@ class Loop {
     curl_multi_setopt(multi.get(), CURLMOPT_SOCKETDATA, this);
     curl_multi_setopt(multi.get(), CURLMOPT_TIMERFUNCTION, on_timer);
     curl_multi_setopt(multi.get(), CURLMOPT_TIMERDATA, this);
-    curl_multi_setopt(multi.get(), CURLMOPT_MAXCONNECTS, kMostConnections);
+    curl_multi_setopt(multi.get(), CURLMOPT_MAXCONNECTS, most_connections());
+    curl_multi_setopt(multi.get(), CURLMOPT_MAX_TOTAL_CONNECTIONS, most_connections());
     start_thread("ringloader-net", [this] { serve(); });
     multi_ = multi.release();
   }

@@ -45,6 +45,12 @@ CURLcode Transfer::prepare() {
       return std::size_t{0};
     }
   };
+  const curl_write_callback head = [](char* data, std::size_t, std::size_t size, void* self) {
+    bool& is_whole = static_cast<Transfer*>(self)->has_whole_head_;
+    const std::string_view line(data, size);
+    is_whole = line == "\r\n" || line == "\n" || (is_whole && !line.starts_with("HTTP/"));
+    return size;
+  };
   set(CURLOPT_URL, exchange_.url.c_str());
   set(CURLOPT_HTTPHEADER, headers_);
   set(CURLOPT_PROTOCOLS_STR, "http,https");
@@ -57,6 +63,8 @@ CURLcode Transfer::prepare() {
   set(CURLOPT_ERRORBUFFER, error_.data());
   set(CURLOPT_WRITEFUNCTION, write);
   set(CURLOPT_WRITEDATA, this);
+  set(CURLOPT_HEADERFUNCTION, head);
+  set(CURLOPT_HEADERDATA, this);
   set(CURLOPT_TIMEOUT_MS, milliseconds(exchange_.time_left));
   set(CURLOPT_CONNECTTIMEOUT_MS, milliseconds(exchange_.timeout));
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -101,7 +109,10 @@ Outcome::Fault Transfer::fault_of(CURLcode code) const {
   if (outcome_.text.size() >= kLongestErrorText) return none;
   switch (code) {
     case CURLE_OK:
-      return filled_ == outcome_.body.bytes().size() ? none : broken;
+      return has_whole_head_ && filled_ == outcome_.body.bytes().size() ? none : broken;
+    case CURLE_WEIRD_SERVER_REPLY:
+    case CURLE_UNSUPPORTED_PROTOCOL:  // Also for a status line that is cut short.
+      return has_whole_head_ ? lasting : broken;
     case CURLE_COULDNT_RESOLVE_PROXY:
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
@@ -131,6 +142,7 @@ Outcome Transfer::finish(CURLcode code) {
   outcome_.taken = Clock::now() - start_;
   if (outcome_.fault != Outcome::Fault::none) {
     outcome_.cause = error_[0] != '\0' ? error_.data() : curl_easy_strerror(code);
+    if (code == CURLE_OK) outcome_.cause = "the response is cut short";
     if (code == CURLE_WRITE_ERROR) outcome_.cause = "there is no memory for the response";
     return std::move(outcome_);
   }

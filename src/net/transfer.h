@@ -45,6 +45,7 @@ class Transfer {
   std::size_t filled_ = 0;
   std::string unsized_;  ///< A body that came without its length.
   bool is_stopped_ = false;
+  bool has_whole_head_ = false;  ///< libcurl takes a response that ends in its head for empty.
 };
 
 }  // namespace ringloader::net

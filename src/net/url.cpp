@@ -15,7 +15,8 @@ bool begins_with(std::string_view text, std::string_view start) {
 }
 
 bool may_be_secret(std::string_view name) {
-  constexpr std::array kHints{"sig", "token", "cred", "key", "secret", "pass", "auth", "policy"};
+  constexpr std::array kHints{"sig",    "token", "cred", "key",  "secret",  "pass",  "auth",
+                              "policy", "jwt",   "mac",  "code", "session", "ticket"};
   const std::string lower = lower_case(name);
   return std::ranges::any_of(kHints, [&](auto hint) { return lower.find(hint) != kNowhere; });
 }
@@ -28,7 +29,18 @@ struct Parts {
 
 Parts split(std::string_view url) {
   const std::size_t start = url.find("://") == kNowhere ? 0 : url.find("://") + 3;
-  const std::size_t end = std::min(url.find_first_of("/?#", start), url.size());
+  const auto end_after = [&](std::size_t at) {
+    return std::min(url.find_first_of("/?#", at), url.size());
+  };
+  std::size_t end = end_after(start);
+  // What looks like a port and is none may be a password with a slash, as AWS's secrets have.
+  if (const std::size_t sign = url.find('@', start); sign != kNowhere && sign > end) {
+    const std::string_view first = url.substr(start, end - start);
+    const std::size_t colon = first.ends_with(']') ? kNowhere : first.rfind(':');
+    const bool is_port =
+        !is_s3(url) && first.find_first_not_of("0123456789", colon + 1) == kNowhere;
+    if (colon != kNowhere && !is_port) end = end_after(sign);
+  }
   const std::string_view authority = url.substr(start, end - start);
   return {url.substr(0, start), authority.substr(authority.rfind('@') + 1), url.substr(end)};
 }

@@ -16,6 +16,10 @@ namespace {
 TEST(Url, SecretsAreRedacted) {
   EXPECT_EQ(redacted("https://me:p@ss@host:1/a=b?id=7&X-Amz-Credential=k#access_token=t"),
             "https://host:1/a=b?id=7&X-Amz-Credential=...#access_token=...");
+  EXPECT_EQ(redacted("s3://key:12/secret@bucket/a@b"), "s3://bucket/a@b");
+  EXPECT_EQ(redacted("http://me:a/b@host/c?jwt=d"), "http://host/c?jwt=...");
+  EXPECT_EQ(redacted("http://host:80/a@2x.png"), "http://host:80/a@2x.png");
+  EXPECT_EQ(redacted("http://[::1]/a@2x.png"), "http://[::1]/a@2x.png");
   EXPECT_EQ(redacted("s3://bucket/a?key=b"), "s3://bucket/a?key=b");
   EXPECT_EQ(redacted("folder/a?key=b"), "folder/a?key=b");
 }

@@ -14,7 +14,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-FAULTS = ("500", "503", "429", "reset", "cut")
+FAULTS = ("500", "503", "429", "reset", "cut", "cut head")
 
 
 @dataclass
@@ -72,6 +72,10 @@ class Proxy:
         generator = random.Random(0)
         self.rule = lambda _: generator.choice(FAULTS) if generator.random() < share else None
 
+    def head_bytes(self, response):
+        """How much of it a "cut head" leaves."""
+        return response.index(b"\r\n\r\n") + 2
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -114,7 +118,7 @@ class Proxy:
         if fault in ("reset", "stall"):
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             return False
-        if fault not in (None, "cut"):
+        if fault not in (None, "cut", "cut head"):
             client.sendall(fault if isinstance(fault, bytes) else answer(fault))
             return True
 
@@ -123,8 +127,8 @@ class Proxy:
         data, status, headers, got = _read_head(server)
         request.status = int(status)
         left = 0 if is_head or request.status == 304 else int(headers["content-length"]) - got
-        if fault == "cut":
-            client.sendall(data[:-1])
+        if fault is not None:
+            client.sendall(data[: -1 if fault == "cut" else self.head_bytes(data)])
             return False
         client.sendall(data, socket.MSG_MORE if left else 0)
         while left:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import random
 import shutil
 import signal
@@ -52,7 +53,7 @@ def test_a_run_asks_once_for_each_file_and_a_later_run_only_whether_it_changed(
     read_all(storage, files)
     assert statuses(web) == [200] * 40
     next(iter(files.values())).write_bytes(b"new")
-    later = Storage(cache_dir=tmp_path)
+    later = pickle.loads(pickle.dumps(storage))
     read_all(later, files)
     read_all(later, files)
     assert statuses(web) == [200] + [304] * 39

@@ -1,8 +1,11 @@
 """Images from S3 and HTTP give the batches of the same files on disk, whatever the network does."""
 
+import contextlib
 import itertools
 import pickle
 import shutil
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -183,6 +186,10 @@ def test_connections_are_kept(dataset, web):
 def test_a_small_buffer_holds_requests_back_but_never_stalls(dataset, web, buffer_bytes):
     remote = on_the_web(dataset, web.url, buffer_bytes=buffer_bytes)
     assert_as_on_disk(remote, dataset, num_workers=3)
+    web.delay, web.rule = 0.02, lambda request: in_flight.append(web.in_flight)
+    in_flight = []
+    drain(DataLoader(data.ConcatDataset([remote] * 2), 1, num_workers=1))
+    assert max(in_flight[-40:]) < 12  # The first 32 start before any size is known.
 
 
 def test_stats_name_storage_when_the_network_is_slow(dataset, web):
@@ -212,6 +219,31 @@ def test_each_fault_is_retried(dataset, web, fault):
     remote = on_the_web(dataset, web.url, timeout=1)
     assert_same(remote.loader(remote.samples[0][0]), dataset.loader(dataset.samples[0][0]))
     assert not faults
+
+
+def test_a_response_that_is_cut_anywhere_in_its_head_is_retried(dataset, web):
+    remote = on_the_web(dataset, web.url)
+    expected, faults = dataset.loader(dataset.samples[0][0]), []
+    web.rule = lambda request: faults.pop() if faults else None
+    for length in [*range(1, 20), *range(20, 220, 9)]:
+        web.head_bytes = lambda response, length=length: length
+        faults.append("cut head")
+        assert_same(remote.loader(remote.samples[0][0]), expected, length)
+        assert not faults
+
+
+def test_many_hosts_leave_the_user_descriptors(nginx):
+    script = """
+import resource
+from ringloader.datasets import ImageList
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+dataset = ImageList([url + "/photos/class0/00.jpg" for url in input().split()])
+assert len([dataset[at] for at in range(len(dataset))]) == 80
+files = [open("/dev/null") for _ in range(10)]
+"""
+    with contextlib.ExitStack() as stack:
+        urls = " ".join(stack.enter_context(Proxy(nginx.port)).url for _ in range(80))
+        subprocess.run([sys.executable, "-c", script], input=urls, text=True, check=True)
 
 
 @pytest.mark.parametrize("cls", [Minio, Nginx])
@@ -270,6 +302,11 @@ def test_a_wrong_address_is_given_up_early():
     assert message.startswith(f"ConnectionError: {url} (sample 0): ")
     assert "connect" in message
     assert "the last of 3 tries" in message
+
+
+def test_an_address_that_only_hangs_up_is_given_up_early(web):
+    web.rule = lambda request: "reset"
+    assert "the last of 5 tries" in error_of(web.url)
 
 
 def test_retries_and_the_deadline_end_a_lasting_fault(web):

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from torch.utils import data
 
 from parity import assert_same, compare, drain, training_chain
+from resuming import check_resuming
 from ringloader import DataLoader, _core
 from ringloader._storage import archives
 from ringloader.datasets import Storage, TarShards
@@ -100,7 +101,7 @@ def test_remote_shards_equal_local_ones(shards, on_s3, s3, faults):
 def test_a_server_may_ignore_ranges_and_a_shard_may_be_gzipped(shards, nginx, monkeypatch):
     monkeypatch.setattr(archives, "PART_BYTES", 3000)
     with open(shards.replace("{000..004}", "000"), "rb") as file:
-        (nginx.root / "a.tgz").write_bytes(gzip.compress(file.read()))
+        (nginx.root / "a.tgz").write_bytes(gzip.compress(file.read()) + bytes(5000))
     both = numbers(f"{nginx.url}/{{,whole/}}a.tgz")
     assert list(both) == [(number,) for number in range(13)] * 2
 
@@ -263,3 +264,16 @@ def test_the_reader_gives_what_tarfile_wrote_in_any_pieces(files, form, step):
 def test_a_bad_argument_is_named(shards, options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         TarShards(shards, **options)
+
+
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 2, "persistent_workers": True}], ids=str)
+def test_a_loader_resumes_without_decoding_what_it_skips(shards, workers):
+    def make(cls):
+        return cls(TarShards(shards, training_chain(), shuffle=5), 4, **workers)
+
+    check_resuming(make, "hybrid")
+    drain(loader := DataLoader(TarShards(shards, training_chain()), 4), limit=10)
+    loader.load_state_dict(loader.state_dict())
+    before = loader.stats().hybrid_images
+    assert len(list(loader)) == 2
+    assert loader.stats().hybrid_images - before <= 4 + 5

@@ -231,3 +231,17 @@ def test_the_parquet_example_reads_every_row(s3, minio, tmp_path):
     command = [sys.executable, example, "s3://data/tables", "--batch-size=4"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert f"150 rows; sums: x 75, y {sum(range(150)):,}" in printed
+
+
+class Faulty:
+    """A batch sampler that gives generators, and then raises."""
+
+    def __iter__(self):
+        yield from ((index for index in (start, start + 1)) for start in range(0, 10, 2))
+        raise KeyError
+
+
+def test_fetch_threads_leave_a_samplers_error_at_its_place():
+    options = {"batch_sampler": Faulty(), "collate_fn": list, "ours": {"fetch_threads": 8}}
+    _, (epoch, _) = compare([*range(10)], path="python", **options)
+    assert epoch[4:] == [[8, 9], KeyError]

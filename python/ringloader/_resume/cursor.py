@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
-from .._sampling import as_given, as_request
+from .._sampling import as_given, as_request, kept_copy
 from . import dials, plain
 from .digest import digest
 
@@ -136,7 +136,7 @@ class Cursor:
                     f"but had given {self._pulled}"
                 ) from None
             if number in wanted:
-                wanted[number] = given if type(given) is memoryview else copy.copy(given)
+                wanted[number] = kept_copy(given)
             if number in (0, self._pulled - 1):
                 self._newest = self._request(given)
                 self._first = self._newest if number == 0 else self._first

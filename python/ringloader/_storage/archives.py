@@ -62,6 +62,8 @@ def _inflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
             continue
         while chunk:
             if inflater.eof:
+                if not (chunk := chunk.lstrip(b"\0")):  # Some writers pad to a block.
+                    break
                 inflater = zlib.decompressobj(31)
             yield inflater.decompress(chunk, PART_BYTES)
             chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail

@@ -56,6 +56,7 @@ class Connection:
         self._aws = aws
         self._lock = threading.Lock()
         self._next_look = 0.0
+        self._given: int | None = None
         self.attend()
 
     def attend(self) -> None:
@@ -65,7 +66,10 @@ class Connection:
         with self._lock:
             are_stale = self.core.has_stale_credentials()
             if are_stale or time.monotonic() >= self._next_look:
-                self.core.set_credentials(*self._aws.credentials(look_again=are_stale))
+                found = self._aws.credentials(look_again=are_stale)
+                if are_stale or hash(found) != self._given:  # The same ones fail what waits.
+                    self.core.set_credentials(*found)
+                    self._given = hash(found)
                 self._next_look = time.monotonic() + 1
 
     def start(self, url: str, offset: int = 0, length: int = 0) -> _core.Download:

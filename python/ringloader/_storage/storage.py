@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from .connection import Connection, is_s3
@@ -69,7 +70,12 @@ class Storage:
         self._connection_for("http://")  # The core checks the rest.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_connections": {}}
+        """Only a worker's copy belongs to this run, and trusts what that has put in the cache."""
+        began = self._began if get_spawning_popen() is not None else None
+        return {**vars(self), "_connections": {}, "_began": began}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _began=state["_began"] or time.time_ns())
 
     def _connection_for(self, url: str) -> Connection:
         key = os.getpid(), is_s3(url)
