@@ -25,7 +25,7 @@ from ._options import own_options, remote_of
 from ._plan import Plan, make_plan, require_native_arguments, start_method
 from ._program.sources import SNAPSHOT_BYTES, Data
 from ._reports import Explanation, Stats
-from ._resume import state
+from ._resume import lightning, state
 from ._resume.journal import Journal
 from ._sampling import gives_ints
 from ._seeding import Seeding
@@ -169,6 +169,8 @@ class Engine:
         if kept is not None:
             kept._shutdown_workers()
             loader._iterator = None
+        if read is not None and "place" in read and lightning.goes_on_to_the_next_epoch():
+            iter(loader)  # Left as Lightning left the saved one.
 
     @functools.cached_property
     def _token(self) -> str:

@@ -142,9 +142,11 @@ def lightning_resumes(root, scratch):
     by_step = ModelCheckpoint(scratch, "{step}", save_top_k=-1, every_n_train_steps=2)
     by_epoch = ModelCheckpoint(scratch, "{epoch}", save_top_k=-1, every_n_epochs=1)
     assert_same(train(ringloader.DataLoader, None, [by_step, by_epoch]), (batches, weights))
-    for name, done in {"step=2": 2, "step=8": 8, "step=6": 6, "epoch=0": 6}.items():
+    for name, done in {"step=2": 2, "step=8": 8, "step=6": 6}.items():
         resumed = train(ringloader.DataLoader, f"{scratch}/{name}.ckpt")
         assert_same(resumed, (batches[done:], weights), name)
+    # Here Lightning loads no loader's state.
+    assert_same(*(train(cls, f"{scratch}/epoch=0.ckpt") for cls in (ringloader.DataLoader, Stock)))
 
 
 def torchrun(root, scratch):
