@@ -19,7 +19,7 @@ from measure import CORES, Row, best_of, epoch_seconds, require_path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "python"))
 
-FILES, BATCH_SIZE, ROUNDS = 1920, 32, 5
+FILES, BATCH_SIZES, ROUNDS = 1280, (64, 32), 5
 
 
 @contextlib.contextmanager
@@ -38,12 +38,13 @@ def rpc_workers(count: int) -> Iterator[list[str]]:
         yield [f"127.0.0.1:{port}" for port in ports]
 
 
-def costs(loader: Any, trainer: list[psutil.Process], makers: list[psutil.Process]) -> list[float]:
-    """For a sample: seconds, bytes on the network, and CPU seconds on each side."""
+def costs(loader: Any, beside: list[psutil.Process], makers: list[psutil.Process]) -> list[float]:
+    """For a sample: seconds, bytes, and CPU seconds of the trainer, its node and the workers."""
+    sides = [psutil.Process()], [psutil.Process(), *beside], makers
 
     def counters() -> list[float]:
         sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-        used = (sum(sum(p.cpu_times()[:2]) for p in side) for side in (trainer, makers))
+        used = (sum(sum(p.cpu_times()[:2]) for p in side) for side in sides)
         return [time.perf_counter(), sent, *used]
 
     before = counters()
@@ -52,32 +53,33 @@ def costs(loader: Any, trainer: list[psutil.Process], makers: list[psutil.Proces
 
 
 def remote(source: Path, scratch: Path) -> Iterator[Row]:
+    root = str(linked(source, scratch / "remote", FILES))
+    for size in BATCH_SIZES:
+        yield from in_batches_of(size, root)
+
+
+def in_batches_of(size: int, root: str) -> Iterator[Row]:
     from rpcdataloader import RPCDataloader, RPCDataset
 
     from clusters import cluster_of, processes_of
 
-    root = str(linked(source, scratch / "remote", FILES))
     with rpc_workers(2 * CORES) as addresses:
         workers = psutil.Process().children()
 
         def theirs(count: int) -> Callable[[], Any]:
             return lambda: RPCDataloader(
-                RPCDataset(addresses[:count], ImageFolder, root, TRAINING), BATCH_SIZE, True
+                RPCDataset(addresses[:count], ImageFolder, root, TRAINING), size, True
             )
 
-        counts = sorted({CORES, CORES + 1, 2 * CORES})
+        counts = CORES, 2 * CORES
         setting, peer = best_of({f"RPCDataloader, {n} workers": theirs(n) for n in counts})
         with cluster_of(-(-CORES // 2), max(CORES // 2, 1)) as cluster:
             options = {"persistent_workers": True, "cache": None, "remote": ringloader.Ray(CORES)}
-            ours = ringloader.DataLoader(ImageFolder(root, TRAINING), BATCH_SIZE, True, **options)
+            ours = ringloader.DataLoader(ImageFolder(root, TRAINING), size, True, **options)
             epoch_seconds(ours, 0)
             sides = [
-                (peer, [psutil.Process()], workers),
-                (
-                    ours,
-                    [psutil.Process(), *processes_of(cluster.head_node)],
-                    processes_of(*cluster.worker_nodes),
-                ),
+                (peer, [], workers),
+                (ours, processes_of(cluster.head_node), processes_of(*cluster.worker_nodes)),
             ]
             rounds = [[costs(*side) for side in sides] for _ in range(ROUNDS)]
             require_path(ours)
@@ -85,9 +87,10 @@ def remote(source: Path, scratch: Path) -> Iterator[Row]:
         del peer, sides
 
     kinds = [
-        ("remote workers", "samples/s", lambda seconds: 1 / seconds),
+        (f"remote: batches of {size}", "samples/s", lambda seconds: 1 / seconds),
         ("remote: bytes for a sample", "kB", lambda count: count / 1e3),
         ("remote: the trainer's CPU for a sample", "ms", lambda seconds: seconds * 1e3),
+        ("remote: the same with Ray's daemons", "ms", lambda seconds: seconds * 1e3),
         ("remote: the workers' CPU for a sample", "ms", lambda seconds: seconds * 1e3),
     ]
     for at, (name, unit, shown) in enumerate(kinds):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import socket
 import tempfile
 from pathlib import Path
@@ -58,7 +59,9 @@ def kill_node(cluster, victim):
     for process in processes_of(victim):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+    state = random.getstate()  # Ray draws from it here.
     cluster.remove_node(victim, allow_graceful=False)
+    random.setstate(state)
 
 
 def node(cpus):
