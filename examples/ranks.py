@@ -37,7 +37,10 @@ def make_loader(arguments: argparse.Namespace, device: torch.device) -> ringload
 def save(path: Path, shared: dict[str, Any], loader: ringloader.DataLoader[Any]) -> None:
     """Each rank has its own place and its own generator, and rank 0 writes them all."""
     ranks = [None] * dist.get_world_size()
-    dist.all_gather_object(ranks, {"loader": loader.state_dict(), "torch": torch.get_rng_state()})
+    own = {"loader": loader.state_dict(), "torch": torch.get_rng_state()}
+    if torch.cuda.is_available():
+        own["cuda"] = torch.cuda.get_rng_state()
+    dist.all_gather_object(ranks, own)
     if dist.get_rank() == 0:
         torch.save({**shared, "ranks": ranks}, partial := path.with_suffix(".part"))
         partial.replace(path)
@@ -54,8 +57,11 @@ def train(arguments: argparse.Namespace, device: torch.device) -> None:
         saved = torch.load(arguments.checkpoint, map_location="cpu")
         model.load_state_dict(saved["model"])
         optimiser.load_state_dict(saved["optimiser"])
-        loader.load_state_dict(saved["ranks"][rank]["loader"])
-        torch.set_rng_state(saved["ranks"][rank]["torch"])
+        own = saved["ranks"][rank]
+        loader.load_state_dict(own["loader"])
+        torch.set_rng_state(own["torch"])
+        if "cuda" in own:
+            torch.cuda.set_rng_state(own["cuda"])
         first_epoch, step = saved["epoch"], saved["step"]
 
     for epoch in range(first_epoch, arguments.epochs):

@@ -1,6 +1,7 @@
 """A resumed loader gives what stock's gives without a break."""
 
 import copy
+import dataclasses
 import json
 import random
 import subprocess
@@ -18,7 +19,7 @@ from torchvision import transforms
 from torchvision.datasets import CIFAR10, ImageFolder
 
 import ringloader
-from parity import assert_same, drain, training_chain
+from parity import assert_same, compare, drain, training_chain
 from resuming import check_resuming, collate, events, seed_all, stop
 from ringloader import DataLoader
 from ringloader._resume import plain
@@ -107,6 +108,27 @@ class Counting(data.Sampler):
         self.round, self.position = state["at"]
 
 
+class Drawing(Counting):
+    """Its order is not in its state."""
+
+    def __iter__(self):
+        for index in torch.randperm(22).tolist()[self.position :]:
+            self.position += 1
+            yield index
+        self.position = 0
+
+
+class Pooling(data.Sampler):
+    """It pulls ahead of what it gives."""
+
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __iter__(self):
+        for pool in data.BatchSampler(self.sampler, 10, False):
+            yield from sorted(pool)
+
+
 def seeded():
     return torch.Generator().manual_seed(9)
 
@@ -119,6 +141,11 @@ SAMPLERS = {
     "distributed": lambda: {"sampler": data.DistributedSampler(range(22), 1, 0)},
     "eager": lambda: {"sampler": Eager()},
     "stateful": lambda: {"sampler": Counting()},
+    "stateful and drawing": lambda: {"sampler": Drawing()},
+    "wrapped": lambda: {"sampler": Pooling(Counting())},
+    "wrapped torchdata's": lambda: {
+        "sampler": Pooling(StatefulDistributedSampler(range(22), 1, 0))
+    },
     "torchdata's": lambda: {"sampler": StatefulDistributedSampler(range(22), 1, 0)},
 }
 
@@ -269,9 +296,73 @@ class Tallying(Noisy):
         self.tally = state["tally"]
 
 
+class SlowlyTallying(Tallying):
+    def state_dict(self):
+        time.sleep(0.003)
+        return super().state_dict()
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    rng: random.Random
+
+    def __call__(self, samples):
+        return samples, self.rng.random()
+
+
 @each_way
-def test_a_map_style_datasets_own_state_is_kept(workers):
-    check_resuming(lambda cls: cls(Tallying(), 3, True, **workers), "python")
+@pytest.mark.parametrize(
+    "make", [Tallying, SlowlyTallying, lambda: data.Subset(Tallying(), range(20))]
+)
+def test_a_map_style_datasets_own_state_is_kept(make, workers):
+    check_resuming(lambda cls: cls(make(), 3, True, **workers), "python")
+
+
+def test_generators_are_found_in_slots_and_in_many_parts():
+    def make(cls):
+        parts = data.ConcatDataset([Noisy(1) for _ in range(40)])
+        return cls(parts, 8, collate_fn=Slotted(random.Random(1)))
+
+    check_resuming(make, "python")
+
+
+class Points(data.Sampler):
+    def __iter__(self):
+        return ((row, row % 3) for row in range(9))
+
+
+def test_indices_that_are_under_way_keep_their_type():
+    table = torch.arange(81).view(9, 9)
+    check_resuming(lambda cls: cls(table, None, sampler=Points(), num_workers=2), "python")
+
+
+class Tidy(data.Sampler):
+    closed = 0
+
+    def __iter__(self):
+        try:
+            yield from range(self.closed, 22)
+        finally:
+            self.closed += 1
+
+
+@each_way
+@pytest.mark.parametrize("path", ["native", "python"])
+def test_the_samplers_iterator_ends_when_stocks_does(path, workers):
+    def program(loader):
+        return [(next(iter(loader)), loader.sampler.closed) for _ in range(3)]
+
+    dataset = data.TensorDataset(torch.arange(22)) if path == "native" else Noisy()
+    compare(dataset, program, path=path, sampler=Tidy(), **workers)
+
+
+def test_a_state_from_a_pass_that_was_left_warns():
+    loader, resumed = (DataLoader(Positioned(), 1, **WORKERS["persistent"]) for _ in range(2))
+    drain(loader, limit=1)
+    drain(loader, limit=1)
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.warns(RuntimeWarning, match="left early"):
+        list(resumed)
 
 
 class Unrepeatable(Stream):
@@ -382,6 +473,22 @@ def test_another_ranks_state_gives_the_place(monkeypatch):
     with pytest.warns(RuntimeWarning, match="state of rank 0"):
         second.load_state_dict(state)
     assert_same([batch[0] for batch in second], expected)
+
+
+def test_a_rank_with_its_own_seed_does_not_take_anothers(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    first, second = (
+        DataLoader(Noisy(), 2, True, num_workers=1, generator=torch.Generator().manual_seed(rank))
+        for rank in range(2)
+    )
+    next(iterator := iter(first))
+    state, theirs = first.state_dict(), [*iter(iterator.__next__, None), *first]
+    monkeypatch.setenv("RANK", "1")
+    with pytest.warns(RuntimeWarning, match="state of rank 0"):
+        second.load_state_dict(state)
+    pairs = list(zip([*second, *second], theirs, strict=True))
+    assert sum(torch.equal(a[0], b[0]) or torch.equal(a[1], b[1]) for a, b in pairs) < 3
 
 
 def test_a_loader_that_is_running_can_go_back(dataset):

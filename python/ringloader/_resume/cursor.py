@@ -14,11 +14,24 @@ from . import dials, plain
 from .digest import digest
 
 _ADVICE = "Seed the sampler from torch's generator, or give it state_dict() and load_state_dict()."
+_UNCHANGING = (tuple, range)
+"""A request would lose their type."""
 
 
 def stateful_part(sampler: Any) -> Any:
-    """The outermost sampler that has a `state_dict`, or None."""
-    return next((part for _, part in dials.samplers_in(sampler) if dials.has_state(part)), None)
+    """The sampler whose own state says which batch comes next, or None."""
+    return next(filter(dials.has_state, (sampler, dials.innermost(sampler))), None)
+
+
+def stateful_parts(sampler: Any) -> list[Any]:
+    """That one, or else all inside a wrapper, which may have pulled ahead of its batches."""
+    if (part := stateful_part(sampler)) is not None:
+        return [part]
+    return [part for _, part in dials.samplers_in(sampler) if dials.has_state(part)]
+
+
+def states_of(parts: list[Any]) -> list[Any]:
+    return [copy.deepcopy(part.state_dict()) for part in parts]
 
 
 class Cursor:
@@ -30,7 +43,7 @@ class Cursor:
     last: Any = None
     """The request that was pulled last."""
 
-    def __init__(self, sampler: Any) -> None:
+    def __init__(self, sampler: Any, is_kept: bool) -> None:
         self.pending: dict[int, Any] = {}
         """The requests of the batches that are under way, by their numbers, oldest first."""
         self.number = -1
@@ -39,6 +52,17 @@ class Cursor:
         is_lazy = type(sampler) is BatchSampler
         self._marks = [{} if is_lazy else dials.read(self._dials)]
         """The dials before `iter()`, and before the first pull."""
+        self._part: Any = None
+        self._inner: list[Any] | Exception = []
+        """The states of wrapped samplers before `iter()`."""
+        self._once: set[str] = set()
+        """The dials that `_part` has moved for its first batch, and not for its second."""
+        if is_kept and not dials.is_torchs(sampler):
+            self._part = stateful_part(sampler)
+            try:
+                self._inner = states_of(stateful_parts(sampler)) if self._part is None else []
+            except Exception as error:
+                self._inner = error
         self._pulled = 0
         self._first: Any = None
         self._newest: Any = None
@@ -51,21 +75,33 @@ class Cursor:
     def __next__(self) -> Any:
         if self._again:
             self.number, given = self._again.popleft()
-            self.pending[self.number] = self.last = self._request(given)
+            self.last = self._request(given)
+            self.pending[self.number] = given if type(given) in _UNCHANGING else self.last
             return given
         if len(self._marks) == 1:
             self._marks.append(dials.read(self._dials))
         try:
-            given = next(self.source)
+            given = next(self.source) if self._part is None else self._pull_from_part()
         except StopIteration:
             self._is_exhausted = True
             raise
         self.number = number = self._pulled
         self._pulled = number + 1
         request = given if self.is_quick else as_request(given)
-        self.pending[number] = self.last = self._newest = request
+        self.last = self._newest = request
+        self.pending[number] = given if type(given) in _UNCHANGING else request
         if number == 0:
             self._first = request
+        return given
+
+    def _pull_from_part(self) -> Any:
+        if self._pulled > 1:
+            return next(self.source)
+        before = dials.read(self._dials) if self._pulled else self._marks[1] | self._marks[0]
+        given, after = next(self.source), dials.read(self._dials)
+        generators = (name for name, dial in self._dials.items() if type(dial) is not dials.Counter)
+        moved = {name for name in generators if not dials.are_equal(before[name], after[name])}
+        self._once = self._once - moved if self._pulled else moved
         return given
 
     def _request(self, given: Any) -> Any:
@@ -90,7 +126,9 @@ class Cursor:
         }
         if dials.is_torchs(self._sampler):
             return place
-        part = stateful_part(self._sampler)
+        if isinstance(self._inner, Exception):
+            raise self._inner
+        part, place["inner"] = self._part, self._inner
         indices = [as_given(request) for _, request in waiting]
         with contextlib.suppress(TypeError):  # The replay then gives them.
             plain.encode(indices, strict=part is None)
@@ -98,6 +136,7 @@ class Cursor:
         if part is not None:
             place["state"] = copy.deepcopy(part.state_dict())
             place["exhausted"] = self._is_exhausted or self._has_run_short()
+            place["once"] = sorted(self._once)
         return place
 
     def _has_run_short(self) -> bool:
@@ -108,20 +147,45 @@ class Cursor:
     def catch_up(self, place: dict[str, Any], start: Callable[[], Iterator[Any]]) -> None:
         """Goes to a saved place, and leaves all dials as they are. `start` makes the `source`."""
         self._marks, self._pulled = list(place["marks"]), place["pulled"]
+        if "state" in place:
+            self._again.extend(zip(place["pending"], place["indices"], strict=True))
+            self._load(place, start)
+            return
         with dials.put_back(self._dials):
+            self._inner = place.get("inner", [])
+            for part, state in zip(
+                stateful_parts(self._sampler), place.get("inner", []), strict=False
+            ):
+                dials.load_at_end(part, state)
             dials.write(self._dials, self._marks[0])
-            again = self._load(place, start) if "state" in place else self._replay(place, start)
+            again = self._replay(place, start)
         self._again.extend(zip(place["pending"], place.get("indices", again), strict=True))
 
-    def _load(self, place: dict[str, Any], start: Callable[[], Iterator[Any]]) -> list[Any]:
-        part = stateful_part(self._sampler)
-        self._is_exhausted = place["exhausted"]
+    def _load(self, place: dict[str, Any], start: Callable[[], Iterator[Any]]) -> None:
+        self._is_exhausted, self._once = place["exhausted"], set(place["once"])
         if self._is_exhausted or not self._pulled:
-            dials.load_at_end(part, place["state"])
+            with dials.put_back(self._dials):
+                dials.load_at_end(self._part, place["state"])
+                dials.write(self._dials, self._marks[0])
+                self.source = iter(()) if self._is_exhausted else start()
+            return
+        # It draws its order again when it starts, so that has to be now, from the same generators.
+        once = {name: dial for name, dial in self._dials.items() if name in self._once}
+        with dials.put_back(once):
+            dials.write(once, self._marks[-1] | self._marks[0])
+            self._part.load_state_dict(copy.deepcopy(place["state"]))
+            self.source = start()
+            if once:
+                self._pull_early()
+
+    def _pull_early(self) -> None:
+        try:
+            given = kept_copy(next(self.source))
+        except StopIteration:
+            self._is_exhausted = True
         else:
-            part.load_state_dict(copy.deepcopy(place["state"]))
-        self.source = iter(()) if self._is_exhausted else start()
-        return []
+            self._again.append((self._pulled, given))
+            self._pulled, self._newest = self._pulled + 1, as_request(given)
 
     def _replay(self, place: dict[str, Any], start: Callable[[], Iterator[Any]]) -> list[Any]:
         self.source, wanted = start(), dict.fromkeys(place["pending"])

@@ -3,9 +3,11 @@
 import contextlib
 import copy
 import ctypes
+import dis
 import pickle
 import random
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ import torch
 from torch.utils import data
 from torch.utils.data.dataloader import _InfiniteConstantSampler
 
+from .._original import is_library_module
 from .._reach import reachable
 
 Dials = dict[str, Any]
@@ -164,14 +167,33 @@ def counters_of(owner: Any, prefix: str) -> Dials:
 
 
 def of_code(dataset: Any, collate_fn: Any) -> Dials:
-    """The generators that a dataset and a collate function keep, and a map-style one's state."""
-    found = [value for value in reachable((dataset, collate_fn)) if _is_own_generator(value)]
+    """The generators that a dataset and a collate function keep, and map-style datasets' states."""
+    objects = list(reachable((dataset, collate_fn)))
+    found = [value for value in objects if _is_own_generator(value)]
     dials = {
         f"{type(value).__name__} {at} of {len(found)}": value for at, value in enumerate(found, 1)
     }
-    if has_state(dataset) and not isinstance(dataset, data.IterableDataset):
-        dials["dataset"] = Stateful(dataset)
-    return dials
+    if isinstance(dataset, data.IterableDataset):
+        return dials
+    if has_state(dataset):
+        return dials | {"dataset": Stateful(dataset)}
+    inner = (value for value in objects if issubclass(type(value), data.Dataset))
+    return dials | {
+        f"dataset {at}": Stateful(d) for at, d in enumerate(filter(has_state, inner), 1)
+    }
+
+
+def uses_globals(*roots: Any) -> bool:
+    """Whether the user's code assigns to a global variable, or draws from a generator in one."""
+    for function in reachable(roots):
+        if type(function) is not FunctionType or is_library_module(str(function.__module__)):
+            continue
+        code = function.__code__
+        if any(_is_own_generator(function.__globals__.get(name)) for name in code.co_names):
+            return True
+        if any(step.opname == "STORE_GLOBAL" for step in dis.get_instructions(code)):
+            return True
+    return False
 
 
 def innermost(sampler: Any) -> Any:

@@ -62,6 +62,16 @@ class Journal:
             merge(self.record(number), {"dials": values})
 
 
+class _Hold:
+    """Ends the sampler's iterator with the loader's, as under stock. The cursor outlives both."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+
+    def __del__(self) -> None:
+        vars(self._cursor).pop("source", None)
+
+
 class Journalled(_BaseDataLoaderIter):
     """Goes just before stock's base among a class's bases. Set `_journal` before `__init__`."""
 
@@ -94,7 +104,9 @@ class Journalled(_BaseDataLoaderIter):
             self._follow(cursor)
 
     def _new_cursor(self, loader: DataLoader[Any]) -> Cursor | None:
-        return Cursor(loader._index_sampler) if loader._dataset_kind == _DatasetKind.Map else None
+        if loader._dataset_kind != _DatasetKind.Map:
+            return None
+        return Cursor(loader._index_sampler, self._journal.is_kept)
 
     def _quick_requests(self) -> Iterator[Any] | None:
         """What may take the place of the sampler's own iterator."""
@@ -110,4 +122,4 @@ class Journalled(_BaseDataLoaderIter):
             cursor.catch_up(place, lambda: quick or iter(self._index_sampler))
             self._num_yielded = place["pulled"] - len(place["pending"])
         self._sampler_iter = self._cursor = journal.cursor = cursor
-        journal.place = None
+        journal.place, self._hold = None, _Hold(cursor)

@@ -3,12 +3,14 @@
 A record is a dict. The trainer builds it from the changes that come with delivered batches:
 
     dials     those that have moved, as they are now
+    again     or as they were before these batches of a map-style dataset, by their indices
     fetched   batches of an IterableDataset in this epoch; `failed` of them raised
     ended     whether its iterator has run out
     state     its own, and its iterator's in `iterator`, from `since` batches ago
     start     the dials at that state, or else before iter(); `first` has them before next()
     index     the batch size, or None without collation
     digest    of the first batch
+    was_left  whether the last pass was left early
     flaw      why it is of no use
 
 A change may also have `turn`, at the end of an epoch, and `notes`: warnings for the trainer.
@@ -28,7 +30,7 @@ from .digest import digest
 
 Record = dict[str, Any]
 
-_ALWAYS_SAVED_BELOW = 2e-3
+_QUICK = 2e-3
 _SHARE_FOR_SAVING = 0.05
 _ADVICE = "Give it state_dict() and load_state_dict()."
 _FLAW = "saving the dataset's state raised {!r}"
@@ -56,7 +58,9 @@ def merge(record: Record, change: Record) -> None:
 
 def turn(record: Record) -> None:
     """Leaves what lasts into the next epoch."""
-    for key in record.keys() - {"dials", "state", "flaw"}:
+    if record.get("fetched") and "state" in record:
+        record["was_left"] = not record.get("ended")
+    for key in record.keys() - {"dials", "again", "state", "was_left", "flaw"}:
         del record[key]
 
 
@@ -89,6 +93,7 @@ class Recorder:
         self._news: Record = {}
         self._counts = {"fetched": 0, "failed": 0, "since": 0, "ended": False}
         self._next_save = 0.0
+        self._again: list[Any] = []
 
     def _find_dials(self) -> dials.Dials:
         found = dials.GLOBALS | dials.of_code(self._dataset, self._collate_fn)
@@ -116,7 +121,11 @@ class Recorder:
             except Exception as error:
                 self._news["flaw"] = _FLAW.format(error)
         if not self._is_iterable:
-            return create()
+            fetcher, self._again = create(), list(saved.get("again", self._again))
+            for index in saved.get("again", ()):
+                with contextlib.suppress(Exception):  # As it did the first time.
+                    fetcher.fetch(index)
+            return fetcher
         if not saved.get("fetched"):
             self._news["start"] = dials.read(self._dials)
             fetcher = create()
@@ -131,6 +140,11 @@ class Recorder:
         is_over = saved.get("ended") and has_state
         if "state" in saved and (is_over or not saved.get("fetched")):
             dials.load_at_end(self._dataset, pickle.loads(saved["state"]))
+            if saved.get("was_left") and not is_over:
+                self._warn(
+                    "A persistent worker had given no batch since its last epoch was left early. "
+                    "Its dataset has the state from there, and may skip as many samples."
+                )
         if is_over or not saved.get("fetched"):
             return None
         if "state" in saved:
@@ -184,32 +198,49 @@ class Recorder:
         else:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
-    def changes(self, is_turn: bool = False) -> Record:
-        """Since the last call. It never raises. `is_turn` marks the end of an epoch."""
+    def changes(self, is_turn: bool = False, index: Any = None) -> Record:
+        """Since the last call. It never raises.
+
+        `is_turn` marks the end of an epoch. Otherwise a worker has just fetched `index`.
+        """
         news = self._news
+        is_needed = is_turn or not self._is_worker or bool(self._counts["ended"])
+        is_due = (start := time.perf_counter()) >= self._next_save or is_needed
         try:
-            if self._watch is not None:
-                if not self._has_looked_again:  # A generator may be made for the first sample.
-                    self._has_looked_again, self._watch.dials = True, self._find_dials()
-                if moved := self._watch.moved():
-                    news["dials"] = moved
-            if self._is_iterable:
-                self._save_state(is_turn or not self._is_worker or bool(self._counts["ended"]))
-                news |= self._counts
+            if is_due or self._is_iterable:
+                self._save_dials()
+            if is_due:
+                self._save_states()
+            elif not self._is_iterable:
+                news["again"] = self._again = [*self._again, index]
         except Exception as error:
             news["flaw"] = _FLAW.format(error)
+        # What is slow to get is saved less often, and the batches since then are replayed.
+        if is_due and self._is_slow_to_save and (took := time.perf_counter() - start) > _QUICK:
+            self._next_save = start + took / _SHARE_FOR_SAVING
         self._news = {}
-        return news | unrecorded(is_turn)
+        return news | (self._counts if self._is_iterable else {}) | unrecorded(is_turn)
 
-    def _save_state(self, is_needed: bool) -> None:
-        """One that is slow to get is saved less often, and the batches since then are replayed."""
-        owners = {"state": self._dataset if self._has_state else None, "iterator": self._iterator}
-        if not (owners := {key: owner for key, owner in owners.items() if owner is not None}):
+    @property
+    def _is_slow_to_save(self) -> bool:
+        """Whether it may be, since the user's code has a part in it."""
+        return self._is_iterable or dials.Stateful in map(type, self._dials.values())
+
+    def _save_dials(self) -> None:
+        if self._watch is None:
             return
-        if (start := time.perf_counter()) >= self._next_save or is_needed:
-            self._news |= {key: pickle.dumps(owner.state_dict()) for key, owner in owners.items()}
-            self._counts["since"], took = 0, time.perf_counter() - start
-            self._next_save = start + took / _SHARE_FOR_SAVING * (took > _ALWAYS_SAVED_BELOW)
+        if not self._has_looked_again:  # A generator may be made for the first sample.
+            self._has_looked_again, self._watch.dials = True, self._find_dials()
+        if moved := self._watch.moved():
+            self._news["dials"] = moved
+        if self._again:
+            self._news["again"] = self._again = []
+
+    def _save_states(self) -> None:
+        owners = {"state": self._dataset if self._has_state else None, "iterator": self._iterator}
+        if owners := {key: owner for key, owner in owners.items() if owner is not None}:
+            self._news.update({key: pickle.dumps(it.state_dict()) for key, it in owners.items()})
+            self._counts["since"] = 0
 
 
 @contextlib.contextmanager

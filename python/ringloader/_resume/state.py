@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from .._ranks import rank_and_world_size
 from . import dials, plain, recorder
-from .cursor import stateful_part
+from .cursor import stateful_parts, states_of
 from .journal import Journal
 
 VERSION = 1
@@ -55,15 +56,23 @@ def _own_dials(loader: DataLoader[Any]) -> dials.Dials:
     return {name: dial for name, dial in found.items() if name not in dials.GLOBALS}
 
 
+def _seeds_of(loader: DataLoader[Any]) -> list[int]:
+    """They tell whether two ranks are seeded alike."""
+    found = [loader.generator, *dials.of_sampler(loader._index_sampler).values()]
+    generators = [dial for dial in found if type(dial) is torch.Generator]
+    return [each.initial_seed() for each in generators or [torch.default_generator]]
+
+
 def _describe(loader: DataLoader[Any], journal: Journal | None) -> dict[str, Any]:
     state: dict[str, Any] = {
         "loader": _shape_of(loader),
         "rank": rank_and_world_size()[0],
+        "seeds": _seeds_of(loader),
         "dials": dials.read(_own_dials(loader)),
     }
     is_between = journal is None or journal.is_finished
-    if is_between and (part := stateful_part(loader._index_sampler)) is not None:
-        state["sampler"] = copy.deepcopy(part.state_dict())
+    if is_between:
+        state["samplers"] = states_of(stateful_parts(loader._index_sampler))
     if journal is None or (is_between and loader.num_workers and not loader.persistent_workers):
         return state
     if not recorder.can_record(loader.dataset):
@@ -124,21 +133,29 @@ def _require_fit(loader: DataLoader[Any], saved: dict[str, Any]) -> None:
             )
 
 
-def _keep_only_the_place(state: dict[str, Any], rank: int) -> None:
-    """Another rank's generators would give this one the same augmentations as that."""
+def _keep_only_the_place(state: dict[str, Any], loader: DataLoader[Any], rank: int) -> None:
+    """What is the other rank's own would give this one the same samples or draws as that."""
     warnings.warn(
         f"Rank {rank} is loading the loader's state of rank {state['rank']}. It goes on at the "
-        "same batch, but its augmentations will not be those of an uninterrupted run. For those, "
-        "save a state on each rank.",
+        "same batch, but with other augmentations than an uninterrupted run, and in another order "
+        "if the ranks' seeds differ. To be exact, save a state on each rank.",
         RuntimeWarning,
         stacklevel=5,
     )
-    state["dials"].pop("dataset", None)
+    is_alike, own = state["seeds"] == _seeds_of(loader), _own_dials(loader)
+    shared = {"generator", *dials.of_sampler(loader._index_sampler)} if is_alike else set()
+    shared |= {name for name, dial in own.items() if type(dial) is dials.Counter}
+    for values in (state["dials"], *(state.get("place") or {}).get("marks", ())):
+        for name in values.keys() - shared:
+            del values[name]
+    if "base_seed" in state and not is_alike:
+        state["base_seed"] = (state["base_seed"] + (rank << 20)) % (1 << 62)
+    state.pop("samplers", None)
     records = state.get("workers", [])
     records[:] = [{key: record[key] for key in _REPLAYED if key in record} for record in records]
     if place := state.get("place"):
         place["digests"] = None
-        for key in ("indices", "state"):
+        for key in ("indices", "state", "inner"):
             place.pop(key, None)
 
 
@@ -162,7 +179,7 @@ def load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
             return None
         _require_fit(loader, state["loader"])
         if state["rank"] != (rank := rank_and_world_size()[0]):
-            _keep_only_the_place(state, rank)
+            _keep_only_the_place(state, loader, rank)
         _journal_of(state)
         values = dict(state["dials"])
     except plain.DAMAGE as error:
@@ -175,9 +192,10 @@ def load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
             RuntimeWarning,
             stacklevel=4,
         )
-    if "sampler" in state and (part := stateful_part(loader._index_sampler)) is not None:
+    parts = stateful_parts(loader._index_sampler)
+    for part, saved in zip(parts, state.get("samplers", []), strict=False):
         with dials.put_back(dials.GLOBALS):
-            dials.load_at_end(part, state["sampler"])
+            dials.load_at_end(part, saved)
     dials.write(own, values)
     return state
 

@@ -97,6 +97,7 @@ class Ends:
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._number = 0
+        self._index: Any = None
         self._received: deque[tuple[int, _Slot | None, Any]] = deque()
         self._slot: _Slot | None = None
         self._reply: tuple[Any, ...] | None = None
@@ -123,6 +124,7 @@ class Ends:
         self._number, self._slot, task = (
             self._received.popleft() if self._received else self._receive(0)
         )
+        self._index = task[1] if type(task) is tuple else None
         self._effort.begin()
         return task
 
@@ -167,7 +169,9 @@ class Ends:
         with self._lock:
             slot, self._slot = self._slot, None
         is_turn = isinstance(result[0], worker._ResumeIteration)
-        change = self.recorder.changes(is_turn) if self.recorder else unrecorded(is_turn)
+        change = (
+            self.recorder.changes(is_turn, self._index) if self.recorder else unrecorded(is_turn)
+        )
         try:
             pickled, buffers = self._encode((*result, change), slot)
         except Exception:
