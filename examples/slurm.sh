@@ -14,6 +14,8 @@ mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST_HET_GROUP_0")
 head=${hosts[0]}
 export RAY_ADDRESS=$head:6379 RAY_USAGE_STATS_ENABLED=0
 trap 'kill $(jobs -p)' EXIT
+# All nodes read it from the home folder. An older Ray has no such command, and needs no token.
+ray get-auth-token --generate >/dev/null || true
 
 # Each GPU node joins Ray, to receive batches, and offers it no CPU.
 srun --het-group=0 --overlap --nodes=1 --ntasks=1 --nodelist="$head" \

@@ -5,8 +5,10 @@ import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
+
+from torch.utils.data import Dataset
 
 from ._original import is_library_module
 from ._program.values import ARRAYS, SCALARS
@@ -23,12 +25,22 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
+def _slots(value: Any) -> Iterator[Any]:
+    for base in type(value).__mro__:
+        for member in vars(base).values() if "__slots__" in vars(base) else ():
+            if type(member) is MemberDescriptorType:
+                with contextlib.suppress(AttributeError):
+                    yield member.__get__(value)
+
+
 def _neighbours(value: Any) -> Iterable[Any]:
     kind = type(value)
     for container in (list, tuple, dict):
         if issubclass(kind, container):
-            items = dict.values(value) if container is dict else container.__iter__(value)
-            return list(islice(items, _MOST_ITEMS))
+            items = iter(dict.values(value)) if container is dict else container.__iter__(value)
+            first = list(islice(items, _MOST_ITEMS))
+            are_datasets = bool(first) and issubclass(type(first[0]), Dataset)
+            return [*first, *islice(items, _MOST_OBJECTS)] if are_datasets else first
     if kind is MethodType:
         return value.__self__, value.__func__
     if kind is functools.partial:
@@ -44,14 +56,14 @@ def _neighbours(value: Any) -> Iterable[Any]:
     try:
         attributes = dict(object.__getattribute__(value, "__dict__"))
     except (AttributeError, TypeError):
-        return (kind,)
+        return [*_slots(value), kind]
     # torchvision's datasets keep their first transform here, also after it has been replaced.
     if type(attributes.get("transforms")).__name__ == "StandardTransform":
         methods = (vars(base).get("__getitem__") for base in kind.__mro__)
         codes = (method.__code__ for method in methods if type(method) is FunctionType)
         if not any("transforms" in code.co_names for code in codes):
             del attributes["transforms"]
-    return [*attributes.values(), kind]
+    return [*attributes.values(), *_slots(value), kind]
 
 
 def reachable(roots: Iterable[Any]) -> Iterator[Any]:

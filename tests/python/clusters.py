@@ -13,27 +13,29 @@ import psutil
 LOOPBACK_ONLY = Path(__file__).parents[2] / "scripts" / "loopback-only.sh"
 
 
-def quiet_environment(home):
+@contextlib.contextmanager
+def offline():
     """Ray would report usage, probe clouds' metadata, and look for a route to a public address."""
-    (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
-    return {
-        "HOME": str(home),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_TMPDIR": str(home),
-    }
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise RuntimeError(f"run this through {LOOPBACK_ONLY}")
+    # The paths of its sockets have to be short.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
+        (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
+        settings = {
+            "HOME": home,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_TMPDIR": home,
+        }
+        with mock.patch.dict(os.environ, settings):
+            yield
 
 
 @contextlib.contextmanager
 def cluster_of(*cpus):
     """A head without CPUs, which this process joins, and a node for each number of `cpus`."""
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        raise RuntimeError(f"run this through {LOOPBACK_ONLY}")
-    with (
-        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home,  # Short paths.
-        mock.patch.dict(os.environ, quiet_environment(home)),
-    ):
+    with offline():
         import ray
         from ray.cluster_utils import Cluster
 

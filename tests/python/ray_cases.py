@@ -15,7 +15,7 @@ from torch.utils import data
 from torchvision.datasets import ImageFolder
 
 import test_resume
-from clusters import cluster_of, kill_node, node
+from clusters import cluster_of, kill_node, node, offline
 from parity import assert_same, compare, drain, epochs, training_chain
 from resuming import check_resuming, collate, seed_all
 from ringloader import DataLoader, Ray
@@ -65,6 +65,11 @@ class Pairs(Noisy):
 
 def set_offset(worker):
     data.get_worker_info().dataset.offset = 100 * worker
+
+
+def set_global(worker):
+    global WORKER
+    WORKER = worker
 
 
 class WithAnEpoch(Noisy):
@@ -133,6 +138,14 @@ class TestBatches:
         with pytest.raises(FileNotFoundError, match="nowhere"):
             DataLoader(lambda: ImageFolder("/nowhere"), remote=remote)
 
+    def test_a_factory_draws_the_same_in_each_actor(self, remote):
+        loader = DataLoader(lambda: data.random_split(range(40), [20, 20])[0], None, remote=remote)
+        assert len(set(loader)) == 20
+
+    def test_workers_that_share_globals_are_told_of(self, remote):
+        with pytest.warns(RuntimeWarning, match="global variables"):
+            list(DataLoader(Noisy(), num_workers=3, worker_init_fn=set_global, remote=remote))
+
     def test_a_bad_file_is_named_or_skipped(self, own_dataset, remote):
         Path(path := own_dataset.samples[5][0]).write_bytes(b"junk")
         with pytest.raises(OSError, match=Path(path).name):
@@ -168,6 +181,14 @@ class Fatal(Noisy):
         return os._exit(1) if index == 9 else index
 
 
+class Unsaved(Stream):
+    def state_dict(self):
+        raise NotImplementedError
+
+    def load_state_dict(self, state):
+        raise NotImplementedError
+
+
 def until(condition):
     deadline = time.monotonic() + 120
     while not condition():
@@ -201,10 +222,10 @@ class TestLosses:
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         assert (done.returncode, "2 Ray actors" in done.stdout) == (0, True), done.stderr
 
-    @pytest.mark.parametrize("kind", ["files", "stream"])
+    @pytest.mark.parametrize("kind", [None, Stream, Positioned, Unsaved])
     def test_a_killed_actor_loses_and_repeats_nothing(self, dataset, remote, kind):
         (_, victim), _ = whereabouts(remote)
-        source, path = (dataset, "native") if kind == "files" else (Stream(), "python")
+        source, path = (kind(), "python") if kind else (dataset, "native")
         self.check(remote, source, path, lambda: os.kill(victim, signal.SIGKILL))
         until(lambda: len({pid for _, pid in whereabouts(remote)} - {victim}) == 2)
 
@@ -230,3 +251,28 @@ class TestLosses:
             with pytest.raises(RuntimeError, match="None of the loader's 2 Ray actors"):
                 list(iterator)
         assert loader.state_dict()["place"]["pending"][0] == loader.stats().batches
+
+
+class TestSlurm:
+    def test_the_job_trains_with_stand_ins_for_slurm(self, photos, tmp_path):
+        programs = {
+            "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
+            "scontrol": "echo $3",
+        }
+        for name, line in programs.items():
+            (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{line}\n")
+            (tmp_path / name).chmod(0o755)
+        job = {
+            "PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "SLURM_JOB_ID": "1",
+            "SLURM_JOB_NODELIST_HET_GROUP_0": "127.0.0.1",
+            **{f"SLURM_JOB_NUM_NODES_HET_GROUP_{group}": "1" for group in (0, 1)},
+            **dict.fromkeys(["GPUS_PER_NODE", "CPUS_PER_NODE"], "2"),
+            "GLOO_SOCKET_IFNAME": "lo",
+            "CUDA_VISIBLE_DEVICES": "",
+            "PET_LOCAL_ADDR": "127.0.0.1",
+        }
+        command = ["examples/slurm.sh", photos, tmp_path / "saved", "--epochs=1", "--batch-size=6"]
+        with offline():
+            subprocess.run(command, env=os.environ | job, cwd=Path(__file__).parents[2], check=True)
+        assert torch.load(tmp_path / "saved")["step"] == 4

@@ -16,7 +16,7 @@ from ringloader._ray.parcel import Packer, unpack
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("group", ["TestBatches", "TestLosses"])
+@pytest.mark.parametrize("group", ["TestBatches", "TestLosses", "TestSlurm"])
 def test_on_a_cluster(group):
     pytest.importorskip("ray")
     if subprocess.run([LOOPBACK_ONLY, "true"], check=False).returncode:

@@ -61,7 +61,8 @@ class Host:
         return inner_loader(job, self._threads, cache, ()).explain()
 
     def open(self, key: str, pickled: bytes, *identity: Any) -> None:
-        self._workers[key] = Worker(lambda: self._load(pickled), self._threads, *identity)
+        others = self._workers.values()
+        self._workers[key] = Worker(lambda: self._load(pickled), self._threads, others, *identity)
 
     def run(self, key: str, task: bytes) -> Answer | None:
         """None if this actor has been restarted since `open`."""

@@ -149,9 +149,15 @@ class Link:
         if answer is not None:
             self._hand_over(answer)
             home = pool.home_of(self._number)
-            if home is not self._member and not self._shared.is_iterable and pool.is_back(home):
+            is_free = not self._shared.is_iterable and "flaw" not in self._record
+            if home is not self._member and is_free and pool.is_back(home):
                 self._move()
             return
+        if "flaw" in self._record and not self._shared.is_iterable:  # Such a one is replayed.
+            raise RuntimeError(
+                f"DataLoader worker {self._number} has lost its Ray actor, and cannot go on "
+                f"elsewhere, since {self._record['flaw']}. Ray says: {cause}"
+            )
         self._losses += 1
         if self._losses == _MOST_LOSSES:
             raise RuntimeError(

@@ -3,10 +3,13 @@
 import contextlib
 import os
 import pickle
+import random
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeGuard
 
+import numpy as np
+import torch
 from torch.utils.data import Dataset, IterableDataset
 
 from .._facts import name_of
@@ -38,6 +41,8 @@ def make(factory: Callable[[], Any], token: str, length: int | None) -> Any:
 
     if token in _made:
         return pickle.loads(keep(_made, token, None))
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)  # Or a random split would be another in each actor.
     if not _is_dataset(dataset := factory()):
         raise TypeError(
             f"{name_of(factory)} should return a dataset, not a {type(dataset).__name__}"

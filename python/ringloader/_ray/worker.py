@@ -22,6 +22,11 @@ from .._resume.recorder import Record, Recorder, unrecorded
 from .job import Job
 from .parcel import Packer, Parcel
 
+_SHARED_GLOBALS = (
+    "Several workers run in one Ray actor, and their code keeps something in global variables, "
+    "which they then share. Their batches may not be stock's. Keep it in the dataset."
+)
+
 
 class Answer(NamedTuple):
     parcel: Parcel
@@ -85,11 +90,15 @@ class Worker:
         self,
         load: Callable[[], tuple[Job, list[torch.Tensor], Cache]],
         threads: int,
+        others: Iterable["Worker"],
         number: int,
         base_seed: int,
         record: Record,
         shared: list[torch.Tensor],
     ) -> None:
+        self.group: tuple[str, int] | None = None
+        """The same for the workers of one iterator."""
+        self._shares_globals = False
         self._number, self._packer, self._has_ended = number, Packer(), False
         self._where = f"in DataLoader worker {number}, in a Ray actor"
         self._failure: ExceptionWrapper | None = None
@@ -97,6 +106,10 @@ class Worker:
         self._info: Any = None
         try:
             job, self._shared, cache = load()
+            self.group = job.token, base_seed
+            if any(other.group == self.group and other._number != number for other in others):
+                code = job.dataset, job.collate_fn, job.worker_init_fn
+                self._shares_globals = dials.uses_globals(*code)
             self._share(shared)
             self._seed(job, base_seed)
             self._indices = _Indices()
@@ -149,7 +162,11 @@ class Worker:
         self._share(shared)
         with warnings.catch_warnings(record=True) as caught:
             result = (item, None) if is_turn else (item[0], self._fetch(item[1]))
-        change, start = self._recorder.changes(is_turn), time.perf_counter()
+        change = self._recorder.changes(is_turn, None if is_turn else item[1])
+        start = time.perf_counter()
+        if self._shares_globals:
+            self._shares_globals = False
+            change.setdefault("notes", []).append((_SHARED_GLOBALS, RuntimeWarning))
         for warning in caught:
             note = str(warning.message), _builtin_category(warning.category)
             change.setdefault("notes", []).append(note)
