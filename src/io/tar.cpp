@@ -110,7 +110,7 @@ void TarReader::read_header(std::string_view block) {
     return;
   }
 
-  const bool has_prefix = block.substr(257, 6) == std::string_view("ustar", 6) && block[345] != 0;
+  const bool has_prefix = until_nul(block.substr(257, 6)) == "ustar" && block[345] != 0;
   name_ = has_prefix ? std::string(until_nul(block.substr(345, 155))) + "/" : "";
   name_ += until_nul(block.substr(0, 100));
   name_ = std::exchange(next_name_, {}).value_or(name_);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <new>
 #include <stdexcept>
 
 namespace ringloader {
@@ -34,7 +35,7 @@ Pipeline::Pipeline(PipelineOptions options, ImageReader reader, std::vector<Stre
 Pipeline::~Pipeline() {
   close();
   if (getpid() != owner_) [[maybe_unused]]
-    const auto* leaked = new std::shared_ptr(parts_);
+    const auto* leaked = new (std::nothrow) std::shared_ptr(parts_);
 }
 
 Schedule& Pipeline::schedule() {
