@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import tempfile
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -68,3 +69,17 @@ def kill_node(cluster, victim):
 
 def node(cpus):
     return {"num_cpus": cpus, "num_gpus": 0, "object_store_memory": 400 << 20}
+
+
+def run_ray_command():
+    """`ray`, which under `offline()` would refuse to join a cluster, even on loopback."""
+    from ray.scripts import scripts
+
+    # For that check alone. The rest of Ray reads the same setting, and so looks for no route.
+    constants = vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True}
+    scripts.ray_constants = types.SimpleNamespace(**constants)
+    scripts.main()
+
+
+if __name__ == "__main__":
+    run_ray_command()

@@ -171,7 +171,10 @@ class TestBatches:
 
     def test_local_actors_help_and_missing_ones_are_told_of(self, cluster, remote):
         whereabouts(remote)  # Its actors hold all CPUs.
-        starved = Ray(1, local=1, timeout=25)
+        starved = Ray(1, local=1)
+        pool = starved._started()
+        pool._answering(0, lambda: False)  # However long the local one takes to start.
+        pool.timeout = 5
         with pytest.warns(RuntimeWarning, match="Only 1 of 2"):
             assert {at for at, _ in whereabouts(starved)} == {cluster.head_node.node_id}
 
@@ -258,6 +261,7 @@ class TestSlurm:
         programs = {
             "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
             "scontrol": "echo $3",
+            "ray": f'exec python {Path(__file__).with_name("clusters.py")} "$@"',
         }
         for name, line in programs.items():
             (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{line}\n")

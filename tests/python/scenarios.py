@@ -228,9 +228,9 @@ def interrupted(dataset):
     os.unlink(good[0][0])
     os.mkfifo(good[0][0])  # The first batch never comes.
     for workers in (0, 2):
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         iterator = iter(DataLoader(dataset, 4, num_workers=workers))
         try:
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
             next(iterator)
         except KeyboardInterrupt:
             pass
