@@ -242,9 +242,11 @@ def run(connection: Connection, arguments: dict[str, Any]) -> None:
     torch.UntypedStorage._new_shared = staticmethod(new_shared)  # type: ignore[method-assign]
     create = _DatasetKind.create_fetcher
     threaded: list[ThreadedFetcher] = []
+    # Since torch 2.16 the loop holds the only reference, so that the dataset is finalised with it.
+    own_id = id(arguments["dataset"] if "dataset" in arguments else arguments["dataset_holder"][0])
 
     def create_fetcher(*parts: Any) -> Any:
-        if (dataset := parts[1]) is not arguments["dataset"]:
+        if id(dataset := parts[1]) != own_id:  # It is for a loader in the user's code.
             return create(*parts)
         if ends.recorder is None and connection.record is not None and can_record(dataset):
             own, collate_fn = dataset.code if isinstance(dataset, Skipping) else (dataset, parts[3])
@@ -259,5 +261,6 @@ def run(connection: Connection, arguments: dict[str, Any]) -> None:
     _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
     with connection.kernels.in_use() if connection.kernels else contextlib.nullcontext():
         worker._worker_loop(index_queue=ends, data_queue=ends, done_event=ends, **arguments)
-    for fetcher in threaded:
-        fetcher.close()
+    while threaded:
+        threaded.pop().close()
+    ends.recorder = None

@@ -18,7 +18,10 @@ from .channel import Channel
 
 LOOP = inspect.signature(worker._worker_loop)
 _ENDS = ("index_queue", "data_queue", "done_event")
-IS_SUPPORTED = {*_ENDS, "worker_id"} <= set(LOOP.parameters)
+IS_SUPPORTED = any(
+    {*_ENDS, "worker_id", "base_seed", name} <= set(LOOP.parameters)
+    for name in ("dataset", "dataset_holder")
+)
 
 # A worker's own children may keep its socket open after its death.
 _CHECK_SECONDS = 1.0
