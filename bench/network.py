@@ -83,7 +83,7 @@ def clients(pid: int) -> tuple[Any, Any]:
     return s3, urllib3.PoolManager(maxsize=128)
 
 
-def read(key: str, web: str | None) -> bytes:
+def read(key: str, web: str | None = None) -> bytes:
     s3, http = clients(os.getpid())
     if web is not None:
         return http.request("GET", f"{web}/{key}").data
@@ -181,13 +181,20 @@ def files(source: Path, scratch: Path) -> Iterator[Row]:
 
 
 class WithItsOwnThreads(data.IterableDataset[bytes]):
-    def __init__(self, keys: list[tuple[str, int]]) -> None:
-        self.keys = [key for key, _ in keys]
+    def __init__(self, names: list[str], fetch: Callable[[str], bytes]) -> None:
+        self.names, self.fetch = names, fetch
 
     def __iter__(self) -> Iterator[bytes]:
         with ThreadPoolExecutor(2) as threads:
-            for start in range(0, len(self.keys), 2):
-                yield from threads.map(read, self.keys[start : start + 2], [None] * 2)
+            for start in range(0, len(self.names), 2):
+                yield from threads.map(self.fetch, self.names[start : start + 2])
+
+
+def read_signed(url: str) -> bytes:
+    response = clients(os.getpid())[1].request("GET", url)
+    if response.status != 200:
+        raise RuntimeError(f"{url} gave status {response.status}")
+    return response.data
 
 
 class OneRequestABatch(data.Dataset[torch.Tensor]):
@@ -202,6 +209,16 @@ def lengths(bodies: list[bytes]) -> torch.Tensor:
     return torch.tensor([len(body) for body in bodies])
 
 
+def interleaved(client: str, names: list[str], fetch: Callable[[str], bytes]) -> list[Row]:
+    def streaming(share: list[str]) -> Any:
+        dataset = WithItsOwnThreads(share, fetch)
+        return with_workers(ringloader.DataLoader, dataset, 1, collate_fn=lengths)
+
+    mixed = ringloader.interleave(*(streaming(names[at::4]) for at in range(4)))
+    peers = {"one of them": streaming(names)}
+    return race_all(f"four S3 streams, {client}", len(names), peers, mixed, ROUNDS, None)
+
+
 def waiting(source: Path, scratch: Path) -> Iterator[Row]:
     """The user's own code."""
     with served(source, scratch) as (local, url):
@@ -210,13 +227,12 @@ def waiting(source: Path, scratch: Path) -> Iterator[Row]:
         peers = {"four stock loaders, 2 workers each": four_stock_loaders(keys)}
         yield from race_all("boto3, fetch_threads=16", FILES, peers, threaded, ROUNDS, "hybrid")
 
-        def streaming(share: list[tuple[str, int]]) -> Any:
-            dataset = WithItsOwnThreads(share)
-            return with_workers(ringloader.DataLoader, dataset, 1, collate_fn=lengths)
-
-        mixed = ringloader.interleave(*(streaming(keys[at:384:4]) for at in range(4)))
-        peers = {"one of them": streaming(keys[:384])}
-        yield from race_all("four S3 streams, interleaved", 384, peers, mixed, ROUNDS, None)
+        # boto3 takes milliseconds of CPU for a request, so four streams may run short of cores.
+        names = [key for key, _ in keys[:384]]
+        sign = clients(os.getpid())[0].generate_presigned_url
+        signed = [sign("get_object", {"Bucket": "data", "Key": name}) for name in names]
+        yield from interleaved("presigned URLs", signed, read_signed)
+        yield from interleaved("boto3", names, read)
 
         batches = data.BatchSampler(range(4 * FILES), BATCH_SIZE, drop_last=False)
         arguments = {"sampler": batches, "num_workers": 2, "persistent_workers": True}
