@@ -1,5 +1,6 @@
 """How everything is timed: side by side, in turns, against stock at its best."""
 
+import gc
 import operator
 import os
 import statistics
@@ -58,7 +59,9 @@ def race_all(
     loaders = [*peers.values(), ours]
     for loader in loaders:
         epoch_seconds(loader, 0)
+    gc.freeze()  # A collection of torch's whole heap may keep falling in one loader's turn.
     *theirs, mine = zip(*([*map(epoch_seconds, loaders)] for _ in range(rounds)), strict=True)
+    gc.unfreeze()
     if path is not None:
         require_path(ours, path)
     rows = []
