@@ -14,12 +14,12 @@ import torch
 from torch.utils import data
 from torchvision.datasets import ImageFolder
 
-import test_resume
+import resumable
 from clusters import cluster_of, kill_node, node, offline
 from parity import assert_same, compare, drain, epochs, training_chain
+from resumable import Noisy, Positioned, Stream
 from resuming import check_resuming, collate, seed_all
 from ringloader import DataLoader, Ray
-from test_resume import Noisy, Positioned, Stream
 
 PERSISTENT = {"persistent_workers": True}
 Pair = collections.namedtuple("Pair", "number draw")
@@ -33,7 +33,7 @@ def cluster():
             import ray
 
             # As the classes of a script travel.
-            for module in (sys.modules[__name__], test_resume):
+            for module in (sys.modules[__name__], resumable):
                 ray.cloudpickle.register_pickle_by_value(module)
             yield cluster
 
