@@ -10,16 +10,17 @@ cd "$scratch"
 
 git clone --quiet "$checkout" source
 "${PYTHON:-/usr/bin/python3}" -m venv venv
-pip() { venv/bin/python -m pip --quiet "$@"; }
-pip install torch torchvision pillow pytest pytest-timeout hypothesis psutil
+export PATH=$scratch/venv/bin:$PATH
+pip() { python -m pip --quiet "$@"; }
+pip install pytest pytest-timeout hypothesis psutil boto3 trustme
 
 check() {
-  venv/bin/python -m pytest -q -p no:cacheprovider "$@"
+  python -m pytest -q -p no:cacheprovider "$@"
   pip uninstall --yes ringloader
 }
 
-echo "== pip install ."
-(cd source && ../venv/bin/python -m pip --quiet install .)
+echo "== the README's command"
+(cd source && pip install ".[vision]")
 check source/tests/python/test_{formats,memory,hybrid,install}.py
 
 echo "== a wheel"
