@@ -15,9 +15,9 @@ from inputs import BATCH_SIZE, TRAINING, VALIDATION, linked, subsampled
 from measure import CORES, Row, best_of, race, require_path
 
 
-def stock(dataset: Any, workers: int) -> Any:
+def stock(dataset: Any, workers: int, **options: Any) -> Any:
     return torch.utils.data.DataLoader(
-        dataset, BATCH_SIZE, shuffle=True, num_workers=workers, persistent_workers=True
+        dataset, BATCH_SIZE, shuffle=True, num_workers=workers, persistent_workers=True, **options
     )
 
 

@@ -73,19 +73,27 @@ def captions(root: Path, scratch: Path) -> CocoCaptions:
         return CocoCaptions(root, str(file), TRAINING)
 
 
+def flush_denormals(worker: int) -> None:
+    """A blur's outer weights are denormal, which slows torch several times on Intel's CPUs."""
+    torch.set_flush_denormal(True)
+
+
+def native_row(name: str, dataset: Any, **stocks: Any) -> Row:
+    setting, peer = best_of(
+        {f"{n} workers": partial(stock, dataset, n, **stocks) for n in (CORES, 2 * CORES)}
+    )
+    return race(name, len(dataset), peer, ours(dataset), setting)
+
+
 def recipes(source: Path, scratch: Path) -> Iterator[Row]:
     root = linked(source, scratch / "fewer", 20 * BATCH_SIZE)
     folder, decode = partial(ImageFolder, root), partial(decode_image, mode="RGB")
-    for name, dataset in [
-        ("classification recipe", folder(Classification())),
-        ("the same in v2, with decode_image", folder(Classification(v2, True), loader=decode)),
-        ("two-view SimCLR", Subset(folder(SimClr()), range(8 * BATCH_SIZE))),
-        ("COCO-style captions", captions(root, scratch)),
-    ]:
-        setting, peer = best_of(
-            {f"{n} workers": partial(stock, dataset, n) for n in (CORES, 2 * CORES)}
-        )
-        yield race(name, len(dataset), peer, ours(dataset), setting)
+    tensors = folder(Classification(v2, True), loader=decode)
+    views = Subset(folder(SimClr()), range(8 * BATCH_SIZE))
+    yield native_row("classification recipe", folder(Classification()))
+    yield native_row("the same in v2, with decode_image", tensors)
+    yield native_row("two-view SimCLR", views, worker_init_fn=flush_denormals)
+    yield native_row("COCO-style captions", captions(root, scratch))
 
     small = cifar10()
     small.transform.transforms.insert(2, v1.AutoAugment(v1.AutoAugmentPolicy.CIFAR10))
