@@ -36,7 +36,7 @@ class Feed:
         self.data = data
         self._settings = settings
 
-    def __len__(self) -> int:
+    def count(self) -> int:
         """How many batches have been submitted and not taken."""
         raise NotImplementedError
 

@@ -64,7 +64,7 @@ class FileFeed(Feed):
     def begin_epoch(self) -> None:
         self._pipeline.set_cache(self._settings.cache.for_epoch(self._images.file_count()))
 
-    def __len__(self) -> int:
+    def count(self) -> int:
         return self._pipeline.pending()
 
     def close(self) -> None:

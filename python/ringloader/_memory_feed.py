@@ -11,6 +11,8 @@ from ._feed import Feed, Settings
 from ._plan import Plan
 from ._program.sources import Data
 
+_SIZED = (memoryview, list)
+
 
 class MemoryFeed(Feed):
     """A batch is made when it is taken, unless it is worth starting ahead on other threads."""
@@ -26,21 +28,19 @@ class MemoryFeed(Feed):
         """The streams as the started batches left them."""
         self._taken: tuple[int, _core.Stream] | None = None
         self._closed = False
-        self._may_work_ahead = data.is_snapshot and data.stays_in_place
+        self._cost_ahead = plan.collation.cost if data.is_snapshot and data.stays_in_place else 0
+        """Of a sample, or 0 if no batch may be started ahead."""
 
-    def __len__(self) -> int:
+    def count(self) -> int:
         return len(self._waiting) + len(self._started)
 
     def submit(self, request: Any, stream: int) -> None:
         if self._closed:
             raise ValueError("this loader's persistent workers have been shut down")
         self._waiting.append((request, stream))
-        if self._may_work_ahead and self._is_heavy(request):
+        cost = len(request) * self._cost_ahead if type(request) in _SIZED else 0
+        if cost >= _core.WORTH_A_THREAD:
             self._work_ahead()
-
-    def _is_heavy(self, request: Any) -> bool:
-        cost = self.plan.collation.cost
-        return type(request) in (memoryview, list) and len(request) * cost >= _core.WORTH_A_THREAD
 
     def _work_ahead(self) -> None:
         while self._waiting and len(self._started) < self._settings.depth:

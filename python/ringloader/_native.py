@@ -99,7 +99,7 @@ class WithoutWorkers(NativeIterator):
                 raise NotNative("the dataset keeps changing")
             self.plan = make_plan(self._dataset, self._collate_fn)
         # A batch is left over after Ctrl-C. As under stock, it is lost and the next one follows.
-        if self._feed is None or self._feed_pid != os.getpid() or len(self._feed):
+        if self._feed is None or self._feed_pid != os.getpid() or self._feed.count():
             self._close()
             plan = self.plan
             self._feed = _feed_for(plan, plan.sources.live(), [_core.Stream(0)], self._settings())
@@ -140,7 +140,7 @@ class WithoutWorkers(NativeIterator):
         try:
             return feed.take()
         finally:
-            if feed.plan.random and not len(feed):
+            if feed.plan.random and not feed.count():
                 make_global(feed.last_stream(), feed.plan.python_random)
 
 
@@ -178,7 +178,7 @@ class WithStreams(NativeIterator):
         super()._reset(loader, first_iter)
         self._note_stream()
         # Persistent workers run through the batches that an early break left them.
-        while len(self._feed):
+        while self._feed.count():
             self._feed.wait(self._timeout)
             with contextlib.suppress(Exception):
                 self._feed.take(wanted=False)
@@ -188,25 +188,25 @@ class WithStreams(NativeIterator):
             self._feed.begin_epoch()
         self._early: tuple[Any, Exception | None] | None = None
         """A batch that was taken from the feed before its turn, or its error."""
-        self._has_submitted = False
+        self._has_hinted = self.plan.decoding is None
         self._may_have_more = True
-        for _ in range(self._window):
-            if not self._may_have_more:
-                break
-            self._submit()
+        self._submit(self._window)
 
-    def _submit(self) -> None:
-        cursor = self._cursor
-        try:
-            next(cursor)
-        except StopIteration:
-            # Stock asks again and again, and an iterator that is no generator may notice.
-            self._may_have_more = type(cursor.source) is not GeneratorType
-            return
-        if not self._has_submitted:
-            self._has_submitted = True
-            self._look_ahead(self._feed, cursor.number)
-        self._feed.submit(cursor.last, cursor.number % self._num_workers)
+    def _submit(self, count: int) -> None:
+        cursor, feed = self._cursor, self._feed
+        for _ in range(count):
+            try:
+                cursor.__next__()
+            except StopIteration:
+                # Stock asks again and again, and an iterator that is no generator may notice.
+                self._may_have_more = type(cursor.source) is not GeneratorType
+                if self._may_have_more:
+                    continue
+                return
+            if not self._has_hinted:
+                self._has_hinted = True
+                self._look_ahead(feed, cursor.number)
+            feed.submit(cursor.last, cursor.number % self._num_workers)
 
     def _note_stream(self) -> None:
         if self.plan.random and (taken := self._feed.last_taken()) is not None:
@@ -214,7 +214,7 @@ class WithStreams(NativeIterator):
 
     def _next_batch(self) -> Any:
         feed = self._feed
-        if self._early is None and not len(feed):
+        if self._early is None and not feed.count():
             self._journal.is_finished = True
             if not self._persistent_workers:
                 feed.close()
@@ -235,14 +235,14 @@ class WithStreams(NativeIterator):
                 raise early[1]
             return feed.take() if early is None else early[0]
         finally:
-            self._cursor.keep_pending(len(feed))
+            self._cursor.keep_pending(feed.count())
             self._note_stream()
             if self._may_have_more:
-                self._submit()
+                self._submit(1)
 
     def _coming(self) -> Any:
         feed = self._feed
-        if not len(feed) or not feed.is_ready() or _count_modes():
+        if not feed.count() or not feed.is_ready() or _count_modes():
             return None
         if self._watches:
             self._watch(feed)
@@ -255,7 +255,7 @@ class WithStreams(NativeIterator):
     def _watch(self, feed: Feed) -> None:
         data, count = feed.data, self._num_yielded
         due = len(data.watched) <= _WATCHED_AT_EVERY_BATCH or count.bit_count() < 2
-        if (due or len(feed) == 1) and data.has_changed():
+        if (due or feed.count() == 1) and data.has_changed():
             self._watches = False
             self._on_change(data)
 

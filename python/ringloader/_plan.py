@@ -18,6 +18,8 @@ from ._reader import datasets
 from ._reader.reader import Reader
 from ._sampling import samplers_are_torchs
 
+_DEFAULT_START_METHOD = multiprocessing.get_all_start_methods()[0]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -142,4 +144,4 @@ def start_method(loader: DataLoader[Any]) -> str:
     if (context := loader.multiprocessing_context) is not None:
         return str(context.get_start_method())
     chosen = multiprocessing.get_start_method(allow_none=True)
-    return chosen or multiprocessing.get_all_start_methods()[0]
+    return chosen or _DEFAULT_START_METHOD

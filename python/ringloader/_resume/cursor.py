@@ -79,7 +79,7 @@ class Cursor:
             self.pending[self.number] = given if type(given) in _UNCHANGING else self.last
             return given
         if len(self._marks) == 1:
-            self._marks.append(dials.read(self._dials))
+            self._marks.append((dials.glance if self.is_quick else dials.read)(self._dials))
         try:
             given = next(self.source) if self._part is None else self._pull_from_part()
         except StopIteration:
@@ -109,8 +109,9 @@ class Cursor:
 
     def keep_pending(self, count: int) -> None:
         """Notes that all but the newest `count` batches are the trainer's now."""
-        while len(self.pending) > count:
-            del self.pending[next(iter(self.pending))]
+        pending = self.pending
+        while len(pending) > count:
+            del pending[next(iter(pending))]
 
     def next_number(self) -> int:
         """Of the oldest batch that is not the trainer's yet."""
@@ -121,7 +122,7 @@ class Cursor:
         place = {
             "pulled": self._pulled,
             "pending": [number for number, _ in waiting],
-            "marks": self._marks,
+            "marks": [*map(dials.as_read, self._marks)],
             "digests": [digest(self._first), digest(self._newest)],
         }
         if dials.is_torchs(self._sampler):

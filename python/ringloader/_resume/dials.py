@@ -80,6 +80,15 @@ def read(dials: Dials) -> Values:
     return {name: _get(dial) for name, dial in dials.items()}
 
 
+def glance(generators: Dials) -> Values:
+    """Of torch's generators only. It is cheaper than `read`, and `as_read` does the rest."""
+    return {name: generator.get_state() for name, generator in generators.items()}
+
+
+def as_read(values: Values) -> Values:
+    return {n: v.numpy().tobytes() if type(v) is torch.Tensor else v for n, v in values.items()}
+
+
 def write(dials: Dials, values: Values) -> None:
     for name in dials.keys() & values.keys():
         _set(dials[name], values[name])
