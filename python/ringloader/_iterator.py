@@ -43,7 +43,7 @@ class Iterator(_BaseDataLoaderIter):
                 batch = meter.step(self, False)
         elif meter.untimed and self._may_sample:
             meter.untimed -= 1
-            batch = self._produce(0) if self._delivery is None else self._deliver(0)
+            batch = self._deliver(0)
         else:
             batch = meter.step(self, self._may_sample)
         meter.batches += 1

@@ -263,6 +263,16 @@ def test_the_samplers_iterator_ends_when_stocks_does(path, workers):
     compare(dataset, program, path=path, sampler=Tidy(), **workers)
 
 
+def test_persistent_workers_keep_a_sampler_that_is_replaced():
+    def program(loader):
+        first = list(loader)
+        vars(loader)["batch_sampler"] = data.BatchSampler(Eager(), 2, False)
+        return first, list(loader)
+
+    table = data.TensorDataset(torch.arange(22))
+    compare(table, program, path="native", shuffle=True, **WORKERS["persistent"])
+
+
 def test_a_state_from_a_pass_that_was_left_warns():
     loader, resumed = (DataLoader(Positioned(), 1, **WORKERS["persistent"]) for _ in range(2))
     drain(loader, limit=1)

@@ -80,9 +80,9 @@ def read(dials: Dials) -> Values:
     return {name: _get(dial) for name, dial in dials.items()}
 
 
-def glance(generators: Dials) -> Values:
-    """Of torch's generators only. It is cheaper than `read`, and `as_read` does the rest."""
-    return {name: generator.get_state() for name, generator in generators.items()}
+def glance(dials: Dials) -> Values:
+    """Cheaper than `read`, since torch's states stay tensors. `as_read` does the rest."""
+    return {n: d.get_state() if type(d) is torch.Generator else _get(d) for n, d in dials.items()}
 
 
 def as_read(values: Values) -> Values:
