@@ -5,6 +5,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include "image/look_up.h"
+
 namespace ringloader {
 namespace {
 
@@ -64,21 +66,6 @@ class Palette {
   std::vector<std::uint32_t> slots_;
 };
 
-/// The words are in no CPU cache, and asking for them early nearly halves the time.
-void look_up(const std::uint8_t* __restrict codes, std::size_t count,
-             const std::uint32_t* __restrict values, std::uint32_t* __restrict words) {
-  constexpr std::size_t kLine = 16;
-  constexpr std::size_t kAhead = 512;
-  std::size_t at = 0;
-  for (; at + kAhead < count; at += kLine) {
-    __builtin_prefetch(words + at + kAhead, 1);
-    __builtin_prefetch(codes + at + kAhead);
-#pragma GCC unroll 16
-    for (std::size_t next = at; next < at + kLine; ++next) words[next] = values[codes[next]];
-  }
-  for (; at < count; ++at) words[at] = values[codes[at]];
-}
-
 }  // namespace
 
 std::optional<std::vector<std::uint32_t>> pack_words(std::span<const std::uint32_t> words,
@@ -129,7 +116,7 @@ void unpack_words(std::span<const std::uint8_t> codes, std::span<const std::uint
       for (const std::size_t end = at + layout.plane; at < end;) {
         if (left == 0) next_run();
         const std::size_t count = std::min(left, end - at);
-        look_up(&codes[at], count, values.data(), &words[at]);
+        look_up_words(codes.subspan(at, count), values, &words[at]);
         at += count;
         left -= count;
       }

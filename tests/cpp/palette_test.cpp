@@ -4,6 +4,8 @@
 
 #include <random>
 
+#include "image/targets.h"
+
 namespace ringloader {
 namespace {
 
@@ -25,9 +27,13 @@ TEST(Palette, WordsComeBackAsTheyWere) {
       std::vector<std::uint8_t> codes(words.size());
       const auto palettes = pack_words(words, layout, codes).value_or(std::vector<std::uint32_t>());
       EXPECT_TRUE(values > 256 || palettes.size() <= layout.channels * (2 + values));
-      std::vector<std::uint32_t> back(words.size());
-      unpack_words(codes, palettes, layout, back);
-      EXPECT_EQ(back, words);
+      for (const std::string& target : vector_targets()) {
+        force_vector_target(target);
+        std::vector<std::uint32_t> back(words.size());
+        unpack_words(codes, palettes, layout, back);
+        EXPECT_EQ(back, words) << target;
+      }
+      force_vector_target("");
     }
   }
 }
