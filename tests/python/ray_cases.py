@@ -81,6 +81,34 @@ class WithAnEpoch(Noisy):
         return index + self.epoch
 
 
+class Blobs(data.Dataset):
+    def __init__(self, size):
+        self.size = size
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        return torch.randint(256, (self.size,), dtype=torch.uint8)
+
+
+@pytest.fixture
+def stored(monkeypatch):
+    """For each answer that arrives, whether it has gone through Ray's object store."""
+    from ray.experimental import get_object_locations
+
+    from ringloader._ray.link import Link
+
+    def noting(link, answer, hand_over=Link._hand_over):
+        (location,) = get_object_locations([link._tasks[0].answer]).values()
+        seen.append(bool(location["node_ids"]))
+        hand_over(link, answer)
+
+    seen = []
+    monkeypatch.setattr(Link, "_hand_over", noting)
+    return seen
+
+
 class TestBatches:
     def test_the_actors_are_on_both_worker_nodes(self, cluster, remote):
         assert {at for at, _ in whereabouts(remote)} == {n.node_id for n in cluster.worker_nodes}
@@ -107,6 +135,18 @@ class TestBatches:
     )
     def test_python_code_gives_stocks_batches(self, remote, make, options):
         compare(make, path="python", ours={"remote": remote}, num_workers=3, **options)
+
+    @pytest.mark.parametrize(("size", "is_stored"), [(7 << 20, False), (9 << 20, True)])
+    def test_only_large_batches_take_the_object_store(self, remote, stored, size, is_stored):
+        compare(Blobs(size), path="python", ours={"remote": remote}, num_workers=2)
+        assert set(stored) == {is_stored}
+
+    def test_the_users_runtime_env_is_kept(self, cluster, stored):
+        from ray.runtime_env import RuntimeEnv
+
+        own = Ray(1, options={"num_cpus": 0, "runtime_env": RuntimeEnv(env_vars={"OWN": "a"})})
+        loader = DataLoader(Blobs(1 << 20), collate_fn=lambda b: (b, os.getenv("OWN")), remote=own)
+        assert ([value for _, value in loader], stored) == (["a"] * 3, [False] * 3)
 
     def test_persistent_workers_run_on_after_a_break(self, dataset, remote):
         arguments = {"batch_size": 4, "num_workers": 2, **PERSISTENT}
@@ -202,6 +242,13 @@ def until(condition):
 class TestLosses:
     """In this order: the last two take the nodes."""
 
+    @pytest.fixture(scope="class")
+    @classmethod
+    def remote(cls, cluster):
+        """Batches of over 100 kB wait in their node's object store, and are lost with it."""
+        variables = {"RAY_max_direct_call_object_size": "100000"}
+        return Ray(2, options={"runtime_env": {"env_vars": variables}})
+
     def check(self, remote, dataset, path, kill):
         """It strikes in the second epoch."""
         struck = []
@@ -237,10 +284,11 @@ class TestLosses:
             list(DataLoader(Fatal(), 2, remote=remote))
         until(lambda: len(set(whereabouts(remote))) == 2)
 
-    def test_a_killed_node_loses_and_repeats_nothing(self, cluster, photos, remote):
+    def test_a_killed_node_loses_and_repeats_nothing(self, cluster, photos, remote, stored):
         victim = next(iter(cluster.worker_nodes))
-        dataset = ImageFolder(photos, training_chain(224))  # Such batches stay on their node.
+        dataset = ImageFolder(photos, training_chain(224))
         self.check(remote, dataset, "native", lambda: kill_node(cluster, victim))
+        assert any(stored)
         cluster.add_node(**node(1))
         until(lambda: len(set(whereabouts(remote))) == 2)
 

@@ -37,6 +37,8 @@ def test_on_a_cluster(group):
         ("local", -1, ValueError),
         ("timeout", None, ValueError),
         ("options", ["a"], TypeError),
+        ("options", {"runtime_env": "a"}, TypeError),
+        ("options", {"runtime_env": {"env_vars": ["a"]}}, TypeError),
     ],
 )
 def test_a_bad_argument_is_named(name, value, error):

@@ -21,6 +21,12 @@ def _count(name: str, value: Any, least: int) -> int:
     return count
 
 
+def _as_dict(name: str, value: Any) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise TypeError(f"{name} should be a dict, but got {value!r}")
+    return dict(value or {})
+
+
 class Ray:
     """Actors on a Ray cluster that make a loader's batches. Several loaders can share them.
 
@@ -48,9 +54,9 @@ class Ray:
         self._local = _count("local", local, 0)
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise ValueError(f"timeout should be a number of seconds above 0, but got {timeout!r}")
-        if options is not None and not isinstance(options, Mapping):
-            raise TypeError(f"options should be a dict, but got {options!r}")
-        self._timeout, self._options = timeout, dict(options or {})
+        self._timeout, self._options = timeout, _as_dict("options", options)
+        runtime_env = _as_dict('options["runtime_env"]', self._options.get("runtime_env"))
+        _as_dict('options["runtime_env"]["env_vars"]', runtime_env.get("env_vars"))
         self._pool: Pool | None = None
         self._lock = threading.Lock()
 

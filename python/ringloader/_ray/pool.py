@@ -5,9 +5,10 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import ray
 from ray import cloudpickle
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
@@ -18,6 +19,8 @@ from .host import Host, versions
 _LOOK_SECONDS = 0.02
 _ASK_AGAIN_SECONDS = 1.0
 _STRAGGLER_SECONDS = 3.0
+_LARGEST_IN_A_REPLY = 8 << 20
+"""Ray's object store costs milliseconds for each batch, but copies a larger one less often."""
 
 
 class Member:
@@ -74,18 +77,31 @@ def _session() -> tuple[Any, ...]:
     return os.getpid(), context.get_node_id(), context.get_job_id()
 
 
+def _runtime_env(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The user's, and Ray's setting for which results bypass its object store."""
+    given = given or {}
+    ours = {"RAY_max_direct_call_object_size": str(_LARGEST_IN_A_REPLY)}
+    return {**given, "env_vars": {**ours, **(given.get("env_vars") or {})}}
+
+
+def _keep_freed_replies() -> None:
+    """glibc keeps twice the largest block that was freed. With less, replies fault in new pages."""
+    np.empty(3 * _LARGEST_IN_A_REPLY, np.uint8)
+
+
 class Pool:
     def __init__(
         self, workers: int, local: int, cpus: int, timeout: float, options: dict[str, Any]
     ) -> None:
         _connect()
+        _keep_freed_replies()
         self.timeout, self._session = timeout, _session()
         self._lock = threading.Lock()
         common = {"max_restarts": -1, "enable_task_events": False}
         far = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **common, **options}
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         near = {"num_cpus": 0, "scheduling_strategy": here, **common}
-        near["runtime_env"] = options.get("runtime_env")
+        far["runtime_env"] = near["runtime_env"] = _runtime_env(options.get("runtime_env"))
         actor = ray.remote(Host)
         self.members = [
             Member(actor.options(**own).remote(cpus)) for own in [far] * workers + [near] * local
