@@ -39,6 +39,10 @@ def test_on_a_cluster(group):
         ("options", ["a"], TypeError),
         ("options", {"runtime_env": "a"}, TypeError),
         ("options", {"runtime_env": {"env_vars": ["a"]}}, TypeError),
+        ("options", {"max_concurrency": 2}, ValueError),
+        ("options", {"allow_out_of_order_execution": True}, ValueError),
+        ("options", {"max_task_retries": -1}, ValueError),
+        ("options", {"max_pending_calls": 1}, ValueError),
     ],
 )
 def test_a_bad_argument_is_named(name, value, error):

@@ -12,6 +12,14 @@ from .made import Made, MadeIterable
 if TYPE_CHECKING:
     from .pool import Pool
 
+_FIXED_OPTIONS = {
+    "max_concurrency": 1,
+    "allow_out_of_order_execution": False,
+    "max_task_retries": 0,
+    "max_pending_calls": -1,
+}
+"""A worker's tasks have to run once each, in order, and to fail when their actor is lost."""
+
 
 def _count(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
@@ -25,6 +33,19 @@ def _as_dict(name: str, value: Any) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise TypeError(f"{name} should be a dict, but got {value!r}")
     return dict(value or {})
+
+
+def _checked_options(value: Any) -> dict[str, Any]:
+    options = _as_dict("options", value)
+    runtime_env = _as_dict('options["runtime_env"]', options.get("runtime_env"))
+    _as_dict('options["runtime_env"]["env_vars"]', runtime_env.get("env_vars"))
+    for name, needed in _FIXED_OPTIONS.items():
+        if options.get(name) not in (None, needed):
+            raise ValueError(
+                f'options["{name}"] has to be {needed}, but got {options[name]!r}: the loader '
+                "orders its actors' tasks, and repeats the lost ones itself"
+            )
+    return options
 
 
 class Ray:
@@ -54,9 +75,7 @@ class Ray:
         self._local = _count("local", local, 0)
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise ValueError(f"timeout should be a number of seconds above 0, but got {timeout!r}")
-        self._timeout, self._options = timeout, _as_dict("options", options)
-        runtime_env = _as_dict('options["runtime_env"]', self._options.get("runtime_env"))
-        _as_dict('options["runtime_env"]["env_vars"]', runtime_env.get("env_vars"))
+        self._timeout, self._options = timeout, _checked_options(options)
         self._pool: Pool | None = None
         self._lock = threading.Lock()
 

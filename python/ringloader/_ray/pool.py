@@ -77,11 +77,16 @@ def _session() -> tuple[Any, ...]:
     return os.getpid(), context.get_node_id(), context.get_job_id()
 
 
-def _runtime_env(given: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The user's, and Ray's setting for which results bypass its object store."""
-    given = given or {}
-    ours = {"RAY_max_direct_call_object_size": str(_LARGEST_IN_A_REPLY)}
-    return {**given, "env_vars": {**ours, **(given.get("env_vars") or {})}}
+def _runtime_env(given: Mapping[str, Any], of_job: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's, and Ray's setting for which results bypass its object store, unless they set it.
+
+    Ray adds the rest of the job's environment itself, but not its `config`.
+    """
+    name = "RAY_max_direct_call_object_size"
+    chosen = (of_job.get("env_vars") or {}).get(name) or os.environ.get(name)
+    variables = {name: chosen or str(_LARGEST_IN_A_REPLY), **(given.get("env_vars") or {})}
+    config = {"config": of_job["config"]} if of_job.get("config") else {}
+    return {**config, **given, "env_vars": variables}
 
 
 def _keep_freed_replies() -> None:
@@ -99,9 +104,11 @@ class Pool:
         self._lock = threading.Lock()
         common = {"max_restarts": -1, "enable_task_events": False}
         far = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **common, **options}
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        context = ray.get_runtime_context()
+        here = NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False)
         near = {"num_cpus": 0, "scheduling_strategy": here, **common}
-        far["runtime_env"] = near["runtime_env"] = _runtime_env(options.get("runtime_env"))
+        environment = _runtime_env(options.get("runtime_env") or {}, context.runtime_env)
+        far["runtime_env"] = near["runtime_env"] = environment
         actor = ray.remote(Host)
         self.members = [
             Member(actor.options(**own).remote(cpus)) for own in [far] * workers + [near] * local
