@@ -20,7 +20,7 @@ void Crew::pair(const std::shared_ptr<Crew>& workers, const std::shared_ptr<Crew
 
 void Crew::start_thread(int thread) {
   std::packaged_task<void()> body([self = shared_from_this(), thread] {
-    prepare_own_thread("ringloader");
+    prepare_own_thread(self->are_readers_ ? "ringloader-read" : "ringloader");
     self->serve(thread);
   });
   std::future<void> finished = body.get_future();

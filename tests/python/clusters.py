@@ -57,11 +57,15 @@ def processes_of(*nodes):
     return roots + [child for root in roots for child in root.children(recursive=True)]
 
 
-def kill_node(cluster, victim):
+def kill_processes(victim):
     """With its actors, which would outlive their raylet by some seconds."""
     for process in processes_of(victim):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def kill_node(cluster, victim):
+    kill_processes(victim)
     state = random.getstate()  # Ray draws from it here.
     cluster.remove_node(victim, allow_graceful=False)
     random.setstate(state)

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -15,10 +16,10 @@ from torch.utils import data
 from torchvision.datasets import ImageFolder
 
 import resumable
-from clusters import cluster_of, kill_node, node, offline
+from clusters import cluster_of, kill_node, kill_processes, node, offline
 from parity import assert_same, compare, drain, epochs, training_chain
 from resumable import Noisy, Positioned, Stream
-from resuming import check_resuming, collate, seed_all
+from resuming import check_a_killed_run, check_resuming, collate, seed_all
 from ringloader import DataLoader, Ray
 
 PERSISTENT = {"persistent_workers": True}
@@ -82,26 +83,30 @@ class WithAnEpoch(Noisy):
 
 
 class Blobs(data.Dataset):
-    def __init__(self, size):
-        self.size = size
+    def __init__(self, size, length=3):
+        self.size, self.length = size, length
 
     def __len__(self):
-        return 3
+        return self.length
 
     def __getitem__(self, index):
         return torch.randint(256, (self.size,), dtype=torch.uint8)
 
 
+def stores_of(reference):
+    """The nodes that have it in their object store."""
+    from ray.experimental import get_object_locations
+
+    return get_object_locations([reference])[reference]["node_ids"]
+
+
 @pytest.fixture
 def stored(monkeypatch):
     """For each answer that arrives, whether it has gone through Ray's object store."""
-    from ray.experimental import get_object_locations
-
     from ringloader._ray.link import Link
 
     def noting(link, answer, hand_over=Link._hand_over):
-        (location,) = get_object_locations([link._tasks[0].answer]).values()
-        seen.append(bool(location["node_ids"]))
+        seen.append(bool(stores_of(link._tasks[0].answer)))
         hand_over(link, answer)
 
     seen = []
@@ -240,14 +245,7 @@ def until(condition):
 
 
 class TestLosses:
-    """In this order: the last two take the nodes."""
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def remote(cls, cluster):
-        """Batches of over 100 kB wait in their node's object store, and are lost with it."""
-        variables = {"RAY_max_direct_call_object_size": "100000"}
-        return Ray(2, options={"runtime_env": {"env_vars": variables}})
+    """In this order: other processes need the CPUs first, and the last tests take the nodes."""
 
     def check(self, remote, dataset, path, kill):
         """It strikes in the second epoch."""
@@ -272,6 +270,23 @@ class TestLosses:
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         assert (done.returncode, "2 Ray actors" in done.stdout) == (0, True), done.stderr
 
+    def test_a_killed_run_goes_on_in_a_new_process(self, cluster, photos, tmp_path):
+        check_a_killed_run(photos, tmp_path, "remote", RAY_ADDRESS=cluster.address)
+
+    def test_the_jobs_runtime_env_is_kept(self, cluster):
+        program = """
+import os, ray, ringloader
+name = "RAY_max_direct_call_object_size"
+ray.init(runtime_env={"env_vars": {name: "123456"}, "config": {"setup_timeout_seconds": 77}})
+remote = ringloader.Ray(1)
+print(*ringloader.DataLoader([0], collate_fn=lambda _: os.environ[name], remote=remote))
+print(ringloader._ray.pool._runtime_env({}, ray.get_runtime_context().runtime_env))
+"""
+        environment = os.environ | {"RAY_ADDRESS": cluster.address}
+        output = subprocess.check_output([sys.executable, "-c", program], env=environment)
+        assert b"123456\n" in output
+        assert b"'setup_timeout_seconds': 77" in output
+
     @pytest.mark.parametrize("kind", [None, Stream, Positioned, Unsaved])
     def test_a_killed_actor_loses_and_repeats_nothing(self, dataset, remote, kind):
         (_, victim), _ = whereabouts(remote)
@@ -288,7 +303,31 @@ class TestLosses:
         victim = next(iter(cluster.worker_nodes))
         dataset = ImageFolder(photos, training_chain(224))
         self.check(remote, dataset, "native", lambda: kill_node(cluster, victim))
-        assert any(stored)
+        assert set(stored) == {False}
+        cluster.add_node(**node(1))
+        until(lambda: len(set(whereabouts(remote))) == 2)
+
+    def test_a_batch_that_is_lost_in_a_nodes_store_is_made_again(self, cluster, remote):
+        import ray
+
+        victim, on_victim, errors = next(iter(cluster.worker_nodes)), [], []
+
+        def striking(reference, get=ray.get, **options):
+            if isinstance(reference, ray.ObjectRef) and stores_of(reference) == [victim.node_id]:
+                on_victim.append(reference)
+            if on_victim[2:3] != [reference]:
+                return get(reference, **options)
+            kill_processes(victim)
+            try:
+                return get(reference, **options)
+            except ray.exceptions.RayError as error:
+                errors.append(error)
+                raise
+
+        with mock.patch.object(ray, "get", striking):
+            compare(Blobs(9 << 20, 10), path="python", ours={"remote": remote}, num_workers=2)
+        assert len(errors) == 1
+        kill_node(cluster, victim)
         cluster.add_node(**node(1))
         until(lambda: len(set(whereabouts(remote))) == 2)
 

@@ -1,9 +1,10 @@
-"""A trainer that saves and resumes. As a script, it is the one that `test_resume` kills."""
+"""A trainer that saves and resumes. As a script, it is the one that `check_a_killed_run` kills."""
 
 import json
 import os
 import random
 import signal
+import subprocess
 import sys
 
 import numpy as np
@@ -97,16 +98,18 @@ def collate(samples):
 
 
 def main(root, folder, path, killed_at):
+    """`path` may be "remote", which is the native one in Ray's actors."""
     seed_all(int(killed_at))  # Only the first run's seed counts.
-    custom = {"collate_fn": collate} if path == "hybrid" else {}
+    custom = {"hybrid": {"collate_fn": collate}, "remote": {"remote": ringloader.Ray(2)}}
     dataset = ImageFolder(root, training_chain())
-    loader = ringloader.DataLoader(dataset, 4, True, num_workers=3, **custom)
+    loader = ringloader.DataLoader(dataset, 4, True, num_workers=3, **custom.get(path, {}))
     saved = {"step": 0, "epoch": 0}
     if os.path.exists(checkpoint := os.path.join(folder, "checkpoint.pt")):
         saved = torch.load(checkpoint, weights_only=True)
         loader.load_state_dict(saved["loader"])
         torch.set_rng_state(saved["torch"])
-    assert loader.explain().path == path
+    explanation = loader.explain()
+    assert ("remote" if "Ray actors" in repr(explanation) else explanation.path) == path
     epoch = saved["epoch"]
     for step, event in enumerate(events(loader, epoch), saved["step"] + 1):
         torch.save(event, os.path.join(folder, f"{step}.pt"))
@@ -115,6 +118,17 @@ def main(root, folder, path, killed_at):
         torch.save({"step": step, "epoch": epoch, **state}, checkpoint)
         if step == int(killed_at):
             os.kill(os.getpid(), signal.SIGKILL)
+
+
+def check_a_killed_run(photos, folder, path, **variables):
+    """It is killed in the second epoch, and a new process goes on to the end of the third."""
+    command, environment = [sys.executable, __file__, photos, folder, path], os.environ | variables
+    runs = [subprocess.run([*command, step], env=environment, check=False) for step in ("18", "0")]
+    assert [run.returncode for run in runs] == [-signal.SIGKILL, 0]
+    dataset = ImageFolder(photos, training_chain())
+    seed_all(18)
+    expected = list(events(torch.utils.data.DataLoader(dataset, 4, True, num_workers=3)))
+    assert_same([torch.load(folder / f"{step}.pt") for step in range(1, 40)], expected)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,7 @@
 
 import dataclasses
 import random
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 import torch
@@ -25,7 +22,7 @@ from resumable import (
     seeded,
     small_pictures,
 )
-from resuming import check_resuming, collate, events, seed_all
+from resuming import check_a_killed_run, check_resuming, collate, seed_all
 from ringloader import DataLoader
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -318,10 +315,5 @@ def test_a_loader_that_is_running_can_go_back(dataset):
 
 
 @pytest.mark.parametrize("path", ["native", "hybrid"])
-def test_a_killed_run_goes_on_in_a_new_process(photos, dataset, tmp_path, path):
-    command = [sys.executable, Path(__file__).with_name("resuming.py"), photos, tmp_path, path]
-    runs = [subprocess.run([*command, step], check=False).returncode for step in ("18", "0")]
-    assert runs == [-9, 0]
-    seed_all(18)
-    expected = list(events(data.DataLoader(dataset, 4, True, num_workers=3)))
-    assert_same([torch.load(tmp_path / f"{step}.pt") for step in range(1, 40)], expected)
+def test_a_killed_run_goes_on_in_a_new_process(photos, tmp_path, path):
+    check_a_killed_run(photos, tmp_path, path)

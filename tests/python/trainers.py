@@ -1,9 +1,10 @@
 """Trains with a real framework, under stock and through ringloader. `test_frameworks` runs it."""
 
 import contextlib
+import multiprocessing
 import os
-import re
 import sys
+from pathlib import Path
 from unittest import mock
 
 # None of these may contact anything.
@@ -149,27 +150,34 @@ def lightning_resumes(root, scratch):
     assert_same(*(train(cls, f"{scratch}/epoch=0.ckpt") for cls in (ringloader.DataLoader, Stock)))
 
 
+def loading_threads_and_processes():
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    return names.count("ringloader\n") + len(multiprocessing.active_children())
+
+
 def torchrun(root, scratch):
     torch.distributed.init_process_group("gloo")
-    loaders = []
+    helpers = []
 
     def train(cls):
         model, dataset = network(), ImageFolder(root, training_chain())
         torch.manual_seed(torch.distributed.get_rank())
         sampler = torch.utils.data.DistributedSampler(dataset)
-        loaders.append(loader := cls(dataset, 8, sampler=sampler, num_workers=4))
+        loader = cls(dataset, 8, sampler=sampler, num_workers=4)
 
         class Epochs:
             def __iter__(self):
                 sampler.set_epoch(sampler.epoch + 1)
-                return iter(loader)
+                for batch in loader:
+                    if cls is not Stock:
+                        helpers.append(loading_threads_and_processes())
+                    yield batch
 
         return descend(nn.parallel.DistributedDataParallel(model), Epochs()).module
 
     check(train, "native", 6, installed=False)
     share = max(len(os.sched_getaffinity(0)) // 2, 1)
-    threads = re.search(r"by (\d+) threads?, with no worker", repr(loaders[-1].explain()))
-    assert int(threads[1]) <= share
+    assert 0 < max(helpers) <= share, helpers
     torch.distributed.destroy_process_group()
 
 
