@@ -109,7 +109,8 @@ def main(root, folder, path, killed_at):
         loader.load_state_dict(saved["loader"])
         torch.set_rng_state(saved["torch"])
     explanation = loader.explain()
-    assert ("remote" if "Ray actors" in repr(explanation) else explanation.path) == path
+    assert explanation.path == path.replace("remote", "native")
+    assert ("Ray actors" in repr(explanation)) == (path == "remote")
     epoch = saved["epoch"]
     for step, event in enumerate(events(loader, epoch), saved["step"] + 1):
         torch.save(event, os.path.join(folder, f"{step}.pt"))

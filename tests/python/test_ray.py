@@ -43,11 +43,22 @@ def test_on_a_cluster(group):
         ("options", {"allow_out_of_order_execution": True}, ValueError),
         ("options", {"max_task_retries": -1}, ValueError),
         ("options", {"max_pending_calls": 1}, ValueError),
+        ("options", {"lifetime": "detached"}, ValueError),
+        ("options", {"name": "a", "get_if_exists": True}, ValueError),
     ],
 )
 def test_a_bad_argument_is_named(name, value, error):
     with pytest.raises(error, match=name):
         Ray(**{"workers": 1, name: value})
+
+
+@pytest.mark.parametrize("first", range(4))
+def test_the_nearest_limit_for_replies_counts(monkeypatch, first):
+    pool, name = pytest.importorskip("ringloader._ray.pool"), "RAY_max_direct_call_object_size"
+    given, of_job, own = ({name: str(at)} if at >= first else {} for at in range(3))
+    monkeypatch.setenv(name, own.get(name, ""))
+    found = pool._runtime_env({"env_vars": given}, {"env_vars": of_job})
+    assert found == {"env_vars": {name: ["0", "1", "2", "8388608"][first]}}
 
 
 def test_remote_has_to_be_a_ray():

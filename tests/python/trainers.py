@@ -1,6 +1,7 @@
 """Trains with a real framework, under stock and through ringloader. `test_frameworks` runs it."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import sys
@@ -151,8 +152,12 @@ def lightning_resumes(root, scratch):
 
 
 def loading_threads_and_processes():
-    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
-    return names.count("ringloader\n") + len(multiprocessing.active_children())
+    found = {child.pid for child in multiprocessing.active_children()}
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError):  # It has ended.
+            if Path(f"/proc/self/task/{thread}/comm").read_text() == "ringloader\n":
+                found.add(thread)
+    return found
 
 
 def torchrun(root, scratch):
@@ -177,7 +182,8 @@ def torchrun(root, scratch):
 
     check(train, "native", 6, installed=False)
     share = max(len(os.sched_getaffinity(0)) // 2, 1)
-    assert 0 < max(helpers) <= share, helpers
+    # Seen twice, since a thread that waits for the disk starts under its creator's name.
+    assert 0 < max(len(a & b) for a, b in itertools.pairwise(helpers)) <= share, helpers
     torch.distributed.destroy_process_group()
 
 

@@ -17,8 +17,10 @@ _FIXED_OPTIONS = {
     "allow_out_of_order_execution": False,
     "max_task_retries": 0,
     "max_pending_calls": -1,
+    "lifetime": "non_detached",
+    "get_if_exists": False,
 }
-"""A worker's tasks have to run once each, in order, and to fail when their actor is lost."""
+"""The actors are ours alone. A task runs once, in order, and fails when its actor is lost."""
 
 
 def _count(name: str, value: Any, least: int) -> int:
@@ -40,10 +42,10 @@ def _checked_options(value: Any) -> dict[str, Any]:
     runtime_env = _as_dict('options["runtime_env"]', options.get("runtime_env"))
     _as_dict('options["runtime_env"]["env_vars"]', runtime_env.get("env_vars"))
     for name, needed in _FIXED_OPTIONS.items():
-        if options.get(name) not in (None, needed):
+        if (given := options.pop(name, None)) not in (None, needed):
             raise ValueError(
-                f'options["{name}"] has to be {needed}, but got {options[name]!r}: the loader '
-                "orders its actors' tasks, and repeats the lost ones itself"
+                f'options["{name}"] has to be {needed!r}, but got {given!r}: the loader owns its '
+                "actors, orders their tasks, and repeats the lost ones itself"
             )
     return options
 
