@@ -42,9 +42,9 @@ def cluster_of(*cpus):
 
         cluster = Cluster(True, head_node_args={**node(0), "include_dashboard": False})
         try:
+            ray.init(cluster.address)  # First, or an older Ray joins any node with this address.
             for count in cpus:
                 cluster.add_node(**node(count))
-            ray.init(cluster.address)
             yield cluster
         finally:
             ray.shutdown()
