@@ -58,7 +58,7 @@ file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/net/*.cpp src/image/
 add_library(ringloader_engine STATIC ${engine_sources})
 target_link_libraries(ringloader_engine PUBLIC ringloader_ring
                       PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
-                              deps::webpdemux deps::curl)
+                              deps::webpdemux deps::curl deps::crypto)
 
 # Without these, a loop that rounds or selects floats is not vectorised. They change no result.
 set_source_files_properties(src/image/blur.cpp src/image/colour.cpp src/image/warp.cpp

@@ -23,6 +23,8 @@ dependencies:
   - zlib
   - libwebp-base
   - libcurl
+  - openssl
+  - xxhash
   - gtest
   - benchmark
   # The servers that the tests start on loopback

@@ -28,6 +28,8 @@ ringloader_find(z zlib.h zlib1g-dev zlib)
 ringloader_find(webp webp/decode.h libwebp-dev libwebp-base)
 ringloader_find(webpdemux webp/demux.h libwebp-dev libwebp-base)
 ringloader_find(curl curl/curl.h libcurl4-openssl-dev libcurl)
+ringloader_find(crypto openssl/hmac.h libssl-dev openssl)
+ringloader_find(xxhash xxhash.h libxxhash-dev xxhash)
 
 find_path(RINGLOADER_BOOST_INCLUDE boost/interprocess/mapped_region.hpp)
 if(NOT RINGLOADER_BOOST_INCLUDE)

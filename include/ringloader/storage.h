@@ -37,6 +37,9 @@ struct Storage {
 
   /// Called now and then during a listing, with the classes done, their number and the files found.
   std::function<void(std::size_t, std::size_t, std::size_t)> on_progress = {};
+
+  std::string addressing_style = {};  ///< "auto", "path" or "virtual", as in AWS's settings.
+  bool requester_pays = false;
 };
 
 }  // namespace ringloader

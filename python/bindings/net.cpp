@@ -82,11 +82,13 @@ void bind_storage(nb::module_& module) {
            [](SharedStorage* self, std::string endpoint, std::string region, nb::handle ca_bundle,
               std::vector<std::string> headers, double timeout, double deadline, int retries,
               std::size_t max_bytes, std::size_t buffer_bytes, nb::handle cache_dir,
-              std::uint64_t cache_bytes, std::int64_t began) {
+              std::uint64_t cache_bytes, std::int64_t began, nb::handle ca_folder,
+              const std::string& addressing_style, bool requester_pays) {
              new (self) SharedStorage{std::make_shared<Storage>(
                  Settings{std::move(endpoint), std::move(region), encode_path(ca_bundle),
                           std::move(headers), timeout, deadline, retries, max_bytes, buffer_bytes,
-                          encode_path(cache_dir), cache_bytes, began})};
+                          encode_path(cache_dir), cache_bytes, began, encode_path(ca_folder),
+                          addressing_named(addressing_style), requester_pays})};
            })
       .def("set_credentials",
            [](const SharedStorage& self, std::string key, std::string secret, std::string token) {

@@ -13,6 +13,7 @@ _PACKAGES = {
     "webp": ("libwebp-dev", "libwebp-base"),
     "webpdemux": ("libwebp-dev", "libwebp-base"),
     "curl": ("libcurl4", "libcurl"),
+    "crypto": ("libssl-dev", "openssl"),
     "z": ("zlib1g", "libzlib"),
 }
 

@@ -42,7 +42,10 @@ net::Settings settings_of(const Storage& options, std::chrono::system_clock::tim
           options.buffer_bytes,
           options.cache_dir,
           options.cache_bytes,
-          std::chrono::nanoseconds(began.time_since_epoch()).count()};
+          std::chrono::nanoseconds(began.time_since_epoch()).count(),
+          options.ca_bundle.empty() ? or_from_environment("", {"SSL_CERT_DIR"}) : "",
+          net::addressing_named(options.addressing_style),
+          options.requester_pays};
 }
 
 }  // namespace

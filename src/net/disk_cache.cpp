@@ -126,7 +126,12 @@ class DiskCache::Ledger {
 DiskCache::DiskCache(const fs::path& folder, std::uint64_t capacity, std::int64_t began)
     : root_(fs::absolute(folder) / "ringloader-1"), capacity_(capacity), began_(began) {
   std::error_code error;
-  fs::create_directories(root_ / "new", error);
+  // The files may have needed credentials. A folder that is there already keeps its permissions.
+  for (const fs::path& own : {root_.parent_path(), root_}) {
+    if (!error && fs::create_directories(own, error))
+      fs::permissions(own, fs::perms::owner_all, error);
+  }
+  if (!error) fs::create_directories(root_ / "new", error);
   if (error) throw std::invalid_argument("cache_dir " + folder.string() + ": " + error.message());
 }
 

@@ -18,8 +18,6 @@ using Kind = Problem::Kind;
 constexpr int kMostDetours = 10;
 constexpr int kRetriesOfAStranger = 2;
 constexpr std::size_t kLongestListing = std::size_t{64} << 20;
-constexpr auto kNoPayload =
-    "x-amz-content-sha256: e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 
 /// It tells a server that is restarting from a wrong address. Forked children inherit it.
 std::atomic<bool>& has_answered(const std::string& url) {
@@ -137,30 +135,33 @@ Exchange Fetch::prepare() {
   Exchange exchange;
   std::string home = request_.url;
   if (is_s3(request_.url)) {
-    const S3Object object(request_.url);
+    S3Object object(request_.url);
     signer_ = storage_->signer_for(object.bucket);
-    home = object.flaw() == nullptr ? object.http_url(settings_.endpoint, signer_.region) : "";
-    if (!home.empty() && !request_.query.empty()) home += "?" + request_.query;
+    const bool is_valid = object.flaw() == nullptr;
+    if (vague_redirect_) object.key.clear();
+    home =
+        is_valid ? object.http_url(settings_.endpoint, signer_.region, settings_.addressing) : "";
+    if (is_valid && !vague_redirect_ && !request_.query.empty()) home += "?" + request_.query;
   }
   url_ = redirect_.empty() ? home : redirect_;
+  // Users write spaces and accents as they are. Escapes that are there already stay.
+  exchange.url = percent_encoded(url_, ":/?#[]@!$&'()*+,;=%");
+  exchange.is_head = vague_redirect_.has_value();
   const bool is_at_home = origin_of(url_) == origin_of(home);
   if (is_at_home && !is_s3(request_.url)) exchange.headers = settings_.headers;
-  if (const Credentials& keys = signer_.credentials; is_at_home && !keys.access_key.empty()) {
-    exchange.region = signer_.region;
-    exchange.access_key = keys.access_key;
-    exchange.secret_key = keys.secret_key;
-    exchange.headers.emplace_back(kNoPayload);
-    if (!keys.token.empty()) exchange.headers.push_back("x-amz-security-token: " + keys.token);
+  if (is_at_home && !signer_.credentials.access_key.empty()) {
+    Unsigned request{exchange.is_head ? "HEAD" : "GET", exchange.url, {}};
+    if (settings_.requester_pays) request.headers.emplace_back("x-amz-request-payer: requester");
+    exchange.headers =
+        signed_headers(std::move(request), signer_, std::chrono::system_clock::now());
   }
-  if (request_.length > 0) {
+  if (request_.length > 0 && !exchange.is_head) {
     exchange.headers.push_back("Range: bytes=" + std::to_string(request_.offset) + "-" +
                                std::to_string(request_.offset + request_.length - 1));
   }
-  if (kept_) exchange.headers.push_back(kept_->validator);
+  if (kept_ && !exchange.is_head) exchange.headers.push_back(kept_->validator);
 
-  // Users write spaces and accents as they are. Escapes that are there already stay.
-  exchange.url = percent_encoded(url_, ":/?#[]@!$&'()*+,;=%");
-  exchange.ca_bundle = settings_.ca_bundle;
+  exchange.authorities = storage_->authorities_;
   exchange.timeout = Seconds(settings_.timeout);
   exchange.time_left = Seconds(settings_.deadline) - (Clock::now() - began_);
   exchange.is_cancelled = [this] { return receiver_->has_lost_interest.load(); };
@@ -174,6 +175,10 @@ Exchange Fetch::prepare() {
 void Fetch::on_outcome(Outcome outcome) {
   if (outcome.fault != Outcome::Fault::none) return on_fault(outcome);
   has_answered(url_) = true;
+  if (std::optional<Outcome> vague = std::exchange(vague_redirect_, std::nullopt)) {
+    vague->bucket_region = outcome.bucket_region;
+    outcome = std::move(*vague);
+  }
   if (outcome.status == 200 || (outcome.status == 206 && request_.length > 0)) {
     return on_body(std::move(outcome));
   }
@@ -185,7 +190,8 @@ void Fetch::on_outcome(Outcome outcome) {
     });
   }
   if (outcome.status == 416 && request_.offset == 0) return deliver({});  // The file is empty.
-  if (!moves_to_region(outcome) && !follows(outcome)) on_refusal(outcome);
+  if (moves_to_region(outcome) || follows(outcome) || asks_for_region(outcome)) return;
+  on_refusal(outcome);
 }
 
 void Fetch::on_fault(const Outcome& outcome) {
@@ -238,6 +244,20 @@ bool Fetch::moves_to_region(const Outcome& outcome) {
       outcome.bucket_region.empty() ? xml_text(outcome.text, "Region") : outcome.bucket_region;
   if (!is_region(region) || region == signer_.region || ++detours_ > kMostDetours) return false;
   storage_->note_region(S3Object(request_.url).bucket, region);
+  send();
+  return true;
+}
+
+bool Fetch::asks_for_region(Outcome& outcome) {
+  const std::string code = xml_text(outcome.text, "Code");
+  const bool is_elsewhere =
+      outcome.status == 301 || outcome.status == 302 || outcome.status == 307 ||
+      is_among(code, {"AuthorizationHeaderMalformed", "IllegalLocationConstraintException"});
+  if (!is_s3(request_.url) || !redirect_.empty() || !is_elsewhere ||
+      std::exchange(has_asked_for_region_, true)) {
+    return false;
+  }
+  vague_redirect_ = std::move(outcome);
   send();
   return true;
 }

@@ -26,6 +26,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   void on_refusal(const Outcome& outcome);
   bool follows(const Outcome& outcome);
   bool moves_to_region(const Outcome& outcome);
+  bool asks_for_region(Outcome& outcome);
   void retry(Problem problem, int most_retries, Seconds at_least = {});
 
   void fail(Problem problem);
@@ -43,9 +44,12 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   std::optional<Response> kept_;  ///< From the cache, until the server has confirmed it.
   std::string url_;               ///< Of the last try.
   std::string redirect_;
-  Storage::Signer signer_;  ///< Of the last try.
+  Signer signer_;  ///< Of the last try.
   int retries_ = 0;
   int detours_ = 0;  ///< To other URLs, regions and credentials.
+  /// A redirect that names no region, while HeadBucket asks for that.
+  std::optional<Outcome> vague_redirect_;
+  bool has_asked_for_region_ = false;
   bool is_too_long_ = false;
   bool was_throttled_ = false;
 };

@@ -24,7 +24,6 @@ S3Listing::S3Listing(std::shared_ptr<Storage> storage, std::string_view root)
 }
 
 void S3Listing::ask(std::optional<std::size_t> folder, const std::string& token) {
-  // Sorted by name, as libcurl before 8.3 signs the query as it stands.
   std::string query = token.empty() ? "" : "continuation-token=" + percent_encoded(token) + "&";
   query += folder ? "" : "delimiter=%2F&";
   query += "encoding-type=url&list-type=2&prefix=";

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,17 +16,20 @@ namespace ringloader::net {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-/// One GET. Redirects are not followed.
+/// Whom to trust for HTTPS.
+struct Authorities {
+  std::optional<std::string> file;  ///< Missing for the system's, and empty for none.
+  std::string folder;
+};
+
+/// One GET or HEAD. Redirects are not followed.
 struct Exchange {
   std::string url;
   std::vector<std::string> headers;
-  std::string ca_bundle;  ///< Empty for the system's.
-  Seconds timeout{};      ///< To connect, and of silence.
+  bool is_head = false;
+  Authorities authorities;
+  Seconds timeout{};  ///< To connect, and of silence.
   Seconds time_left{};
-
-  std::string region;  ///< With these it is signed for S3.
-  std::string access_key;
-  std::string secret_key;
 
   /// Whether a successful body may have, or grow to, this size.
   std::function<bool(std::uint64_t)> admit;

@@ -15,7 +15,7 @@ struct Request {
   std::string url;           ///< http(s) or s3.
   std::uint64_t offset = 0;  ///< Of a part.
   std::uint64_t length = 0;  ///< 0 for the whole file.
-  std::string query = {};    ///< For an S3 bucket, sorted and encoded. It is never cached.
+  std::string query = {};    ///< For an S3 bucket, encoded. It is never cached.
 };
 
 struct Problem {

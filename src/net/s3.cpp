@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <stdexcept>
 
 #include "net/url.h"
 
@@ -45,15 +46,35 @@ const char* S3Object::flaw() const {
   return has_dots ? "a key with . or .. between its slashes cannot be fetched" : nullptr;
 }
 
-std::string S3Object::http_url(std::string_view endpoint, const std::string& region) const {
-  const std::string path = "/" + percent_encoded(key, "/");
+std::string S3Object::http_url(std::string_view endpoint, const std::string& region,
+                               Addressing addressing) const {
   while (endpoint.ends_with('/')) endpoint.remove_suffix(1);
-  if (!endpoint.empty()) return std::string(endpoint) + "/" + bucket + path;
-  const std::string host =
-      "s3." + region + (region.starts_with("cn-") ? ".amazonaws.com.cn" : ".amazonaws.com");
-  // AWS's certificate covers one label before its own name, so not a bucket with dots.
+  std::string url(endpoint);
+  if (endpoint.empty()) {
+    url = "https://s3." + region +
+          (region.starts_with("cn-") ? ".amazonaws.com.cn" : ".amazonaws.com");
+  }
+  const std::size_t host = url.find("://") + 3;
+  const bool is_address =
+      url[host] == '[' || url.find_first_not_of("0123456789.:", host) >= url.find('/', host);
+  // A certificate covers one label before its own name, so not a bucket with dots.
   const bool is_label = bucket.find_first_not_of(kHostLetters) == kNowhere;
-  return "https://" + (is_label ? bucket + "." + host : host + "/" + bucket) + path;
+  const bool is_wanted = addressing == Addressing::virtual_host ||
+                         (addressing == Addressing::automatic && endpoint.empty());
+  if (is_wanted && is_label && !is_address) {
+    url.insert(host, bucket + ".");
+  } else {
+    url += "/" + bucket;
+  }
+  return url + "/" + percent_encoded(key, "/");
+}
+
+Addressing addressing_named(const std::string& name) {
+  if (name == "path") return Addressing::path;
+  if (name == "virtual") return Addressing::virtual_host;
+  if (name.empty() || name == "auto") return Addressing::automatic;
+  throw std::invalid_argument("addressing_style should be auto, path or virtual, but is '" + name +
+                              "'");
 }
 
 bool is_region(std::string_view name) {

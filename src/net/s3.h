@@ -1,11 +1,22 @@
 // S3's addresses and its XML.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace ringloader::net {
+
+/// Whether the bucket goes into the host's name or into the path.
+enum class Addressing : std::uint8_t {
+  automatic,  ///< The host's name on AWS, and the path at other endpoints.
+  path,
+  virtual_host,
+};
+
+/// By its name in AWS's settings, which may be empty. Throws std::invalid_argument.
+Addressing addressing_named(const std::string& name);
 
 struct S3Object {
   std::string bucket;
@@ -18,7 +29,8 @@ struct S3Object {
   [[nodiscard]] const char* flaw() const;
 
   /// With no `endpoint` it is on AWS.
-  [[nodiscard]] std::string http_url(std::string_view endpoint, const std::string& region) const;
+  [[nodiscard]] std::string http_url(std::string_view endpoint, const std::string& region,
+                                     Addressing addressing) const;
 };
 
 bool is_region(std::string_view name);

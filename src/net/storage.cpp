@@ -35,9 +35,18 @@ Settings checked(Settings settings) {
   return settings;
 }
 
+Authorities authorities_of(const Settings& settings) {
+  std::error_code unreadable;
+  if (std::filesystem::is_directory(settings.ca_bundle, unreadable))
+    return {"", settings.ca_bundle};
+  if (settings.ca_bundle.empty()) return {std::nullopt, settings.ca_folder};
+  return {settings.ca_bundle, settings.ca_folder};
+}
+
 }  // namespace
 
-Storage::Storage(Settings settings) : settings_(checked(std::move(settings))) {
+Storage::Storage(Settings settings)
+    : settings_(checked(std::move(settings))), authorities_(authorities_of(settings_)) {
   if (!settings_.cache_dir.empty()) {
     cache_.emplace(settings_.cache_dir, settings_.cache_bytes, settings_.began);
   }
@@ -80,7 +89,7 @@ void Storage::release_waiting() {
   for (const auto& resume : waiting) resume(true);
 }
 
-Storage::Signer Storage::signer_for(const std::string& bucket) {
+Signer Storage::signer_for(const std::string& bucket) {
   const std::scoped_lock guard(lock_);
   const auto known = regions_.find(bucket);
   return {credentials_, known == regions_.end() ? settings_.region : known->second};

@@ -6,16 +6,12 @@
 #include <vector>
 
 #include "net/disk_cache.h"
+#include "net/loop.h"
 #include "net/request.h"
+#include "net/s3.h"
+#include "net/signature.h"
 
 namespace ringloader::net {
-
-struct Credentials {
-  std::string access_key;  ///< Empty for none.
-  std::string secret_key;
-  std::string token;
-  bool operator==(const Credentials&) const = default;
-};
 
 /// docs/remote-files.md describes them.
 struct Settings {
@@ -30,7 +26,10 @@ struct Settings {
   std::size_t buffer_bytes = 0;
   std::string cache_dir;
   std::uint64_t cache_bytes = 0;
-  std::int64_t began = 0;  ///< See DiskCache.
+  std::int64_t began = 0;      ///< See DiskCache.
+  std::string ca_folder = {};  ///< SSL_CERT_DIR, trusted beside the bundle or the system's.
+  Addressing addressing = Addressing::automatic;
+  bool requester_pays = false;
 };
 
 class Storage : public std::enable_shared_from_this<Storage> {
@@ -54,10 +53,6 @@ class Storage : public std::enable_shared_from_this<Storage> {
  private:
   friend class Fetch;
 
-  struct Signer {
-    Credentials credentials;
-    std::string region;
-  };
   Signer signer_for(const std::string& bucket);
   void note_region(const std::string& bucket, const std::string& region);
   /// `resume` learns whether there are other credentials now.
@@ -67,6 +62,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   friend class Downloads;
 
   const Settings settings_;
+  const Authorities authorities_;
   std::optional<DiskCache> cache_;
 
   std::mutex lock_;

@@ -1,11 +1,11 @@
 #include "net/transfer.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/trim.hpp>
 #include <cmath>
 #include <cstring>
 
-static_assert(LIBCURL_VERSION_NUM >= 0x075700,
-              "libcurl signs all headers, as S3 demands of a session token, only since 7.87");
+#include "net/url.h"
 
 namespace ringloader::net {
 namespace {
@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t kLongestErrorText = 16 << 10;
 
 long milliseconds(Seconds time) { return std::lround(std::clamp(1e3 * time.count(), 1.0, 2e9)); }
+
+const char* text_or_null(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
 
 }  // namespace
 
@@ -46,14 +48,21 @@ CURLcode Transfer::prepare() {
     }
   };
   const curl_write_callback head = [](char* data, std::size_t, std::size_t size, void* self) {
-    bool& is_whole = static_cast<Transfer*>(self)->has_whole_head_;
-    const std::string_view line(data, size);
-    is_whole = line == "\r\n" || line == "\n" || (is_whole && !line.starts_with("HTTP/"));
-    return size;
+    try {
+      static_cast<Transfer*>(self)->take_header({data, size});
+      return size;
+    } catch (const std::bad_alloc&) {
+      return std::size_t{0};
+    }
   };
   set(CURLOPT_URL, exchange_.url.c_str());
   set(CURLOPT_HTTPHEADER, headers_);
+#if LIBCURL_VERSION_NUM >= 0x075500
   set(CURLOPT_PROTOCOLS_STR, "http,https");
+#else
+  set(CURLOPT_PROTOCOLS, long{CURLPROTO_HTTP | CURLPROTO_HTTPS});
+#endif
+  set(CURLOPT_NOBODY, long{exchange_.is_head});
   // HTTP/2 would squeeze all exchanges through one connection.
   set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   set(CURLOPT_USERAGENT, "ringloader");
@@ -69,16 +78,24 @@ CURLcode Transfer::prepare() {
   set(CURLOPT_CONNECTTIMEOUT_MS, milliseconds(exchange_.timeout));
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
   set(CURLOPT_LOW_SPEED_TIME, std::min((milliseconds(exchange_.timeout) + 999) / 1000, 60000L));
-  if (!exchange_.ca_bundle.empty()) {
-    set(CURLOPT_CAINFO, exchange_.ca_bundle.c_str());
-    curl_easy_setopt(handle_, CURLOPT_CAPATH, nullptr);  // Not every TLS library has one.
+  const Authorities& trusted = exchange_.authorities;
+  if (trusted.file) set(CURLOPT_CAINFO, text_or_null(*trusted.file));
+  // With a folder, even one that was built in, libcurl parses the bundle for each connection.
+  const CURLcode with_folder =
+      curl_easy_setopt(handle_, CURLOPT_CAPATH, text_or_null(trusted.folder));
+  return code == CURLE_OK && !trusted.folder.empty() ? with_folder : code;
+}
+
+void Transfer::take_header(std::string_view line) {
+  if (line.starts_with("HTTP/")) {  // Any earlier head was a proxy's, or an interim one.
+    fields_.clear();
+    has_whole_head_ = false;
   }
-  if (!exchange_.access_key.empty()) {
-    set(CURLOPT_AWS_SIGV4, ("aws:amz:" + exchange_.region + ":s3").c_str());
-    set(CURLOPT_USERNAME, exchange_.access_key.c_str());
-    set(CURLOPT_PASSWORD, exchange_.secret_key.c_str());
-  }
-  return code;
+  has_whole_head_ |= line == "\r\n" || line == "\n";
+  const std::size_t colon = line.find(':');
+  if (has_whole_head_ || colon == std::string_view::npos) return;
+  fields_.emplace(lower_case(line.substr(0, colon)),
+                  boost::algorithm::trim_copy(std::string(line.substr(colon + 1))));
 }
 
 bool Transfer::take(std::string_view bytes) {
@@ -131,12 +148,6 @@ Outcome::Fault Transfer::fault_of(CURLcode code) const {
   }
 }
 
-std::string Transfer::header(const char* name) const {
-  curl_header* found = nullptr;
-  const bool has = curl_easy_header(handle_, name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK;
-  return has ? found->value : "";
-}
-
 Outcome Transfer::finish(CURLcode code) {
   outcome_.fault = fault_of(code);
   outcome_.taken = Clock::now() - start_;
@@ -148,13 +159,13 @@ Outcome Transfer::finish(CURLcode code) {
   }
   if (body_ == nullptr) std::ranges::copy(unsized_, outcome_.body.reset(unsized_.size()));
   outcome_.status = info<long>(CURLINFO_RESPONSE_CODE);
-  outcome_.etag = header("ETag");
-  outcome_.last_modified = header("Last-Modified");
-  outcome_.content_range = header("Content-Range");
+  outcome_.etag = fields_["etag"];
+  outcome_.last_modified = fields_["last-modified"];
+  outcome_.content_range = fields_["content-range"];
   if (outcome_.status / 100 != 2) {
     const char* const redirect = info<const char*>(CURLINFO_REDIRECT_URL);
     outcome_.redirect = redirect != nullptr ? redirect : "";
-    outcome_.bucket_region = header("x-amz-bucket-region");
+    outcome_.bucket_region = fields_["x-amz-bucket-region"];
     outcome_.retry_after = Seconds(info<curl_off_t>(CURLINFO_RETRY_AFTER));
   }
   return std::move(outcome_);

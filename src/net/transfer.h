@@ -4,6 +4,7 @@
 #include <curl/curl.h>
 
 #include <array>
+#include <map>
 
 #include "net/loop.h"
 
@@ -24,8 +25,8 @@ class Transfer {
 
  private:
   bool take(std::string_view bytes);
+  void take_header(std::string_view line);
   [[nodiscard]] Outcome::Fault fault_of(CURLcode code) const;
-  [[nodiscard]] std::string header(const char* name) const;
 
   template <typename T>
   [[nodiscard]] T info(CURLINFO what) const {
@@ -41,7 +42,8 @@ class Transfer {
   std::array<char, CURL_ERROR_SIZE> error_{};
   Clock::time_point start_ = Clock::now();
 
-  std::uint8_t* body_ = nullptr;  ///< Null until the size is known.
+  std::map<std::string, std::string> fields_;  ///< Of the head, by names in lower case.
+  std::uint8_t* body_ = nullptr;               ///< Null until the size is known.
   std::size_t filled_ = 0;
   std::string unsized_;  ///< A body that came without its length.
   bool is_stopped_ = false;

@@ -37,13 +37,25 @@ TEST(Url, DecodingUndoesEncoding) {
 
 TEST(S3, ABucketIsAHostOnAwsUnlessItsNameForbidsThat) {
   const auto url = [](const char* object, const char* region, const char* endpoint = "") {
-    return S3Object(object).http_url(endpoint, region);
+    return S3Object(object).http_url(endpoint, region, Addressing::automatic);
   };
   EXPECT_EQ(url("s3://b-1/a b/c+d", "eu-west-1"),
             "https://b-1.s3.eu-west-1.amazonaws.com/a%20b/c%2Bd");
   EXPECT_EQ(url("s3://b.c/a", "us-east-1"), "https://s3.us-east-1.amazonaws.com/b.c/a");
   EXPECT_EQ(url("s3://b", "cn-north-1"), "https://b.s3.cn-north-1.amazonaws.com.cn/");
   EXPECT_EQ(url("s3://b/a", "auto", "http://127.0.0.1:9/"), "http://127.0.0.1:9/b/a");
+}
+
+TEST(S3, TheAddressingStyleDecidesUnlessTheEndpointIsAnAddress) {
+  const auto url = [](const char* style, const char* endpoint) {
+    return S3Object("s3://b/a").http_url(endpoint, "auto", addressing_named(style));
+  };
+  EXPECT_EQ(url("virtual", "https://3.example.com:9/x"), "https://b.3.example.com:9/x/a");
+  EXPECT_EQ(url("virtual", "http://127.0.0.1:9"), "http://127.0.0.1:9/b/a");
+  EXPECT_EQ(url("virtual", "http://[::1]/"), "http://[::1]/b/a");
+  EXPECT_EQ(url("auto", "https://example.com"), "https://example.com/b/a");
+  EXPECT_EQ(url("path", ""), "https://s3.auto.amazonaws.com/b/a");
+  EXPECT_THROW(addressing_named("host"), std::invalid_argument);
 }
 
 TEST(S3, XmlEntitiesAreResolved) {

@@ -140,3 +140,12 @@ def test_a_cache_of_format_1_opens(web, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     web.rule = lambda sent: answer(304 if sent.headers.get("if-none-match") == '"one"' else 404)
     assert read(Storage(cache_dir=folder), "http://127.0.0.1:1/a.txt") == b"kept since format 1"
+
+
+def test_a_new_folder_is_private_and_one_that_exists_keeps_its_permissions(tmp_path):
+    (old := tmp_path / "old" / "ringloader-1").mkdir(parents=True)
+    old.chmod(0o775)
+    for folder in (tmp_path / "a" / "new", tmp_path, old.parent):
+        Storage(cache_dir=folder)
+    made = [tmp_path / "a" / "new", tmp_path / "ringloader-1", old]
+    assert [path.stat().st_mode & 0o777 for path in made] == [0o700, 0o700, 0o775]

@@ -334,6 +334,18 @@ def test_tls_is_verified(nginx, dataset):
     assert_as_on_disk(on_the_web(dataset, nginx.secure_url, ca_bundle=nginx.ca_bundle), dataset)
 
 
+@pytest.mark.parametrize("way", ["ca_bundle", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR"])
+def test_a_folder_of_authorities_is_trusted(nginx, tmp_path, monkeypatch, way):
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    settings = {way: tmp_path} if way == "ca_bundle" else monkeypatch.setenv(way, str(tmp_path))
+    url = f"{nginx.secure_url}/photos/class0/00.jpg"
+    assert "certificate" in error_of(url, **settings or {})
+    shutil.copy(nginx.ca_bundle, tmp_path)
+    subprocess.run(["openssl", "rehash", tmp_path], check=True)
+    assert ImageList([url], storage=Storage(**settings or {}))[0][0].size == (24, 24)
+
+
 def test_secrets_in_a_url_stay_out_of_errors(web):
     url = web.url.replace("//", "//me:hunter2@") + "/a.jpg?id=7&X-Amz-Signature=hunter2"
     for cls in (DataLoader, data.DataLoader):

@@ -1,5 +1,7 @@
 """Listings, signatures, regions and credentials."""
 
+import contextlib
+import dataclasses
 import datetime
 import json
 import pickle
@@ -54,19 +56,64 @@ def test_odd_keys_are_listed_and_read_as_on_disk(s3, odd_folder, root):
     assert_same(list(ours), list(theirs))
 
 
-def test_signatures_are_botocores(s3, odd_folder):
-    list(ImageFolder("s3://data/odd é+"))
+def assert_signed_as_by_botocore(sent, method="GET", region=REGION):
+    fields = dict(
+        part.split("=") for part in sent.headers["authorization"].replace(",", "").split()[1:]
+    )
+    names = fields["SignedHeaders"].split(";")
+    assert {"host", *(name for name in sent.headers if name.startswith("x-amz-"))} == set(names)
+    headers = {name: sent.headers[name] for name in names}
+    request = AWSRequest(method, f"http://{headers['host']}{sent.target}", headers)
+    request.context["timestamp"] = headers["x-amz-date"]
+    signer = botocore.auth.S3SigV4Auth(Credentials(KEY, SECRET), "s3", region)
+    text = signer.string_to_sign(request, signer.canonical_request(request))
+    assert fields["Signature"] == signer.signature(text, request)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("pays", [False, True])
+def test_signatures_are_botocores(s3, odd_folder, pays):
+    list(ImageFolder("s3://data/odd é+", storage=Storage(requester_pays=pays)))
     assert len(s3.requests) == 4 + 8
+    assert "%2B" in s3.requests[0].target
     for sent in s3.requests:
-        fields = dict(
-            part.split("=") for part in sent.headers["authorization"].replace(",", "").split()[1:]
-        )
-        headers = {name: sent.headers[name] for name in fields["SignedHeaders"].split(";")}
-        request = AWSRequest("GET", s3.url + sent.target, headers)
-        request.context["timestamp"] = headers["x-amz-date"]
-        signer = botocore.auth.S3SigV4Auth(Credentials(KEY, SECRET), "s3", REGION)
-        text = signer.string_to_sign(request, signer.canonical_request(request))
-        assert fields["Signature"] == signer.signature(text, request)
+        assert sent.headers.get("x-amz-request-payer") == ("requester" if pays else None)
+        assert_signed_as_by_botocore(sent)
+
+
+@pytest.mark.parametrize("in_the_config", [False, True])
+def test_virtual_addressing_at_an_endpoint(s3, tmp_path, monkeypatch, in_the_config):
+    """The proxy stands in for a name server too."""
+    if in_the_config:
+        (tmp_path / "config").write_text("[default]\ns3 =\n  addressing_style = virtual\n")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("NO_PROXY", "")
+    monkeypatch.setenv("http_proxy", s3.url)
+    s3.rule = lambda request: s3_error(404, "NoSuchKey")
+    style = None if in_the_config else "virtual"
+    storage = Storage(endpoint_url="http://s3.localhost:9", addressing_style=style)
+    with pytest.raises(FileNotFoundError):
+        ImageList(["s3://data/a+b.jpg"], storage=storage)[0]
+    (sent,) = s3.requests
+    assert sent.target == "http://data.s3.localhost:9/a%2Bb.jpg"
+    assert_signed_as_by_botocore(dataclasses.replace(sent, target="/a%2Bb.jpg"))
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_redirect_without_a_region_asks_the_bucket(s3, is_named):
+    def rule(request):
+        if request.target == "/data/":
+            return answer(301, **({"x_amz_bucket_region": REGION} if is_named else {}))
+        if REGION not in request.headers["authorization"]:
+            return s3_error(301, "PermanentRedirect")
+
+    s3.rule = rule
+    dataset = ImageList([FIRST], storage=Storage(region="ap-south-1"))
+    with contextlib.nullcontext() if is_named else pytest.raises(OSError, match="PermanentRedi"):
+        assert dataset[0][0].size == (24, 24)
+    assert len(s3.requests) == 2 + is_named
+    assert_signed_as_by_botocore(s3.requests[1], "HEAD", "ap-south-1")
 
 
 def test_a_listing_of_many_pages_is_whole(s3, minio, capsys, monkeypatch):

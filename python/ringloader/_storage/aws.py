@@ -32,6 +32,10 @@ class Aws:
     def ca_bundle(self) -> str:
         return self._setting("ca_bundle")
 
+    def addressing_style(self) -> str:
+        config = self._session and self._session.get_scoped_config().get("s3")
+        return str(config.get("addressing_style", "")) if isinstance(config, dict) else ""
+
     def endpoint(self) -> str:
         if self._session is None:
             return os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL") or ""

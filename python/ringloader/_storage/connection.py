@@ -50,6 +50,10 @@ class Connection:
             settings["cache_dir"] or "",
             settings["cache_bytes"],
             settings["_began"],
+            # As in OpenSSL, it goes with SSL_CERT_FILE, the last of them.
+            "" if any(bundles[:-1]) else os.getenv("SSL_CERT_DIR", ""),
+            settings["addressing_style"] or (aws.addressing_style() if aws else ""),
+            bool(settings["requester_pays"]),
         )
         self.downloads = _core.Downloads(self.core)
         """For callers that wait at once for what they add."""

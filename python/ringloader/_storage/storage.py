@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from multiprocessing.context import get_spawning_popen
-from typing import Any
+from typing import Any, Literal
 
 from .connection import Connection, is_s3
 
@@ -22,8 +22,11 @@ class Storage:
         region: A bucket in another region is found all the same.
         profile: In AWS's files.
         anonymous: Sends no credentials, for a public bucket.
+        addressing_style: "virtual" puts the bucket in the host's name, and "path" in the path.
+            It comes from AWS's files by default.
+        requester_pays: Agrees to pay for requests to a bucket that demands it.
         headers: For http(s) URLs. They do not follow a redirect to another host.
-        ca_bundle: A PEM file of the authorities to trust, in place of the system's.
+        ca_bundle: A PEM file or a hashed folder of the authorities to trust, not the system's.
         timeout: Seconds to connect, and of silence, before another try.
         deadline: Seconds for one request, with all its retries.
         retries: After a 5xx, a 429, a reset, a short body or a timeout.
@@ -38,6 +41,8 @@ class Storage:
     region: str | None = None
     profile: str | None = None
     anonymous: bool = False
+    addressing_style: Literal["auto", "path", "virtual"] | None = None
+    requester_pays: bool = False
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_bundle: str | os.PathLike[str] | None = None
     timeout: float = 15
@@ -57,13 +62,13 @@ class Storage:
         own = vars(self)
         for name in ("timeout", "deadline", "retries", "max_bytes", "buffer_bytes", "cache_bytes"):
             own[name] = _number(name, own[name])
-        for name in ("endpoint_url", "region", "profile"):
+        for name in ("endpoint_url", "region", "profile", "addressing_style"):
             if not isinstance(own[name], str | None):
                 raise TypeError(f"{name} should be a string or None, but got {own[name]!r}")
         for name in ("ca_bundle", "cache_dir"):
             own[name] = None if own[name] is None else _absolute(name, own[name])
-        if self.ca_bundle is not None and not os.path.isfile(self.ca_bundle):
-            raise FileNotFoundError(f"ca_bundle {self.ca_bundle} is not a file")
+        if self.ca_bundle is not None and not os.path.exists(self.ca_bundle):
+            raise FileNotFoundError(f"ca_bundle {self.ca_bundle} is not a file or a folder")
         headers = own["headers"] = dict(self.headers or {})
         if not all(isinstance(text, str) for pair in headers.items() for text in pair):
             raise TypeError("headers should map strings to strings")
