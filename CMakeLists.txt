@@ -34,7 +34,10 @@ if(RINGLOADER_SANITIZE)
                       -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${RINGLOADER_SANITIZE})
   # oneTBB's flow graph casts each task down after destroying it, to free it.
-  set_source_files_properties(src/pipeline/executor.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
+  set_source_files_properties(src/pipeline/threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
+  if(RINGLOADER_SANITIZE STREQUAL "thread")
+    add_compile_definitions(RINGLOADER_WITHOUT_TBB HWY_COMPILE_ONLY_STATIC)
+  endif()
 endif()
 
 add_library(ringloader_flags INTERFACE)
@@ -59,6 +62,8 @@ add_library(ringloader_engine STATIC ${engine_sources})
 target_link_libraries(ringloader_engine PUBLIC ringloader_ring
                       PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
                               deps::webpdemux deps::curl deps::crypto)
+# xxHash is compiled in from its header.
+target_include_directories(ringloader_engine SYSTEM PRIVATE ${RINGLOADER_xxhash_INCLUDE})
 
 # Without these, a loop that rounds or selects floats is not vectorised. They change no result.
 set_source_files_properties(src/image/blur.cpp src/image/colour.cpp src/image/warp.cpp

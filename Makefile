@@ -67,20 +67,26 @@ format: $(VENV)/.environment
 	ruff format .
 	ruff check --fix-only .
 
-# ThreadSanitizer reports false races in a prebuilt libtbb, so it gets the ring alone. It cannot
-# place its shadow memory under the address randomisation of recent kernels.
-sanitize: $(VENV)/.environment
+# Python is not built with AddressSanitizer, so that has to be loaded first, and cannot tell leaks.
+# ThreadSanitizer cannot place its shadow memory under the address randomisation of recent kernels.
+sanitize: setup
 	cmake -S . -B build/asan -G Ninja $(CMAKE_OPTIONS) -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
-		-DRINGLOADER_SANITIZE=address,undefined
+		-DRINGLOADER_SANITIZE=address,undefined -DRINGLOADER_PYTHON=ON \
+		-DPython_EXECUTABLE=$(PYTHON) -Dnanobind_DIR=$$($(PYTHON) -m nanobind --cmake_dir)
 	cmake --build build/asan
-	ctest --test-dir build/asan --output-on-failure --no-tests=error
+	ctest --test-dir build/asan --output-on-failure --no-tests=error --parallel 2
+	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		RINGLOADER_TEST_CORE=$$(echo build/asan/python/bindings/_core*.so) \
+		$(PYTHON) -m pytest --capture=sys --numprocesses 2 -m sanitized
 	cmake -S . -B build/tsan -G Ninja $(CMAKE_OPTIONS) -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
 		-DRINGLOADER_SANITIZE=thread
-	cmake --build build/tsan --target ring_tests
+	cmake --build build/tsan --target ring_tests pipeline_tests
 	setarch --addr-no-randomize build/tsan/tests/cpp/ring_tests
+	setarch --addr-no-randomize build/tsan/tests/cpp/pipeline_tests
 
 # Seeded and short, from the seeds alone. With FOR=seconds it goes on from the last long run.
-FUZZERS := jpeg tar
+FUZZERS := jpeg tar bitmaps
 fuzz: $(VENV)/.environment
 	cmake -S . -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
 		-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRINGLOADER_CPP=OFF -DRINGLOADER_FUZZERS=ON \

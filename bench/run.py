@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import logging
 import os
 import platform
 import re
@@ -102,7 +103,8 @@ def main() -> None:
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}; there are {', '.join(GROUPS)}")
     os.environ["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
-    warnings.filterwarnings("ignore", "This DataLoader will create|Starting and stopping")
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    logging.getLogger("ringloader").setLevel(logging.ERROR)
 
     rows = []
     with tempfile.TemporaryDirectory() as scratch:

@@ -60,7 +60,7 @@ inline nb::tuple collect_seconds(StageTimes& times) {
                         to_seconds(times.augment.exchange(0)));
 }
 
-/// `function` takes a query's kind and arguments.
+/// `function` takes a query's kind and arguments. The result takes the GIL to call it.
 Oracle oracle_of(nb::handle function);
 
 /// Takes what `open` takes. A name that cannot be encoded becomes one that cannot be opened, so

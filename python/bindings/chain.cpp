@@ -41,6 +41,10 @@ void bind_stream(nb::module_& module) {
             stream.store_in_torch_state({static_cast<std::uint8_t*>(merged.data()), merged.size()});
             return merged;
           })
+      .def_prop_ro("drawn",
+                   [](const Stream& stream) {
+                     return std::pair(stream.position().torch, stream.position().python);
+                   })
       .def("copy", [](const Stream& stream) { return stream; })
       .def_prop_rw("python_state", python_state, set_python_state)
       .def("permute",
@@ -106,6 +110,7 @@ nb::tuple apply_chain(const SharedChain& self, const nb::bytes& rgb, std::array<
 
 Oracle oracle_of(nb::handle function) {
   return [function](const Query& query) {
+    const nb::gil_scoped_acquire locked;
     return nb::cast<Answer>(function(query.kind, query.arguments));
   };
 }
@@ -115,7 +120,11 @@ void bind_chain(nb::module_& module) {
   nb::enum_<Query::Kind>(module, "Query")
       .value("exp", Query::Kind::exp)
       .value("linspace", Query::Kind::linspace)
-      .value("perspective", Query::Kind::perspective);
+      .value("perspective", Query::Kind::perspective)
+      .value("blur", Query::Kind::blur)
+      .value("threads", Query::Kind::threads);
+  nb::exception<DegenerateImage>(
+      module, "DegenerateImage");  // NOLINT(bugprone-throw-keyword-missing,bugprone-unused-raii)
   nb::class_<ValueTable>(module, "Table")
       .def("__init__", make_table, "entries"_a, "channels"_a, "means"_a = std::vector<float>(),
            "deviations"_a = std::vector<float>(), "patch_values"_a = nb::bytes(""));

@@ -61,7 +61,6 @@ struct Survey {
   const nb::tuple& array_types;
   PyObject* stranger = nullptr;
   nb::list arrays;
-  std::size_t mutable_bytes = 0;
 
   void visit(PyObject* object, int depth) {
     if (stranger != nullptr || has_type(object, scalar_types)) return;
@@ -70,11 +69,7 @@ struct Survey {
     } else if (depth == kDeepest || !is_container(object)) {
       stranger = reinterpret_cast<PyObject*>(Py_TYPE(object));
     } else {
-      const bool is_inner_and_mutable = depth > 0 && !PyTuple_CheckExact(object);
-      for_each_part(object, [&](PyObject* part) {
-        mutable_bytes += is_inner_and_mutable ? sizeof(PyObject*) : 0;
-        visit(part, depth + 1);
-      });
+      for_each_part(object, [&](PyObject* part) { visit(part, depth + 1); });
     }
   }
 };
@@ -156,10 +151,10 @@ void bind_containers(nb::module_& module) {
   });
   module.def("survey",
              [](nb::handle container, const nb::tuple& scalar_types, const nb::tuple& array_types) {
-               Survey survey{scalar_types, array_types, nullptr, {}, 0};
+               Survey survey{scalar_types, array_types, nullptr, {}};
                survey.visit(container.ptr(), 0);
                const nb::handle stranger = survey.stranger == nullptr ? Py_None : survey.stranger;
-               return nb::make_tuple(stranger, survey.arrays, survey.mutable_bytes);
+               return nb::make_tuple(stranger, survey.arrays);
              });
   module.def("deep_copy",
              [](nb::handle container, const nb::tuple& array_types, nb::handle copy_array) {

@@ -1,11 +1,14 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
+#include <variant>
 
 #include "bindings.h"
 #include "borrowed.h"
@@ -28,12 +31,14 @@ Rows rows_of(const Py_buffer& view) {
 }
 
 struct Array {
-  Array(nb::handle object, ElementType element_type, bool wraps, bool is_mapped)
+  Array(nb::handle object, ElementType element_type, bool wraps, bool is_mapped,
+        bool is_in_snapshot)
       : memory(object, PyBUF_STRIDES),
         rows(rows_of(memory.view())),
         type(element_type),
         wrap(wraps),
-        mapped(is_mapped) {
+        mapped(is_mapped),
+        in_snapshot(is_in_snapshot) {
     if (type.second != 8 * memory.view().itemsize) throw nb::type_error("wrong element type");
   }
 
@@ -48,12 +53,53 @@ struct Array {
   ElementType type;
   bool wrap;
   bool mapped;
+  bool in_snapshot;  ///< If so, its memory in this process may be gone.
 };
 
 struct Pending {
   nb::object sources;  // Declared first, so that they outlive the work.
   MemoryBatch batch;
   ElementType type;
+  bool is_slow;
+
+  nb::object finish() {
+    if (is_slow) {
+      const WithoutGil unlocked;
+      batch.work.finish();
+    } else {
+      batch.work.finish();
+    }
+    batch.field.hand_over();
+    return to_dlpack(batch.field, batch.shape, type);
+  }
+};
+
+/// All fields of a batch. Each is under way, or is a capsule already.
+struct PendingFields {
+  PendingFields() = default;
+  PendingFields(PendingFields&&) = default;
+
+  nb::list finish(nb::handle from_capsule) {
+    for (auto& field : fields) {  // Others are at the slow ones meanwhile.
+      if (auto* pending = std::get_if<Pending>(&field); pending != nullptr && !pending->is_slow) {
+        pending->batch.work.finish();
+      }
+    }
+    nb::list tensors;
+    for (auto& field : fields) {
+      auto* const pending = std::get_if<Pending>(&field);
+      tensors.append(
+          from_capsule(pending != nullptr ? pending->finish() : std::get<nb::object>(field)));
+    }
+    return tensors;
+  }
+
+  std::vector<std::variant<Pending, nb::object>> fields;
+};
+
+/// It does not keep the child from leaving.
+struct KeptSnapshot {
+  std::shared_ptr<Snapshot> snapshot;
 };
 
 struct PendingImages {
@@ -70,56 +116,103 @@ struct PendingImages {
   }
 };
 
-nb::object finish(MemoryBatch& batch, ElementType type, bool worth_unlocking) {
-  if (worth_unlocking) {
-    const WithoutGil unlocked;
-    batch.work.finish();
-  } else {
-    batch.work.finish();
-  }
-  batch.field.hand_over();
-  return to_dlpack(batch.field, batch.shape, type);
-}
-
 struct Gatherer {
-  Gatherer(const SharedRing& shared, int threads) : ring(shared.ring), pool(threads) {}
+  Gatherer(const SharedRing& shared, int helpers, int count)
+      : ring(shared.ring), pool(std::make_shared<Pool>(helpers, count)), threads(count) {}
 
-  Pending start(nb::pointer_and_handle<Array> array, nb::handle indices) {
-    return {nb::borrow(array.h),
-            start_gather(array.p->rows, array.p->resolve(indices), array.p->mapped, *ring, pool),
-            array.p->type};
+  /// One that also reads arrays as they are now. It uses the `earlier` snapshot if that holds the
+  /// same in the `ranges`, each of which is an address and a size.
+  [[nodiscard]] Gatherer with_snapshot(
+      const KeptSnapshot* earlier,
+      const std::vector<std::pair<std::uintptr_t, std::size_t>>& ranges) const {
+    Ranges spans;
+    for (const auto& [address, size] : ranges) {
+      spans.emplace_back(std::bit_cast<const std::byte*>(address), size);
+    }
+    Gatherer copy = *this;
+    copy.snapshot = earlier != nullptr ? earlier->snapshot->use_again(spans) : nullptr;
+    if (!copy.snapshot) copy.snapshot = Snapshot::take(ring, threads);
+    return copy;
   }
 
-  nb::object take(const Array& array, nb::handle indices) {
-    MemoryBatch batch = start_gather(array.rows, array.resolve(indices), array.mapped, *ring, pool);
-    const bool slow =
-        array.mapped || batch.shape[0] * array.rows.row_bytes() >= Pool::kWorthAThread;
-    return finish(batch, array.type, slow);
+  [[nodiscard]] const Snapshot::Use& current_snapshot() const {
+    if (!snapshot) throw nb::value_error("this gatherer has no snapshot");
+    return snapshot;
+  }
+
+  [[nodiscard]] Pending start(nb::pointer_and_handle<Array> given, nb::handle indices) const {
+    const Array& array = *given.p;
+    std::vector<std::int64_t> rows = array.resolve(indices);
+    const bool is_slow = array.mapped || array.in_snapshot ||
+                         rows.size() * array.rows.row_bytes() >= Pool::kWorthAThread;
+    return {nb::borrow(given.h),
+            array.in_snapshot
+                ? start_gather(array.rows, rows, current_snapshot(), *ring, *pool)
+                : start_gather(array.rows, std::move(rows), array.mapped, *ring, *pool),
+            array.type, is_slow};
   }
 
   /// A whole batch in one call. None in place of an array stands for the indices themselves.
-  nb::list take_each(const nb::tuple& arrays, nb::handle indices, nb::handle from_capsule) {
-    // Threads begin on the large fields, while this one gathers the small.
-    std::vector<std::optional<MemoryBatch>> large(arrays.size());
-    std::vector<nb::object> capsules(arrays.size());
-    const auto array_at = [&](std::size_t at) { return nb::cast<const Array*>(arrays[at]); };
-    const std::size_t count = nb::len(indices);
-    for (std::size_t at = 0; at < arrays.size(); ++at) {
-      const Array* array = array_at(at);
-      if (array == nullptr || count * array->rows.row_bytes() < Pool::kWorthAThread) continue;
-      large[at].emplace(
-          start_gather(array->rows, array->resolve(indices), array->mapped, *ring, pool));
+  [[nodiscard]] PendingFields start_each(const nb::tuple& arrays, nb::handle indices) const {
+    PendingFields batch;
+    batch.fields.reserve(arrays.size());
+    for (const nb::handle array : arrays) {
+      if (array.is_none()) {
+        batch.fields.emplace_back(copy_of(indices));
+      } else {
+        batch.fields.emplace_back(start({nb::cast<Array*>(array), array}, indices));
+      }
     }
-    for (std::size_t at = 0; at < arrays.size(); ++at) {
-      if (large[at]) continue;
-      capsules[at] = array_at(at) == nullptr ? copy_of(indices) : take(*array_at(at), indices);
+    return batch;
+  }
+
+  /// Stacks dense arrays of one shape that lie at these addresses in the snapshot.
+  [[nodiscard]] nb::object stack_at(const std::vector<std::int64_t>& addresses,
+                                    const std::vector<std::int64_t>& shape,
+                                    ElementType type) const {
+    const std::int64_t lowest = std::ranges::min(addresses);
+    std::vector<std::int64_t> rows = addresses;
+    for (std::int64_t& row : rows) row -= lowest;
+    std::vector<Dimension> dimensions(shape.size() + 1, {std::ranges::max(rows) + 1, 1});
+    for (std::int64_t axis = std::ssize(shape), stride = type.second / 8; axis > 0; --axis) {
+      dimensions[axis] = {shape[axis - 1], stride};
+      stride *= shape[axis - 1];
     }
-    nb::list fields;
-    for (std::size_t at = 0; at < arrays.size(); ++at) {
-      if (auto& batch = large[at]) capsules[at] = finish(*batch, array_at(at)->type, true);
-      fields.append(from_capsule(capsules[at]));
+    const Rows source(std::bit_cast<const std::byte*>(lowest), dimensions, type.second / 8);
+    return Pending{{}, start_gather(source, rows, current_snapshot(), *ring, *pool), type, true}
+        .finish();
+  }
+
+  /// Dense copies of arrays in the snapshot. Each is an address, an element's size, a shape and
+  /// strides in bytes.
+  using Numbers = std::vector<std::int64_t>;
+  [[nodiscard]] nb::list read(
+      const std::vector<std::tuple<std::uintptr_t, std::size_t, Numbers, Numbers>>& arrays) const {
+    static constexpr std::array<std::int64_t, 1> kOnlyRow{};
+    std::vector<Rows> sources;
+    std::vector<Snapshot::Wanted> parts;
+    sources.reserve(arrays.size());
+    for (const auto& [address, element_size, shape, strides] : arrays) {
+      std::vector<Dimension> dimensions{{1, 0}};
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        dimensions.push_back({shape[axis], strides.at(axis)});
+      }
+      sources.emplace_back(std::bit_cast<const std::byte*>(address), dimensions, element_size);
+      parts.push_back({&sources.back(), kOnlyRow});
     }
-    return fields;
+    const Snapshot::Use use = current_snapshot();
+    Snapshot::Gathering gathering;
+    {
+      const WithoutGil unlocked;
+      use->wait(gathering = use->start(parts));
+    }
+    nb::list copies;
+    const std::byte* place = gathering.slot.bytes().data();
+    for (const Rows& source : sources) {
+      copies.append(
+          nb::bytearray(std::exchange(place, place + source.row_bytes()), source.row_bytes()));
+    }
+    return copies;
   }
 
   [[nodiscard]] nb::object copy_of(nb::handle indices) const {
@@ -131,7 +224,7 @@ struct Gatherer {
     return to_dlpack(field, shape, {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int), 64});
   }
 
-  bool same_bytes(nb::handle first, nb::handle second) {
+  [[nodiscard]] bool same_bytes(nb::handle first, nb::handle second) const {
     const Borrowed left(first, PyBUF_SIMPLE);
     const Borrowed right(second, PyBUF_SIMPLE);
     if (left.view().len != right.view().len) return false;
@@ -142,29 +235,32 @@ struct Gatherer {
       };
       if (same && std::memcmp(at(left), at(right), end - begin) != 0) same = false;
     };
-    pool.start({static_cast<std::size_t>(left.view().len), 1, compare}).finish();
+    pool->start({static_cast<std::size_t>(left.view().len), 1, compare}).finish();
     return same;
   }
 
   /// Each share is an array, a chain, rows of the array, and their places in the batch or None.
   std::optional<PendingImages> augment(const nb::tuple& shares, std::size_t count, Stream& stream,
-                                       nb::handle oracle) {
+                                       nb::handle oracle) const {
     std::vector<ArrayImage> images(count);
+    Snapshot::Use use;
     for (const nb::handle share : shares) {
       const Array& array = *nb::cast<const Array*>(share[0]);
       const Chain* chain = nb::cast<const SharedChain&>(share[1]).chain.get();
       const std::vector<std::int64_t> rows = array.resolve(share[2]);
+      if (array.in_snapshot) use = current_snapshot();
       const auto places = share[3].is_none() ? std::vector<std::int64_t>() : to_indices(share[3]);
       for (std::size_t i = 0; i < rows.size(); ++i) {
-        images.at(places.empty() ? i : places.at(i)) = {&array.rows, rows[i], chain};
+        images.at(places.empty() ? i : places.at(i)) = {&array.rows, rows[i], chain,
+                                                        array.in_snapshot};
       }
     }
     if (count == 0 || std::ranges::count(images, nullptr, &ArrayImage::source) > 0) {
       throw nb::value_error("the shares do not fill the batch");
     }
     try {
-      return PendingImages{shares,
-                           start_images(std::move(images), stream, oracle_of(oracle), *ring, pool)};
+      return PendingImages{
+          shares, start_images(std::move(images), stream, oracle_of(oracle), *ring, *pool, use)};
     } catch (const UnsuitableImage&) {
       return std::nullopt;
     } catch (const DegenerateImage&) {
@@ -173,7 +269,9 @@ struct Gatherer {
   }
 
   std::shared_ptr<Ring> ring;
-  Pool pool;
+  std::shared_ptr<Pool> pool;
+  int threads;
+  Snapshot::Use snapshot;
 };
 
 }  // namespace
@@ -182,20 +280,33 @@ void bind_gather(nb::module_& module) {
   module.attr("SMALLEST_IN_RING") = Field::kSmallestInRing;
   module.attr("WORTH_A_THREAD") = Pool::kWorthAThread;
   nb::class_<Array>(module, "Array")
-      .def(nb::init<nb::handle, ElementType, bool, bool>(), "array"_a, "element_type"_a, "wraps"_a,
-           "mapped"_a);
-  nb::class_<Pending>(module, "Pending").def("finish", [](Pending& self) {
-    return finish(self.batch, self.type, true);
-  });
+      .def(nb::init<nb::handle, ElementType, bool, bool, bool>(), "array"_a, "element_type"_a,
+           "wraps"_a, "mapped"_a, "in_snapshot"_a = false);
+  nb::class_<Pending>(module, "Pending").def("finish", &Pending::finish);
+  nb::class_<PendingFields>(module, "PendingFields").def("finish", &PendingFields::finish);
   nb::class_<PendingImages>(module, "PendingImages").def("finish", &PendingImages::finish);
+  nb::class_<KeptSnapshot>(module, "KeptSnapshot")
+      .def("__init__", [](KeptSnapshot* self, const Gatherer& of) {
+        new (self) KeptSnapshot{of.current_snapshot()->shared_from_this()};
+      });
   nb::class_<Gatherer>(module, "Gatherer")
-      .def(nb::init<const SharedRing&, int>())
+      .def(nb::init<const SharedRing&, int, int>())
       .def_prop_ro("ring", [](const Gatherer& self) { return SharedRing{self.ring}; })
+      .def("with_snapshot", &Gatherer::with_snapshot, nb::arg().none(), nb::arg())
+      .def("drop_snapshot", [](Gatherer& self) { self.snapshot.reset(); })
       .def("start", &Gatherer::start)
-      .def("take", &Gatherer::take)
-      .def("take_each", &Gatherer::take_each)
+      .def("take", [](const Gatherer& self, nb::pointer_and_handle<Array> array,
+                      nb::handle indices) { return self.start(array, indices).finish(); })
+      .def("start_each", &Gatherer::start_each)
+      .def("take_each",
+           [](const Gatherer& self, const nb::tuple& arrays, nb::handle indices,
+              nb::handle from_capsule) {
+             return self.start_each(arrays, indices).finish(from_capsule);
+           })
+      .def("stack_at", &Gatherer::stack_at)
+      .def("read", &Gatherer::read)
       .def("same_bytes", &Gatherer::same_bytes)
-      .def("collect_seconds", [](Gatherer& self) { return to_seconds(self.pool.collect_time()); })
+      .def("collect_seconds", [](Gatherer& self) { return to_seconds(self.pool->collect_time()); })
       .def("augment", &Gatherer::augment);
 }
 

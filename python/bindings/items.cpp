@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <bit>
 #include <boost/container/static_vector.hpp>
 #include <cstring>
 #include <optional>
@@ -134,33 +135,65 @@ nb::object stack(const SharedRing& ring, const nb::list& items, std::vector<std:
   return to_dlpack(field, shape, type);
 }
 
-bool same_item(const Item& left, const Item& right) {
-  const auto same = [](Dimension a, Dimension b) {
-    return a.length == b.length && (a.length == 1 || a.stride == b.stride);
-  };
-  return left.type_code == right.type_code && left.element_size == right.element_size &&
-         std::ranges::equal(left.dimensions, right.dimensions, same) && left.has_no_gaps() &&
-         std::memcmp(left.data, right.data, left.bytes()) == 0;
-}
-
-/// False also where it cannot tell.
-bool same_items(const nb::list& first, const nb::list& second, nb::handle capsule) {
-  const ExchangeApi* api = exchange_api(capsule);
-  if (first.size() != second.size()) return false;
-  for (std::size_t i = 0; i < first.size(); ++i) {
-    const std::optional<Item> left = describe(first[i], api);
-    const std::optional<Item> right = describe(second[i], api);
-    if (!left || !right || !same_item(*left, *right)) return false;
+/// What the arrays of a list were like at one moment: where, in what form, and perhaps with what
+/// bytes.
+class ItemRecord {
+ public:
+  /// The bytes are kept of the first `with_bytes` of them.
+  ItemRecord(const nb::list& items, std::size_t with_bytes, nb::handle capsule)
+      : api_(exchange_api(capsule)), with_bytes_(with_bytes) {
+    is_whole_ = visit(items, [this](const void* data, std::size_t size) {
+      const auto* const first = static_cast<const std::byte*>(data);
+      record_.insert(record_.end(), first, first + size);
+      return true;
+    });
+    record_.shrink_to_fit();
   }
-  return true;
-}
+
+  /// False also where it cannot tell.
+  [[nodiscard]] bool matches(const nb::list& items) const {
+    std::size_t at = 0;
+    const auto same = [&](const void* data, std::size_t size) {
+      return size <= record_.size() - at &&
+             std::memcmp(record_.data() + std::exchange(at, at + size), data, size) == 0;
+    };
+    return is_whole_ && visit(items, same) && at == record_.size();
+  }
+
+ private:
+  bool visit(const nb::list& items, const auto& take) const {
+    std::size_t count = 0;
+    for (const nb::handle object : items) {
+      const std::optional<Item> item = describe(object, api_);
+      if (!item) return false;
+      const std::array head{std::bit_cast<std::int64_t>(item->data), item->element_size,
+                            std::int64_t{item->type_code}, std::int64_t(item->dimensions.size())};
+      if (!take(head.data(), sizeof head) ||
+          !take(item->dimensions.data(), item->dimensions.size() * sizeof(Dimension))) {
+        return false;
+      }
+      if (count++ < with_bytes_ && !(item->has_no_gaps() && take(item->data, item->bytes()))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  const ExchangeApi* api_;
+  std::size_t with_bytes_;
+  std::vector<std::byte> record_;
+  bool is_whole_ = false;
+};
 
 }  // namespace
 
 void bind_items(nb::module_& module) {
   using namespace nb::literals;
   module.def("stack", stack, "ring"_a, "items"_a, "shape"_a, "type"_a, "exchange_api"_a.none());
-  module.def("same_items", same_items, "first"_a, "second"_a, "exchange_api"_a.none());
+  nb::class_<ItemRecord>(module, "ItemRecord")
+      .def(nb::init<const nb::list&, std::size_t, nb::handle>(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def("matches", &ItemRecord::matches);
 }
 
 }  // namespace ringloader::python

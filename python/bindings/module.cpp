@@ -19,7 +19,10 @@ NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-p
   ringloader::python::bind_single(module);
   ringloader::python::bind_palette(module);
   module.def("default_thread_count", ringloader::default_thread_count);
+  module.def("note_ranks", ringloader::note_ranks);
   module.def("time_locks", [](bool is_on) { ringloader::StageTimes::times_locks = is_on; });
   module.def("vector_targets", ringloader::vector_targets);
+  module.def("do_without_own_decoder",
+             [](bool is_off) { ringloader::without_own_decoder = is_off; });
   module.def("force_vector_target", ringloader::force_vector_target);
 }

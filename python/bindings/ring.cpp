@@ -1,4 +1,7 @@
 #include <nanobind/stl/string.h>
+#include <sys/mman.h>
+
+#include <bit>
 
 #include "bindings.h"
 #include "ring/producer.h"
@@ -10,13 +13,35 @@ std::uintptr_t address_of(std::span<std::byte> memory) {
   return reinterpret_cast<std::uintptr_t>(memory.data());
 }
 
+/// A second mapping of shared memory, which stays when the first is closed.
+class SecondMapping {
+ public:
+  SecondMapping(std::uintptr_t first, std::size_t size)
+      : address_(mremap(std::bit_cast<void*>(first), 0, size, MREMAP_MAYMOVE)), size_(size) {
+    if (address_ != MAP_FAILED) return;
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw nb::python_error();
+  }
+  ~SecondMapping() { munmap(address_, size_); }
+  SecondMapping(const SecondMapping&) = delete;
+  SecondMapping& operator=(const SecondMapping&) = delete;
+
+  [[nodiscard]] std::uintptr_t address() const { return std::bit_cast<std::uintptr_t>(address_); }
+
+ private:
+  void* address_;
+  std::size_t size_;
+};
+
 void bind_workers(nb::module_& module) {
   nb::class_<Lease>(module, "Slot")
-      .def("__init__", [](Lease* self, const SharedRing& shared,
-                          std::size_t bytes) { new (self) Lease(shared.ring->acquire(bytes)); })
+      .def("__init__",
+           [](Lease* self, const SharedRing& shared, std::size_t bytes) {
+             new (self) Lease(shared.ring->acquire_up_to(bytes));
+           })
       .def_prop_ro("offset", &Lease::offset)
       .def_prop_ro("address", [](const Lease& self) { return address_of(self.bytes()); })
-      .def("take_over", [](const Lease& self, std::size_t used) {
+      .def("take_over", [](Lease& self, std::size_t used) {
         self.shrink(used);
         self.hand_over();
       });
@@ -59,6 +84,9 @@ void bind_ring(nb::module_& module) {
       .def_prop_ro("descriptor", [](const SharedRing& self) { return self.ring->descriptor(); })
       .def_prop_ro("leased", [](const SharedRing& self) { return self.ring->usage().leased; })
       .def_prop_ro("warm", [](const SharedRing& self) { return self.ring->usage().warm; });
+  nb::class_<SecondMapping>(module, "SecondMapping")
+      .def(nb::init<std::uintptr_t, std::size_t>())
+      .def_prop_ro("address", &SecondMapping::address);
   bind_workers(module);
 }
 

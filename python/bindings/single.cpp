@@ -15,6 +15,9 @@ using HeightAndWidth = std::optional<std::array<int, 2>>;
 
 /// Keeps the image that it made last, to hand it out in either form.
 struct Maker {
+  explicit Maker(nb::object function) : oracle(std::move(function)), maker(oracle_of(oracle)) {}
+
+  nb::object oracle;
   SampleMaker maker;
   std::optional<MadeSample> sample;
 
@@ -39,14 +42,12 @@ struct Maker {
   }
 
   HeightAndWidth from_bytes(const SharedChain& chain, Stream& stream, const nb::bytes& file,
-                            nb::handle path, const DecoderLimits& limits,
-                            const SharedCache* cache) {
-    const std::string name = encode_path(path);
+                            const DecoderLimits& limits, const SharedCache* cache) {
     const ImageReader reader{limits, cache_of(cache)};
     const Bytes bytes = as_span(file);
     const WithoutGil unlocked;
     sample.reset();
-    sample = maker.from_bytes(*chain.chain, stream, bytes, name, reader);
+    sample = maker.from_bytes(*chain.chain, stream, bytes, reader);
     return size();
   }
 
@@ -103,10 +104,10 @@ struct Maker {
 
 void bind_single(nb::module_& module) {
   nb::class_<Maker>(module, "SampleMaker")
-      .def(nb::init<>())
+      .def(nb::init<nb::object>())
       .def("from_file", &Maker::from_file, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::arg().none())
-      .def("from_bytes", &Maker::from_bytes, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+      .def("from_bytes", &Maker::from_bytes, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def("from_pixels", &Maker::from_pixels)
       .def("keeps_metadata", [](const Maker& self) { return self.made().recipe.keeps_metadata(); })

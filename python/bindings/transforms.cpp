@@ -88,8 +88,8 @@ void bind_colours(nb::module_& module) {
     return fixed_tone({tone, amount, medium});
   });
   module.def("color_jitter", color_jitter);
-  module.def("gaussian_blur", [](Pair radius, Bounds sigma, UniformRule uniform) {
-    return gaussian_blur({radius[0], radius[1]}, sigma, uniform);
+  module.def("gaussian_blur", [](Pair kernel, Bounds sigma, const Style& style) {
+    return gaussian_blur({kernel[0], kernel[1]}, sigma, style);
   });
   module.def("erase_to_colour",
              [](const AreaAndShape& options, Pixel colour) { return erasing(options, colour); });

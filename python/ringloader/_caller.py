@@ -13,6 +13,7 @@ from ._delivery.delivery import Delivery
 from ._dlpack import lend, storage_over
 from ._feed import Settings
 from ._fetch_threads import ThreadedFetcher, batches_in_flight
+from ._interruptions import is_interruption, pass_on_interruption
 from ._iterator import LoaderView
 from ._meter import Effort
 from ._options import fetch_threads_of
@@ -110,8 +111,9 @@ class InCaller(PythonIterator, _SingleProcessDataLoaderIter, Journalled):
             return super()._next_data()
         try:
             batch = super()._next_data()
-        except Exception:  # After Ctrl-C, a state that is saved still owes the batch.
-            cursor.keep_pending(len(self._foreseen))
+        except Exception as error:
+            if not is_interruption(error):  # After one, a state that is saved still owes the batch.
+                cursor.keep_pending(len(self._foreseen))
             raise
         cursor.keep_pending(len(self._foreseen))
         return batch
@@ -125,6 +127,7 @@ class InCaller(PythonIterator, _SingleProcessDataLoaderIter, Journalled):
             except StopIteration:
                 break
             except Exception as error:
+                pass_on_interruption(error)
                 self._samplers_error = error
             else:
                 threads.foresee(self._foreseen[-1])

@@ -10,6 +10,7 @@ import torch
 
 from . import _core
 from ._facts import NotNative
+from ._interruptions import pass_on_interruption, tolerating
 
 
 def state_of(generator: torch.Generator) -> bytes:
@@ -23,6 +24,15 @@ def stream_of(generator: torch.Generator) -> _core.Stream:
 def store_stream(stream: _core.Stream, generator: torch.Generator) -> None:
     state = stream.merged_into(state_of(generator))
     generator.set_state(torch.frombuffer(state, dtype=torch.uint8))
+
+
+def catch_up(generator: torch.Generator, stream: _core.Stream) -> bool:
+    """Draws as much as its `stream_of` has. False if that does not bring it to the same state."""
+    if not (count := stream.drawn[0]):
+        return True
+    torch.empty(count, dtype=torch.uint8, device="cpu").random_(generator=generator)
+    state = state_of(generator)
+    return stream.merged_into(state) == state
 
 
 def generator_about_to_round_up() -> torch.Generator:
@@ -64,11 +74,11 @@ def _generator_is_known() -> bool:
     torch.rand(3, generator=generator)
     for _ in range(3):
         stream.uniform((0, 1), _core.UniformRule(True, True))
-    try:
-        fresh = state_of(torch.Generator().manual_seed(seed))
-        return stream.merged_into(fresh) == state_of(generator)
-    except ValueError:
-        return False
+    follower = torch.Generator().manual_seed(seed)
+    with tolerating(ValueError):
+        is_alike = stream.merged_into(state_of(follower)) == state_of(generator)
+        return is_alike and catch_up(follower, stream)
+    return False
 
 
 def require_known_generator() -> None:
@@ -164,7 +174,8 @@ def formats_decoded_as(decode: Callable[[bytes], bytes]) -> tuple[_core.Format, 
         try:
             Image.fromarray(noise(19, 21)).save(file, name, **options)
             theirs = decode(file.getvalue())
-        except (OSError, KeyError, RuntimeError, Image.DecompressionBombError, Warning):
+        except (OSError, KeyError, RuntimeError, Image.DecompressionBombError, Warning) as error:
+            pass_on_interruption(error)
             return False
         ours = np.frombuffer(_core.decode(file.getvalue()) or b"", np.uint8)
         return ours.reshape(-1, 4)[:, :3].tobytes() == theirs

@@ -6,7 +6,6 @@ import functools
 import os
 import sys
 import uuid
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch.utils.data
@@ -23,12 +22,14 @@ from ._meter import Meter
 from ._native import WithoutWorkers, WithStreams
 from ._options import own_options, remote_of
 from ._plan import Plan, make_plan, require_native_arguments, start_method
-from ._program.sources import SNAPSHOT_BYTES, Data
+from ._program.sources import Data
+from ._ranks import note_ranks
 from ._reports import Explanation, Stats
 from ._resume import lightning, state
+from ._resume.cursor import Misfit
 from ._resume.journal import Journal
 from ._sampling import gives_ints
-from ._seeding import Seeding
+from ._seeding import Seeding, Trial
 from ._startup import StartupWatch
 from ._workers.iterator import InWorkers
 from ._workers.sizes import SlotSizes
@@ -55,8 +56,6 @@ class Engine:
         self._startup = StartupWatch()
         self._settings: Settings | None = None
         self._settings_key: tuple[Any, ...] = ()
-        self._changing: str | None = None
-        """The data that has changed while it was read live."""
         self._journal: Journal | None = None
         self._loaded: tuple[Any, dict[str, Any]] | None = None
         """A state that no iterator has taken up yet, as it was given and as it was read."""
@@ -90,40 +89,30 @@ class Engine:
     def _snapshot(self, loader: "DataLoader[Any]", plan: Plan, settings: Settings) -> Data:
         """Raises NotNative if only workers can do what stock's do."""
         forked = start_method(loader) == "fork"
-        if self._changing is not None:
-            raise NotNative(f"{self._changing} has changed in mid-epoch, and is too large to copy")
         irregular = self.meter.irregular_batches
-        if plan.decoding and irregular > max(self.meter.native_batches, _MOST_IRREGULAR_BATCHES):
-            raise NotNative("most batches held a file that left them to be made sample by sample")
+        is_usual = irregular > max(self.meter.native_batches, _MOST_IRREGULAR_BATCHES)
+        if plan.collation.images and is_usual:
+            raise NotNative("most batches held an image that left them to be made sample by sample")
         if plan.needs_fork is not None and not forked:
             raise NotNative(plan.needs_fork)
         if plan.program.position.has_fixed_type and not gives_ints(loader.batch_sampler):
             raise NotNative("the dataset depends on its index's type, and the sampler is unknown")
         return plan.sources.snapshot(forked, settings.gatherer)
 
-    def _note_change(self, data: Data) -> None:
-        self._changing = " or ".join(data.uncopied)
-        warnings.warn(
-            f"{self._changing} was changed while ringloader was reading it. Stock's workers would "
-            f"not see that change, but ringloader copies at most {SNAPSHOT_BYTES >> 20} MiB and "
-            "does. From now on this loader starts real workers, unless persistent ones are in use.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-
     def _current_settings(self, *key: Any) -> Settings:
         threads, prefetch_factor, skip, *_ = key
-        if self._settings is None or self._settings_key != (*key, os.getpid()):
+        key = *key, os.getpid(), note_ranks()
+        if self._settings is None or self._settings_key != key:
             ring, depth = _core.Ring(), (prefetch_factor or 0) + 1
             # The consumer helps with a batch that it waits for.
-            helpers = max((threads or _core.default_thread_count()) - 1, int(depth > 1))
-            gatherer = _core.Gatherer(ring, helpers)
+            count = threads or _core.default_thread_count()
+            gatherer = _core.Gatherer(ring, max(count - 1, int(depth > 1)), count)
             self._settings = Settings(
                 ring, gatherer, threads, depth, skip, self.meter, SlotSizes(), self.cache
             )
-            self._settings_key = (*key, os.getpid())
+            self._settings_key = key
         if self._plan is not None and self._plan.decoding is None:
-            fields = len(self._plan.collation.gathers) + self._plan.collation.views
+            fields = len(self._plan.collation.gathers) + 2 * self._plan.collation.views
             self._settings.ring.keep_warm((self._settings.depth + 2) * fields)
         return self._settings
 
@@ -149,7 +138,14 @@ class Engine:
     def _iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
         journal = Journal() if self._loaded is None else state.resume(self._loaded[1])
         journal.is_kept = getattr(type(loader), "_has_state", False)
-        iterator = self._new_iterator(loader, journal)
+        try:
+            iterator = self._new_iterator(loader, journal)
+        except Misfit as misfit:
+            if self._loaded is None or not self._loaded[1].get(state.IS_OPTIONAL):
+                raise
+            state.warn_of_lost_place(misfit)
+            self._loaded = None
+            return self._iterate(loader)
         self._journal, self._loaded = journal, None
         return iterator
 
@@ -202,19 +198,43 @@ class Engine:
             settings = self._current_settings(*options)
             data = self._snapshot(loader, plan, settings)
             streams = self._seeding.streams(loader, plan, data, int(begun._base_seed))
+            if streams is None:
+                trial = Trial(loader, plan, data)
+                workers = self._in_workers(loader, delivery, begun, journal, trial)
+                if trial.objection is not None:
+                    self._seeding.needs_workers = trial.objection
+                    return workers
+                workers._shutdown_workers()
+                streams = trial.streams
+            data = plan.sources.begin(data, settings.gatherer)
         except NotNative:
             pass
         else:
-            begun.start(loader, plan, data, streams, settings, delivery, self._note_change)
+            begun.start(loader, plan, data, streams, settings, delivery)
             return begun
-        settings, kernels = self._current_settings(*options), self._current_kernels(loader)
-        if kernels is not None:
+        if loader.num_workers == 0:
+            settings = self._current_settings(*options)
+            return InCaller(loader, settings, self._kernels_for_epoch(loader), delivery, journal)
+        torch.utils.data.DataLoader.check_worker_number_rationality(loader)
+        return self._in_workers(loader, delivery, begun, journal)
+
+    def _kernels_for_epoch(self, loader: "DataLoader[Any]") -> "Kernels | None":
+        if (kernels := self._current_kernels(loader)) is not None:
             files = kernels.file_count
             kernels.cache = self.cache.for_epoch(files) if files else None
-        if loader.num_workers == 0:
-            return InCaller(loader, settings, kernels, delivery, journal)
-        torch.utils.data.DataLoader.check_worker_number_rationality(loader)
-        return InWorkers(loader, settings, kernels, delivery, self._startup, begun, journal)
+        return kernels
+
+    def _in_workers(
+        self,
+        loader: "DataLoader[Any]",
+        delivery: Delivery | None,
+        begun: WithStreams | None,
+        journal: Journal,
+        trial: Trial | None = None,
+    ) -> InWorkers:
+        settings = self._current_settings(*_options(loader))
+        kernels = self._kernels_for_epoch(loader)
+        return InWorkers(loader, settings, kernels, delivery, self._startup, begun, journal, trial)
 
     def report(self, loader: "DataLoader[Any]") -> Stats:
         return self.meter.report(loader, self.cache.usage())
@@ -222,6 +242,7 @@ class Engine:
     def explain(self, loader: "DataLoader[Any]") -> Explanation:
         if not isinstance(loader._iterator, InWorkers):  # Whose workers keep the one they have.
             self.cache.follow(loader)
+        note_ranks()
         path = self._explain_path(loader)
         *_, pins, device = options = _options(loader)
         lines = describe(self._current_settings(*options).ring, pins, device)
@@ -242,21 +263,21 @@ class Engine:
             return explain(loader, remote, self._token)
         kept, (threads, *_) = loader._iterator, _options(loader)
         if isinstance(kept, WithStreams):
-            return explain_native(loader, kept.plan, kept._feed.data, threads)
+            return explain_native(loader, kept.plan, kept._feed.data, threads, False)
         self._refusal = self._is_hybrid = None
         try:
-            plan, data = self._current_plan(loader), None
+            plan, data, needs_trial = self._current_plan(loader), None, False
             if loader.num_workers == 0:
                 plan.sources.check()
             else:
                 data = self._snapshot(loader, plan, self._current_settings(*_options(loader)))
-                self._seeding.check(loader, plan, data)
+                needs_trial = self._seeding.streams(loader, plan, data, 0) is None
             if kept is not None:
                 raise NotNative("persistent workers are running already")
         except NotNative as refusal:
             reason = str(refusal)
         else:
-            return explain_native(loader, plan, data, threads)
+            return explain_native(loader, plan, data, threads, needs_trial)
         kernels = self._current_kernels(loader)
         return explain_python(loader, reason, kernels.descriptions if kernels else [])
 

@@ -16,7 +16,11 @@ def _count(number: int, noun: str) -> str:
 
 
 def explain_native(
-    loader: DataLoader[Any], plan: Plan, data: Data | None, num_threads: int | None
+    loader: DataLoader[Any],
+    plan: Plan,
+    data: Data | None,
+    num_threads: int | None,
+    needs_trial: bool,
 ) -> Explanation:
     threads = _count(num_threads or _core.default_thread_count(), "thread")
     chains = (chain for images in plan.collation.images for chain in images.chains)
@@ -29,8 +33,12 @@ def explain_native(
     if (decoding := plan.decoding) and (others := set(_core.Format) - decoding.formats):
         names = ", ".join(sorted(format.name.upper() for format in others))
         details.append((decoding.library, f"decodes {names}, as its settings or build differ"))
-    if data is not None and data.uncopied:
-        details.append(("live", f"{', '.join(data.uncopied)}: too large to copy for each epoch"))
+    if data is not None and data.frozen:
+        labels = ", ".join(dict.fromkeys(source.label for source in data.frozen))
+        details.append(("snapshot", f"{labels}: too large to copy, so one forked process holds it"))
+    if needs_trial:
+        name = name_of(loader.worker_init_fn)
+        details.append(("workers", f"start to run {name}, and stay if that changes the dataset"))
     work = f"gathered from memory by up to {threads}"
     work = work if plan.decoding is None else f"loaded by {threads}"
     return Explanation(

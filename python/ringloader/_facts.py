@@ -12,6 +12,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, ParamSpec, TypeVar
 
 from . import _core
+from ._interruptions import pass_on_interruption
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,6 +42,7 @@ def never_fails(planner: Callable[P, T]) -> Callable[P, T]:
         except NotNative:
             raise
         except UNFORESEEN as error:
+            pass_on_interruption(error)
             raise NotNative(f"reading it raises {type(error).__name__}: {error}") from error
 
     return guarded
@@ -185,6 +187,9 @@ class Facts:
             for function, value in self._results:
                 if function() != value:
                     return False
-        except Exception:  # What could be read before, such as a variable, can no longer be.
+        except (
+            Exception
+        ) as error:  # What could be read before, such as a variable, can no longer be.
+            pass_on_interruption(error)
             return False
         return True

@@ -1,5 +1,6 @@
 """What all feeds share. A feed runs a plan: indices go in, and batches come out in that order."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,13 @@ from torch.utils.data import default_collate
 from . import _core
 from ._cache import Cache
 from ._meter import Meter
+from ._oracle import torch_threads
+from ._own_draws import drawing_from
 from ._plan import Plan
 from ._program.collation import Replay, collate_as_workers_do
 from ._program.sources import Data
 from ._sampling import as_given
 from ._stock import fetch_here
-from ._streams import generators_restored, global_stream, make_global
 from ._workers.sizes import SlotSizes
 
 
@@ -35,6 +37,7 @@ class Feed:
         self.plan = plan
         self.data = data
         self._settings = settings
+        self._gatherer = data.reader or settings.gatherer
 
     def count(self) -> int:
         """How many batches have been submitted and not taken."""
@@ -72,20 +75,32 @@ class Feed:
         raise NotImplementedError
 
     def close(self) -> None:
-        raise NotImplementedError
+        if self.data.reader is not None:
+            self.data.reader.drop_snapshot()
 
-    def _make_by_sample(self, request: Any, number: int, stream: _core.Stream | None) -> Any:
-        """An irregular batch. With workers, only the program's library calls run here."""
-        settings, data = self._settings, self.data
-        dataset = Replay(self.plan.program, data) if data.is_snapshot else self.plan.dataset
-        collate = collate_as_workers_do if data.is_snapshot else default_collate
-        if stream is None:
-            batch = fetch_here(dataset, collate, as_given(request), settings.skip, settings.meter)
-            settings.meter.irregular_batches += 1
-            return batch
-        with generators_restored():
-            make_global(stream, self.plan.python_random)
-            try:
-                return self._make_by_sample(request, number, None)
-            finally:
-                self.set_stream(number, global_stream(self.plan.python_random))
+    def _make_by_sample(self, request: Any, number: int | None, stream: _core.Stream | None) -> Any:
+        """An irregular batch. The stream with that `number` goes on from where this leaves it.
+
+        With workers, only the program's library calls run here.
+        """
+        plan = self.plan
+        if not self.data.is_snapshot:
+            if stream is not None:
+                self.set_stream(0, _core.Stream(0))  # The dataset draws for itself.
+            return self._fetch(plan.dataset, default_collate, request)
+        with contextlib.ExitStack() as stack:
+            if plan.collation.images:
+                stack.enter_context(torch_threads(1))
+            if plan.decoding is not None:
+                stack.enter_context(plan.decoding.with_its_settings())
+            if stream is not None:
+                now = stack.enter_context(drawing_from(stream, plan.python_random))
+                if number is not None:
+                    stack.callback(lambda: self.set_stream(number, now()))
+            return self._fetch(Replay(plan.program, self.data), collate_as_workers_do, request)
+
+    def _fetch(self, dataset: Any, collate: Any, request: Any) -> Any:
+        settings = self._settings
+        batch = fetch_here(dataset, collate, as_given(request), settings.skip, settings.meter)
+        settings.meter.irregular_batches += 1
+        return batch

@@ -1,6 +1,5 @@
 """The feed for images that are read from files."""
 
-import contextlib
 import functools
 import os
 import time
@@ -9,13 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from . import _core
 from ._errors import NO_GOOD_SAMPLE, describe, describe_skip, warn_of_skips, with_source
 from ._feed import Feed, Settings
 from ._host import Files, Host
+from ._interruptions import tolerating
 from ._plan import Plan
 from ._program.sources import Data
-from ._program.values import Irregular
+from ._program.values import FAILURES, Irregular
 from ._sampling import as_given, as_request
 from ._skipping import NEVER_SKIPPED
 from ._storage.ahead import Located, Lookahead
@@ -53,12 +55,13 @@ class FileFeed(Feed):
             settings.skip,
             plan.decoding.limits(),
         )
-        self._host = Host(self._pipeline, plan.decoding.fallback, directory, threads)
+        torchs = 1 if data.is_snapshot else torch.get_num_threads()
+        self._host = Host(self._pipeline, plan.decoding, directory, threads, torchs)
         self._close = weakref.finalize(self, self._pipeline.close)
         self._close.atexit = False  # The user's own exit handlers may still iterate.
         self._last_stream = streams[0]
         self._last_number: int | None = None
-        self._ahead = Lookahead(functools.partial(_locate, plan, data, settings.gatherer))
+        self._ahead = Lookahead(functools.partial(_locate, plan, data, self._gatherer))
         self.begin_epoch()
 
     def begin_epoch(self) -> None:
@@ -70,6 +73,7 @@ class FileFeed(Feed):
     def close(self) -> None:
         self._close()
         self._ahead.expect(())
+        super().close()
 
     def expect(self, order: Callable[[], Sequence[int]]) -> None:
         if self._images.may_be_remote:
@@ -89,8 +93,8 @@ class FileFeed(Feed):
         order = _Order(request, stream, Files([]))
         chains: list[_core.Chain] = []
         downloads: dict[int, _core.Download] = {}
-        with contextlib.suppress(Exception):
-            run = self.plan.collation.begin(request, self.data, self._settings.gatherer)
+        with tolerating(*FAILURES):
+            run = self.plan.collation.begin(request, self.data, self._gatherer)
             fields = self.plan.collation.start(run, ahead=False)
             paths, found, storages = self._images.files(run)
             if self._images.may_be_remote:
@@ -156,7 +160,7 @@ class FileFeed(Feed):
         warn_of_skips([describe_skip(*failure) for failure in failures])
         bad = {failure.sample for failure in batch.skipped}
         good = [index for at, index in enumerate(as_given(order.request)) if at not in bad]
-        run = self.plan.collation.begin(as_request(good), self.data, self._settings.gatherer)
+        run = self.plan.collation.begin(as_request(good), self.data, self._gatherer)
         return self.plan.collation.start(run, ahead=False)
 
     @staticmethod

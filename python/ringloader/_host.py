@@ -4,13 +4,15 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import _core
 from ._oracle import ask_torch
-from ._program.pictures import Pixels
+from ._program.pictures import Decoding
+from ._program.values import Irregular
+
+_IDLE_SECONDS = 1.0
 
 
 @dataclass
@@ -22,49 +24,64 @@ class Files:
 
 
 class Host:
-    """Threads start when they are first needed, and end when the pipeline is closed."""
+    """Threads start when they are needed, and end when they are idle or the pipeline is closed."""
 
     def __init__(
         self,
         pipeline: _core.Pipeline,
-        decode: Callable[[Any], Pixels],
+        decoding: Decoding,
         directory: str,
         threads: int,
+        torch_threads: int,
     ) -> None:
         self._pipeline = pipeline
-        self._decode = decode
+        self._decoding = decoding
         self._directory = directory
-        self._spare_threads = threading.Semaphore(threads)
+        self._most_threads, self._torch_threads = threads, torch_threads
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
         self._seconds: deque[float] = deque()
         self.batches: dict[int, Files] = {}
 
     def attend(self) -> None:
-        if self._pipeline.unclaimed_questions() and self._spare_threads.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="ringloader-host", daemon=True).start()
+        if not self._pipeline.unclaimed_questions():
+            return
+        with self._lock:
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            if len(self._threads) < self._most_threads:
+                thread = threading.Thread(target=self._serve, name="ringloader-host", daemon=True)
+                self._threads.append(thread)
+                thread.start()
 
     def collect_seconds(self) -> float:
         """That Pillow has taken since the last call."""
         return sum(self._seconds.popleft() for _ in range(len(self._seconds)))
 
     def _serve(self) -> None:
-        while (question := self._pipeline.next_question()) is not None:
+        """Each question gets an answer, whatever is raised. Otherwise its batch would never end."""
+        while (question := self._pipeline.next_question(_IDLE_SECONDS)) is not None:
             if (query := question.query) is not None:
-                self._pipeline.answer_query(question, ask_torch(*query))
+                try:
+                    self._pipeline.answer_query(question, ask_torch(*query, self._torch_threads))
+                except BaseException:  # The batch is made by torchvision, which raises if it must.
+                    self._pipeline.answer_query(question, [])
             elif (files := self.batches.get(question.batch)) is not None:
-                self._answer_decode(question, files)
+                try:
+                    self._answer_decode(question, files.paths[question.sample])
+                except BaseException as error:
+                    is_stocks = isinstance(error, Exception) and self._decoding.has_its_settings()
+                    files.errors[question.sample] = error if is_stocks else Irregular()  # type: ignore[assignment]
+                    self._pipeline.answer_undecodable(question)
 
-    def _answer_decode(self, question: _core.Question, files: Files) -> None:
-        try:
-            self.attend()
-            path = files.paths[question.sample]
-            if question.file is not None:
-                path = question.file
-            elif self._directory and path:
-                path = os.path.join(self._directory, os.fsdecode(path))
-            start = time.perf_counter()
-            pixels = self._decode(path)
-            self._seconds.append(time.perf_counter() - start)
-            self._pipeline.answer_pixels(question, *pixels)
-        except Exception as error:
-            files.errors[question.sample] = error
-            self._pipeline.answer_undecodable(question)
+    def _answer_decode(self, question: _core.Question, path: Any) -> None:
+        self.attend()
+        if question.file is not None:
+            path = question.file
+        elif self._directory and path:
+            path = os.path.join(self._directory, os.fsdecode(path))
+        start, had_its_settings = time.perf_counter(), self._decoding.has_its_settings()
+        pixels = self._decoding.fallback(path)
+        self._seconds.append(time.perf_counter() - start)
+        if not (had_its_settings and self._decoding.has_its_settings()):
+            raise Irregular
+        self._pipeline.answer_pixels(question, *pixels)

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import torch.utils.data
 
+from ._accelerate import Rebuilt, follow_accelerate
 from ._cache import Mode, checked_mode
 from ._engine import engine_of
 from ._loader import DataLoader
@@ -47,7 +48,7 @@ def uninstall() -> None:
 def _class_for(cls: type) -> type:
     if issubclass(cls, DataLoader):
         return cls
-    if cls is _Stock:
+    if cls in (_Stock, Rebuilt):
         return DataLoader
 
     def reduce(loader: Any) -> tuple[Any, ...]:
@@ -83,8 +84,9 @@ def convert(
             "For a framework's wrapper, call ringloader.install() instead."
         )
     owner = next(base for base in cls.__mro__ if "_get_iterator" in vars(base))
-    if owner not in (_Stock, DataLoader):
+    if owner not in (_Stock, DataLoader, Rebuilt):
         raise TypeError(f"a {cls.__name__} makes its own iterators, so it cannot be converted")
+    follow_accelerate()
     converted: DataLoader[T_co] = _new(cls)
     vars(converted).update({"num_threads": None, "on_error": "raise"}, **vars(loader))
     vars(converted).pop("_ringloader", None)

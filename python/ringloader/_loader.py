@@ -7,6 +7,7 @@ import torch.utils.data
 from torch.utils.data import Dataset, IterableDataset, Sampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from ._accelerate import NotYetPrepared, follow_accelerate
 from ._cache import Mode, checked_bytes, checked_mode
 from ._engine import engine_of
 from ._ray.cluster import Ray, checked_remote
@@ -53,7 +54,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             start, "pixels" is decoded images, and "auto" is the index and then, if all fit, the
             pixels. It never changes a result.
         cache_bytes: The most memory for that. By default, a tenth of this process's share of what
-            is available.
+            is available. Loaders with the same value share one cache.
         fetch_threads: How many `__getitem__` calls each worker keeps in flight, for code that waits
             on I/O. The dataset has to be thread-safe, and its draws are not reproducible.
         remote: A `ringloader.Ray`, whose actors then take the place of the workers. `num_workers=0`
@@ -68,6 +69,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     remote: Ray | None = None
     _has_options = True
     _has_state = True
+    _is_accelerate_prepared = NotYetPrepared()
 
     def __init__(
         self,
@@ -97,6 +99,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         fetch_threads: int = 1,
         remote: Ray | None = None,
     ) -> None:
+        follow_accelerate()
         if remote is not None:
             num_workers = num_workers or checked_remote(remote)._size()
             dataset = checked_remote(remote).dataset(dataset) if is_factory(dataset) else dataset

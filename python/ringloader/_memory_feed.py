@@ -1,5 +1,6 @@
 """The feed for data in memory."""
 
+import contextlib
 import functools
 from collections import deque
 from collections.abc import Callable
@@ -8,8 +9,10 @@ from typing import Any, NoReturn
 from . import _core
 from ._dlpack import from_capsule
 from ._feed import Feed, Settings
+from ._interruptions import pass_on_interruption
 from ._plan import Plan
 from ._program.sources import Data
+from ._program.values import FAILURES
 
 _SIZED = (memoryview, list)
 
@@ -30,6 +33,8 @@ class MemoryFeed(Feed):
         self._closed = False
         self._cost_ahead = plan.collation.cost if data.is_snapshot and data.stays_in_place else 0
         """Of a sample, or 0 if no batch may be started ahead."""
+        if data.frozen:  # Another process gathers, so there is always a wait to hide.
+            self._cost_ahead = _core.WORTH_A_THREAD
 
     def count(self) -> int:
         return len(self._waiting) + len(self._started)
@@ -53,18 +58,17 @@ class MemoryFeed(Feed):
             self._work_ahead()
             return finish(wanted)
         request, stream = self._waiting.popleft()
-        collation, settings = self.plan.collation, self._settings
+        collation = self.plan.collation
         if not wanted and not self.plan.random:
             return None
         if collation.is_direct and type(request) is memoryview:
             try:
                 arrays = collation.direct_arrays(self.data)
-                fields = settings.gatherer.take_each(arrays, request, from_capsule)
-            except Exception:
-                pass
+                fields = self._gatherer.take_each(arrays, request, from_capsule)
+            except FAILURES as error:
+                pass_on_interruption(error)
             else:
-                settings.meter.native_batches += 1
-                return collation.arrange(fields)
+                return self._hand_out(fields)
         finish = self._start(request, stream, ahead=False)
         self._taken = self._after.pop() if self._after else None
         return finish(wanted)
@@ -78,27 +82,41 @@ class MemoryFeed(Feed):
     def _draw(self, request: Any, number: int, ahead: bool) -> Callable[[bool], Any]:
         collation = self.plan.collation
         stream = self._streams[number] if self.plan.random else None
+        before = stream and stream.copy()
         try:
-            run = collation.begin(request, self.data, self._settings.gatherer)
+            if ahead and collation.is_direct and type(request) is memoryview:
+                pending = self._gatherer.start_each(collation.direct_arrays(self.data), request)
+                return functools.partial(self._finish_direct, pending)
+            run = collation.begin(request, self.data, self._gatherer)
             fields = collation.start(run, ahead)
             for images in collation.images:
                 images.start(run, stream or _UNUSED_STREAM, fields)
-        except Exception:
-            pass
+        except FAILURES as error:
+            pass_on_interruption(error)
         else:
-            return functools.partial(self._finish, fields)
+            return functools.partial(self._finish, fields, request, before)
         try:
-            batch = self._make_by_sample(request, number, stream)
+            batch = self._make_by_sample(request, number, before)
         except Exception as error:
+            pass_on_interruption(error)
             return functools.partial(_raise, error)
         return lambda wanted: batch
 
-    def _finish(self, fields: list[Any], wanted: bool) -> Any:
+    def _finish_direct(self, pending: _core.PendingFields, wanted: bool) -> Any:
+        return self._hand_out(pending.finish(from_capsule)) if wanted else None
+
+    def _finish(
+        self, fields: list[Any], request: Any, before: _core.Stream | None, wanted: bool
+    ) -> Any:
         if not wanted:
             return None
-        batch = self.plan.collation.arrange([f() if callable(f) else f for f in fields])
+        with contextlib.suppress(_core.DegenerateImage):
+            return self._hand_out([f() if callable(f) else f for f in fields])
+        return self._make_by_sample(request, None, before)  # Its draws are the same.
+
+    def _hand_out(self, fields: list[Any]) -> Any:
         self._settings.meter.native_batches += 1
-        return batch
+        return self.plan.collation.arrange(fields)
 
     def set_stream(self, number: int, stream: _core.Stream) -> None:
         self._streams[number] = stream
@@ -113,6 +131,7 @@ class MemoryFeed(Feed):
         self._closed = True
         self._waiting.clear()
         self._started.clear()
+        super().close()
 
 
 _UNUSED_STREAM = _core.Stream(0)

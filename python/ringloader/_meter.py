@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ._advice import advice_on
 from ._cache import Usage
+from ._interruptions import pass_on_interruption
 from ._reports import Stats
 
 T = TypeVar("T")
@@ -46,7 +47,8 @@ def _cpu_wanted() -> float:
     """Seconds in which the process ran, or this thread waited for a core."""
     try:
         descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-    except OSError:
+    except OSError as error:
+        pass_on_interruption(error)
         return time.process_time()
     try:
         return time.process_time() + int(os.read(descriptor, 128).split()[1]) * 1e-9

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from types import GeneratorType
 from typing import Any
 
@@ -15,6 +15,7 @@ from ._delivery.delivery import Delivery
 from ._facts import NotNative
 from ._feed import Feed, Settings
 from ._file_feed import FileFeed
+from ._interruptions import is_interruption, pass_on_interruption, tolerating
 from ._iterator import Iterator
 from ._memory_feed import MemoryFeed
 from ._plan import Plan, make_plan
@@ -22,12 +23,19 @@ from ._program.sources import Data
 from ._resume.journal import Journal, Journalled
 from ._sampling import as_given, known_order, requests_of
 from ._stock import fetch_here
-from ._streams import global_stream, make_global
+from ._streams import claim_draws, global_stream, private_stream
 
 _MOST_PLANS_IN_AN_EPOCH = 16
-_WATCHED_AT_EVERY_BATCH = 64
 
 _count_modes = torch._C._len_torch_function_stack
+
+
+@contextlib.contextmanager
+def _without_modes() -> Generator[None, None, None]:
+    with contextlib.ExitStack() as stack:
+        for _ in range(_count_modes()):
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
+        yield
 
 
 def _feed_for(plan: Plan, data: Data, streams: list[_core.Stream], settings: Settings) -> Feed:
@@ -83,7 +91,7 @@ class WithoutWorkers(NativeIterator):
         self._settings = settings
         self._meter, self._gatherer = (first := settings()).meter, first.gatherer
         self._feed: Feed | None = None
-        self._feed_pid = 0
+        self._feed_key = 0, 0
 
     def _close(self) -> None:
         if self._feed is not None:
@@ -99,11 +107,12 @@ class WithoutWorkers(NativeIterator):
                 raise NotNative("the dataset keeps changing")
             self.plan = make_plan(self._dataset, self._collate_fn)
         # A batch is left over after Ctrl-C. As under stock, it is lost and the next one follows.
-        if self._feed is None or self._feed_pid != os.getpid() or self._feed.count():
+        key = os.getpid(), torch.get_num_threads()
+        if self._feed is None or self._feed_key != key or self._feed.count():
             self._close()
             plan = self.plan
             self._feed = _feed_for(plan, plan.sources.live(), [_core.Stream(0)], self._settings())
-            self._feed_pid = os.getpid()
+            self._feed_key = key
             self._look_ahead(self._feed, self._num_yielded)
         return self._feed
 
@@ -117,8 +126,9 @@ class WithoutWorkers(NativeIterator):
             raise
         try:
             batch = self._make(given, cursor.last)
-        except Exception:  # After Ctrl-C, a state that is saved still owes the batch.
-            cursor.pending.clear()
+        except Exception as error:
+            if not is_interruption(error):  # After one, a state that is saved still owes the batch.
+                cursor.pending.clear()
             raise
         cursor.pending.clear()
         return batch
@@ -133,15 +143,27 @@ class WithoutWorkers(NativeIterator):
             settings = self._settings()
             return fetch_here(self._dataset, self._collate_fn, given, settings.skip, settings.meter)
 
-        if feed.plan.random:
-            feed.set_stream(0, global_stream(feed.plan.python_random))
-        feed.submit(request, 0)
-        feed.wait(0)
+        if not feed.plan.random:
+            return _make_now(feed, request)
+        meter, with_python = self._meter, feed.plan.python_random
+        counts = meter.native_batches, meter.fallback_files, meter.skipped
+        feed.set_stream(0, global_stream(with_python))
         try:
-            return feed.take()
+            batch = _make_now(feed, request)
         finally:
-            if feed.plan.random and not feed.count():
-                make_global(feed.last_stream(), feed.plan.python_random)
+            is_alone = feed.count() > 0 or claim_draws(feed.last_stream())
+        if is_alone:
+            return batch
+        del batch
+        meter.native_batches, meter.fallback_files, meter.skipped = counts
+        feed.set_stream(0, private_stream(with_python))
+        return _make_now(feed, request)
+
+
+def _make_now(feed: Feed, request: Any) -> Any:
+    feed.submit(request, 0)
+    feed.wait(0)
+    return feed.take()
 
 
 class WithStreams(NativeIterator):
@@ -159,13 +181,10 @@ class WithStreams(NativeIterator):
         streams: list[_core.Stream],
         settings: Settings,
         delivery: Delivery | None,
-        on_change: Callable[[Data], None],
     ) -> None:
-        """`on_change` is called when data that is read live is seen to change."""
         self._window = self._num_workers * (loader.prefetch_factor or 0)
         self._journal.restore_streams(streams, plan.python_random)
         self._feed = _feed_for(plan, data, streams, settings)
-        self._on_change, self._watches = on_change, bool(data.watched)
         self._meter, self._gatherer, self.plan = settings.meter, settings.gatherer, plan
         self._cache = settings.cache
         self._may_sample, self._delivery = plan.decoding is None, delivery
@@ -180,7 +199,7 @@ class WithStreams(NativeIterator):
         # Persistent workers run through the batches that an early break left them.
         while self._feed.count():
             self._feed.wait(self._timeout)
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 self._feed.take(wanted=False)
             self._note_stream()
         if not first_iter:
@@ -220,44 +239,41 @@ class WithStreams(NativeIterator):
                 feed.close()
             raise StopIteration
         if _count_modes():  # Workers never see a mode that began later.
-            with torch._C.DisableTorchFunction():
+            with _without_modes():
                 return self._take(feed)
         return self._take(feed)
 
     def _take(self, feed: Feed) -> Any:
         early, self._early = self._early, None
         if early is None:
-            if self._watches:
-                self._watch(feed)
             feed.wait(self._timeout)
+        is_owed = False
         try:
-            if early is not None and early[1] is not None:
-                raise early[1]
-            return feed.take() if early is None else early[0]
+            try:
+                if early is not None and early[1] is not None:
+                    raise early[1]
+                return feed.take() if early is None else early[0]
+            finally:
+                if self._may_have_more:
+                    self._submit(1)
+        except BaseException as error:
+            is_owed = is_interruption(error)  # By a state that is saved now.
+            raise
         finally:
-            self._cursor.keep_pending(feed.count())
-            self._note_stream()
-            if self._may_have_more:
-                self._submit(1)
+            if not is_owed:
+                self._cursor.keep_pending(feed.count())
+                self._note_stream()
 
     def _coming(self) -> Any:
         feed = self._feed
         if not feed.count() or not feed.is_ready() or _count_modes():
             return None
-        if self._watches:
-            self._watch(feed)
         try:
             self._early = feed.take(), None
         except Exception as error:
+            pass_on_interruption(error)
             self._early = None, error
         return self._early[0]
-
-    def _watch(self, feed: Feed) -> None:
-        data, count = feed.data, self._num_yielded
-        due = len(data.watched) <= _WATCHED_AT_EVERY_BATCH or count.bit_count() < 2
-        if (due or feed.count() == 1) and data.has_changed():
-            self._watches = False
-            self._on_change(data)
 
     def _shutdown_workers(self) -> None:
         """Frameworks call this on stock's iterator."""

@@ -94,7 +94,7 @@ def make_plan(dataset: object, collate_fn: object, facts: Facts | None = None) -
         decoding,
         bool(random),
         any(group.python_random for group in images),
-        reader.needs_fork,
+        reader.needs_fork or (decoding.why_only_forked() if decoding else None),
         samplers_are_torchs(facts),
         description,
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
+from ._interruptions import tolerating
 from ._original import is_library_module
 from ._program.values import ARRAYS, SCALARS
 
@@ -76,5 +77,5 @@ def reachable(roots: Iterable[Any]) -> Iterator[Any]:
             continue
         seen[id(value)] = value
         yield value
-        with contextlib.suppress(Exception):  # Such as a variable that is not set yet.
+        with tolerating(Exception):  # Such as a variable that is not set yet.
             waiting.extend(_neighbours(value))

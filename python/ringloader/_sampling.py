@@ -83,7 +83,8 @@ def requests_of(batch_sampler: Any, drawn: list[Sequence[int]]) -> Iterator[memo
     if type(sampler) is not data.RandomSampler or sampler.replacement or sampler._num_samples:
         return None
     generator = sampler.generator
-    if generator is None or (type(generator) is torch.Generator and generator.device.type == "cpu"):
+    is_own = type(generator) is torch.Generator and generator is not torch.default_generator
+    if generator is None or (is_own and generator.device.type == "cpu"):
         return _shuffled(batch_sampler, sampler, drawn)
     return None
 
@@ -122,8 +123,9 @@ def _shuffled(batches: Any, sampler: Any, drawn: list[Sequence[int]]) -> Iterato
         """torch's own would wake its OpenMP threads, which then spin on the cores that we need."""
         order, source = np.empty(count, np.int64), stream or _dialect.stream_of(generator)
         source.permute(order)
-        if generator is not None:
-            _dialect.store_stream(source, generator)
+        if generator is not None and not _dialect.catch_up(generator, source):
+            # Another thread has drawn some of the same numbers.
+            return torch.randperm(count, generator=generator, device="cpu").numpy()
         return order
 
     order = shuffle().data

@@ -3,6 +3,8 @@
 import bisect
 import contextlib
 import random
+import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,24 +13,37 @@ import torch
 from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
 from ._errors import NO_GOOD_SAMPLE, describe, describe_skip, with_source
+from ._interruptions import pass_on_interruption, tolerating
 from ._streams import is_sharing_generators
 
 # These say nothing about the sample.
 NEVER_SKIPPED = (IndexError, MemoryError)
 
 
+def _cpu_time(thread: int) -> int:
+    try:
+        return time.clock_gettime_ns(~thread << 3 | 6)  # As Linux numbers a thread's clock.
+    except OSError as error:  # It has ended.
+        pass_on_interruption(error)
+        return 0
+
+
 @contextlib.contextmanager
 def _undo_draws_on_error() -> Iterator[None]:
+    """Unless another thread has run meanwhile, whose draws would then come again."""
     if is_sharing_generators():
         yield
         return
+    others = [t.native_id for t in threading.enumerate() if t is not threading.current_thread()]
+    times = {thread: _cpu_time(thread) for thread in others if thread}
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()
     try:
         yield
     except Exception:
-        torch.set_rng_state(states[0])
-        random.setstate(states[1])
-        np.random.set_state(states[2])
+        if all(_cpu_time(thread) == then for thread, then in times.items()):
+            torch.set_rng_state(states[0])
+            random.setstate(states[1])
+            np.random.set_state(states[2])
         raise
 
 
@@ -79,7 +94,7 @@ class Skipping:
     def __getitems__(self, indices: Any) -> tuple[Any, list[str]]:
         fetch_many = getattr(self.dataset, "__getitems__", None)
         if takes_whole_batches(self.dataset):  # It may draw once for the whole batch.
-            with contextlib.suppress(Exception), _undo_draws_on_error():
+            with tolerating(Exception), _undo_draws_on_error():
                 return self.dataset.__getitems__(indices), []
 
         def load(at: int, index: Any) -> Any:
@@ -98,6 +113,7 @@ class Skipping:
             except NEVER_SKIPPED:
                 raise
             except Exception as error:
+                pass_on_interruption(error)
                 failures.append((error, describe(_path_of(self.dataset, index), index)))
         if failures and not samples:
             raise with_source(*failures[0], NO_GOOD_SAMPLE)

@@ -1,7 +1,8 @@
 """Notices when starting and stopping workers takes most of an epoch."""
 
 import time
-import warnings
+
+from ._log import logger
 
 _clock = time.perf_counter
 
@@ -49,10 +50,8 @@ class EpochTimer:
             )
         if overhead > (epoch := now - self._begun) / 2 and not self._watch.has_warned:
             self._watch.has_warned = True
-            warnings.warn(
+            logger.warning(
                 f"Starting and stopping worker processes took {overhead * 1e3:,.0f} ms of an epoch "
                 f"of {epoch * 1e3:,.0f} ms. Pass persistent_workers=True or num_workers=0. "
-                "loader.explain() says why this dataset needs Python code to run.",
-                UserWarning,
-                stacklevel=4,
+                "loader.explain() says why this dataset needs Python code to run."
             )

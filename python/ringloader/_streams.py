@@ -1,9 +1,11 @@
-"""Moves random state between the core's streams and this process's global generators."""
+"""Lets the core's streams draw in place of this process's global generators.
 
-import contextlib
+Another thread may draw at any moment, and to write a state back would make it draw the same numbers
+again. So a generator is only ever read, or moved on by drawing from it.
+"""
+
 import random
 import threading
-from collections.abc import Iterator
 
 import torch
 
@@ -18,7 +20,7 @@ _this_thread = _Thread()
 
 
 def share_generators() -> None:
-    """For a thread beside others that draw. To write a state back would undo their draws."""
+    """For a thread beside others that are known to draw, so that it need not find that out."""
     _this_thread.shares_generators = True
 
 
@@ -27,22 +29,32 @@ def is_sharing_generators() -> bool:
 
 
 def global_stream(with_python: bool) -> _core.Stream:
-    """Of torch's generator, and `with_python` also of that of `random`."""
+    """Of torch's generator, and `with_python` also of that of `random`. See `claim_draws`."""
     if _this_thread.shares_generators:
-        return seeded_stream(int(torch.randint(1 << 32, ())), with_python)
+        return private_stream(with_python)
     stream = _dialect.stream_of(torch.default_generator)
     if with_python:
         stream.python_state = random.getstate()[1]
     return stream
 
 
-def make_global(stream: _core.Stream, with_python: bool) -> None:
+def claim_draws(stream: _core.Stream) -> bool:
+    """Moves the generators past what a `global_stream` has drawn.
+
+    False if another thread has drawn meanwhile, and so has got some of the same numbers. The order
+    of draws is then open under stock too, and the work is to be done again with a `private_stream`.
+    """
     if _this_thread.shares_generators:
-        return
-    _dialect.store_stream(stream, torch.default_generator)
-    if with_python:
-        version, _, spare_normal = random.getstate()
-        random.setstate((version, tuple(stream.python_state), spare_normal))
+        return True
+    is_alone = _dialect.catch_up(torch.default_generator, stream)
+    if count := stream.drawn[1]:
+        random.getrandbits(32 * count)
+        is_alone &= random.getstate()[1] == tuple(stream.python_state)
+    return is_alone
+
+
+def private_stream(with_python: bool) -> _core.Stream:
+    return seeded_stream(int(torch.randint(1 << 32, (), device="cpu")), with_python)
 
 
 def seeded_stream(seed: int, with_python: bool) -> _core.Stream:
@@ -51,13 +63,3 @@ def seeded_stream(seed: int, with_python: bool) -> _core.Stream:
     if with_python:
         stream.python_state = random.Random(seed).getstate()[1]
     return stream
-
-
-@contextlib.contextmanager
-def generators_restored() -> Iterator[None]:
-    state = random.getstate()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(state)

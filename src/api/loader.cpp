@@ -128,7 +128,7 @@ Arrays detail::Epoch::next() {
   Loader::State& loader = *state_->loader;
   loader.require_own_process();
   Workshop& workshop = loader.workshop;
-  const bool pins = workshop.options.pin_memory && !workshop.host.is_capturing();
+  const bool pins = workshop.options.pin_memory && !workshop.host.may_be_capturing();
   if (pins) Ring::settle();
   state_->keep_under_way(state_->feed->window() + 1);
   ++state_->taken;

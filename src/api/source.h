@@ -23,7 +23,7 @@ struct Workshop {
   std::optional<CacheKeeper> cache = {};      ///< Likewise.
   std::optional<Connection> connection = {};  ///< Likewise.
 
-  Pool& pool_of(int helpers) { return pool ? *pool : pool.emplace(helpers); }
+  Pool& pool_of(int helpers) { return pool ? *pool : pool.emplace(helpers, threads); }
 
   /// Small batches are made further ahead, to occupy all threads.
   [[nodiscard]] std::size_t window_for_all_threads() const {

@@ -15,7 +15,8 @@ struct UnsuitableImage : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The image is empty, tiny or enormous, and what torchvision does then depends on its libraries.
+/// What torchvision does with this image depends on its libraries, as for one that is empty, tiny
+/// or enormous. It is for torchvision to transform.
 struct DegenerateImage : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -26,6 +27,11 @@ struct Query {
     exp,          ///< Of one float.
     linspace,     ///< An element of the floats from 0 to an end: the end, their count, its place.
     perspective,  ///< The coefficients for four corners, and the four points that they go to.
+    /// The weights down and then across, for a sigma, the version of the transforms, the kernel's
+    /// height and width, and the image's channels, height and width. None if torch would not sum
+    /// such an image as `blur` does.
+    blur,
+    threads,  ///< How many torch would use for a large tensor.
   };
   Kind kind{};
   std::vector<double> arguments = {};

@@ -22,7 +22,8 @@ double magnitude_of(const Operation& operation, std::size_t place, Size image, D
   return draws.ask({Query::Kind::linspace, {end, count, static_cast<double>(place)}}).front();
 }
 
-void add(Recipe& recipe, const Operation& operation, double magnitude, const Style& style) {
+void add(Recipe& recipe, const Operation& operation, double magnitude, const Style& style,
+         Draws draws) {
   const auto slant = [=] { return std::atan(magnitude) * (180 / std::numbers::pi); };
   switch (operation.kind) {
     case Kind::identity:
@@ -38,7 +39,7 @@ void add(Recipe& recipe, const Operation& operation, double magnitude, const Sty
     case Kind::rotate:
       return add_rotation(recipe, magnitude, {}, false, style);
     case Kind::tone:
-      return add_tone(recipe,
+      return add_tone(draws, recipe,
                       {operation.tone, (operation.is_signed ? 1 : 0) + magnitude, style.medium});
   }
 }
@@ -48,7 +49,7 @@ void add_with_a_random_sign(Recipe& recipe, const Operation& operation, std::siz
   const double magnitude = magnitude_of(operation, place, recipe.size(), draws);
   const bool is_negative =
       operation.is_signed && (style.v2 ? draws.stream.unit() <= 0.5F : draws.stream.below(2) == 1);
-  add(recipe, operation, is_negative ? -magnitude : magnitude, style);
+  add(recipe, operation, is_negative ? -magnitude : magnitude, style, draws);
 }
 
 template <typename Items>
@@ -95,7 +96,8 @@ Transform auto_augment(std::vector<Operation> operations,
       if (chances[i] > policy[i].probability) continue;
       const Operation& operation = operations.at(policy[i].operation);
       const double magnitude = magnitude_of(operation, policy[i].magnitude, recipe.size(), draws);
-      add(recipe, operation, operation.is_signed && signs[i] == 0 ? -magnitude : magnitude, style);
+      add(recipe, operation, operation.is_signed && signs[i] == 0 ? -magnitude : magnitude, style,
+          draws);
     }
   };
 }

@@ -125,14 +125,15 @@ struct ToneStep {
   Tone tone{};
   double amount = 0;
   Medium medium;
+  int threads = 1;  ///< Up to how many torch would use.
   [[nodiscard]] static Size output(Size input) { return input; }
   [[nodiscard]] Rect needs(Size input, Rect wanted) const;
   View apply(View in, const Window& window, Scratch& scratch) const;
 };
 
 struct BlurStep {
-  Size radius;
-  float sigma = 1;
+  std::vector<float> down;
+  std::vector<float> across;
   [[nodiscard]] static Size output(Size input) { return input; }
   [[nodiscard]] static Rect needs(Size input, Rect /*wanted*/) { return Rect::whole(input); }
   View apply(View in, const Window& window, Scratch& scratch) const;
@@ -208,6 +209,7 @@ class Recipe {
   }
 
   /// `source` holds the part that `trace` returned. The result lives in it or in `scratch`.
+  /// Throws DegenerateImage where only torch can tell a pixel.
   View render(View source, Scratch& scratch) const;
 
  private:

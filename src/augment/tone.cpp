@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "augment/transforms.h"
@@ -21,13 +22,59 @@ float mean_grey(View image, Medium medium) {
   return static_cast<float>(std::floor(sum / count + 0.5));
 }
 
+/// torch splits a tensor among threads in parts of at least this many values.
+constexpr std::int64_t kGrain = 32768;
+
+std::int64_t values_in(Size size, Medium medium) { return size.area() * (medium.is_grey ? 1 : 3); }
+
+/// torch adds the mean with a fused multiply-add in its vector loop, but some builds do not for the
+/// values that are left over at the end of a thread's part. It seldom shows in a byte.
+bool depends_on_the_build(View in, const ToneStep& step, float mean) {
+  const auto share = static_cast<float>(step.amount);
+  const auto rest = static_cast<float>(1 - step.amount);
+  const auto differs = [=](int level) {
+    const float own = static_cast<float>(level) * share;
+    const auto to_byte = [](float value) {
+      return static_cast<int>(std::clamp(value, 0.0F, 255.0F));
+    };
+    return to_byte(own + mean * rest) != to_byte(std::fma(mean, rest, own));
+  };
+  const std::int64_t area = in.size.area();
+  const std::int64_t count = values_in(in.size, step.medium);
+  const auto level_of = [&](std::int64_t pixel, std::int64_t number) {
+    return channel(in.row(pixel / in.size.width)[pixel % in.size.width], number);
+  };
+  constexpr std::int64_t kWidestLoop = 32;
+  const std::int64_t most = std::min<std::int64_t>(step.threads, (count + kGrain - 1) / kGrain);
+  for (std::int64_t parts = 1; parts <= most; ++parts) {
+    const std::int64_t length = (count + parts - 1) / parts;
+    for (std::int64_t begin = 0; begin < count; begin += length) {
+      const std::int64_t end = std::min(begin + length, count);
+      for (std::int64_t at = end - (end - begin) % kWidestLoop; at < end; ++at) {
+        // The channels may come first or last in the tensor's memory.
+        if (differs(level_of(at % area, at / area))) return true;
+        if (!step.medium.is_grey && differs(level_of(at / 3, at % 3))) return true;
+      }
+    }
+  }
+  return false;
+}
+
+void change_contrast(View in, const ToneStep& step, View out) {
+  const float mean = mean_grey(in, step.medium);
+  if (step.medium.library == Library::torch && depends_on_the_build(in, step, mean)) {
+    throw DegenerateImage("a level of the contrast depends on torch's build");
+  }
+  blend_with_level(in, mean, step.amount, step.medium.library, out);
+}
+
 void change(View in, const ToneStep& step, View out) {
   const Library library = step.medium.library;
   switch (step.tone) {
     case Tone::brightness:
       return blend_with_level(in, 0, step.amount, library, out);
     case Tone::contrast:
-      return blend_with_level(in, mean_grey(in, step.medium), step.amount, library, out);
+      return change_contrast(in, step, out);
     case Tone::saturation:
       return blend_with_grey(in, step.amount, library, out);
     case Tone::hue:
@@ -61,16 +108,20 @@ View ToneStep::apply(View in, const Window& window, Scratch& scratch) const {
   return looks_around(tone) ? out.part(window.wanted) : out;
 }
 
-void add_tone(Recipe& recipe, const ToneStep& step) {
-  if (step.tone == Tone::contrast && step.medium.library == Library::torch &&
-      recipe.size().area() > kMostPixelsForContrast) {
-    throw DegenerateImage("the tensor is too large for its mean to be known");
+void add_tone(Draws draws, Recipe& recipe, ToneStep step) {
+  if (step.tone == Tone::contrast && step.medium.library == Library::torch) {
+    if (recipe.size().area() > kMostPixelsForContrast) {
+      throw DegenerateImage("the tensor is too large for its mean to be known");
+    }
+    if (values_in(recipe.size(), step.medium) > kGrain) {
+      step.threads = static_cast<int>(draws.ask({Query::Kind::threads}).front());
+    }
   }
   recipe.add(step);
 }
 
 Transform fixed_tone(const ToneStep& step) {
-  return [=](Draws /*draws*/, Recipe& recipe) { add_tone(recipe, step); };
+  return [=](Draws draws, Recipe& recipe) { add_tone(draws, recipe, step); };
 }
 
 Transform color_jitter(const std::array<std::optional<Bounds>, 4>& ranges, const Style& style) {
@@ -83,7 +134,7 @@ Transform color_jitter(const std::array<std::optional<Bounds>, 4>& ranges, const
       if (const auto& range = ranges[i]) amounts[i] = draws.stream.uniform(*range, style.uniform);
     }
     for (const std::int64_t i : order) {
-      if (ranges[i]) add_tone(recipe, {kTones[i], amounts[i], style.medium});
+      if (ranges[i]) add_tone(draws, recipe, {kTones[i], amounts[i], style.medium});
     }
   };
 }

@@ -66,14 +66,14 @@ struct Style {
 constexpr int kMostPixelsForContrast = (1 << 24) / 255;
 
 /// Throws DegenerateImage for contrast on a larger tensor.
-void add_tone(Recipe& recipe, const ToneStep& step);
+void add_tone(Draws draws, Recipe& recipe, ToneStep step);
 
 Transform fixed_tone(const ToneStep& step);
 
 /// Of brightness, contrast, saturation and hue.
 Transform color_jitter(const std::array<std::optional<Bounds>, 4>& ranges, const Style& style);
 
-Transform gaussian_blur(Size radius, Bounds sigma, UniformRule uniform);
+Transform gaussian_blur(Size kernel, Bounds sigma, const Style& style);
 
 /// RandomErasing, once it applies. `value` is a colour, or a patch value of the view's table.
 Transform erasing(const AreaAndShape& options, std::variant<Pixel, std::size_t> value);

@@ -1,12 +1,21 @@
 #pragma once
 
+#include <span>
+
 #include "image/view.h"
 
 namespace ringloader {
 
-/// A Gaussian blur that reflects at the border, as torchvision's. That one sums the whole square in
-/// floats, and this one a column and then a row, so a sum that is very near a half may round the
-/// other way. `radius` is less than the image's size. `out` has that size.
-void blur(View in, Size radius, float sigma, View out, Buffer& scratch);
+/// An odd number of each, nearly the same from either end, none negative, and with a sum of
+/// about 1.
+struct BlurWeights {
+  std::span<const float> down;
+  std::span<const float> across;
+};
+
+/// A blur that reflects at the border, with the bytes of torch's convolution where that adds up the
+/// whole rectangle of weights row by row, in fused multiply-adds. Half the weights of each kind are
+/// fewer than the image's pixels on that side. `out` has the image's size.
+void blur(View in, BlurWeights weights, View out, Buffer& scratch);
 
 }  // namespace ringloader

@@ -2,14 +2,13 @@
 
 #include <numeric>
 
-#include "io/own_thread.h"
+#include "pipeline/threads.h"
 
 namespace ringloader {
 
-Crew::Crew(std::shared_ptr<Work> work, int first_lane, int lanes)
-    : work_(std::move(work)), idle_(lanes) {
+Crew::Crew(std::shared_ptr<Work> work, std::shared_ptr<Threads> threads, int first_lane, int lanes)
+    : work_(std::move(work)), threads_(std::move(threads)), idle_(lanes) {
   std::iota(idle_.begin(), idle_.end(), first_lane);
-  threads_.reserve(lanes);
 }
 
 void Crew::pair(const std::shared_ptr<Crew>& workers, const std::shared_ptr<Crew>& readers) {
@@ -18,41 +17,26 @@ void Crew::pair(const std::shared_ptr<Crew>& workers, const std::shared_ptr<Crew
   readers->are_readers_ = true;
 }
 
-void Crew::start_thread(int thread) {
-  std::packaged_task<void()> body([self = shared_from_this(), thread] {
-    prepare_own_thread(self->are_readers_ ? "ringloader-read" : "ringloader");
-    self->serve(thread);
-  });
-  std::future<void> finished = body.get_future();
-  threads_.push_back({std::move(finished), std::thread(std::move(body))});
-}
-
 void Crew::wake() {
   const std::scoped_lock guard(lock_);
   ++wakes_;
   if (idle_.empty() || stopped_) return;
-  resume(idle_.back());
+  threads_->post({shared_from_this(), idle_.back()});
   idle_.pop_back();
 }
 
 void Crew::stop() {
   const std::scoped_lock guard(lock_);
   stopped_ = true;
-  dismiss();
 }
 
-void Crew::join(std::chrono::steady_clock::time_point deadline) {
-  for (Thread& thread : threads_) {
-    if (thread.finished.wait_until(deadline) == std::future_status::ready) {
-      thread.handle.join();
-    } else {
-      thread.handle.detach();
-    }
-  }
-  threads_.clear();  // Each future keeps this crew alive.
+bool Crew::wait(std::chrono::steady_clock::time_point deadline) {
+  std::unique_lock guard(lock_);
+  return finished_.wait_until(guard, deadline, [this] { return running_ == 0; });
 }
 
 Work::Task Crew::claim(int lane) {
+  ++running_;
   while (!stopped_) {
     const std::uint64_t wakes = wakes_;
     const Work::Claim claim = work_->claim(lane);
@@ -66,7 +50,14 @@ Work::Task Crew::claim(int lane) {
     idle_.push_back(lane);
     break;
   }
+  finish();
   return Work::Task::none;
+}
+
+void Crew::finish() {
+  if (--running_ > 0 || !stopped_) return;
+  const std::scoped_lock guard(lock_);
+  finished_.notify_all();
 }
 
 }  // namespace ringloader

@@ -11,8 +11,10 @@
 // When files are slow to read, a second crew of lanes reads them ahead. Those mostly wait, so they
 // have plain threads outside the graph, each started when it is first needed.
 //
-// TBB does not survive a fork. In a child of a process that has used it, plain threads take the
-// same steps.
+// All executors of a process that ask for the same number of threads share them. The threads end
+// with the last of those executors.
+//
+// TBB does not survive a fork. In a forked child, plain threads take the same steps.
 #pragma once
 
 #include <cstdint>
@@ -51,7 +53,8 @@ class Crew;
 
 class Executor {
  public:
-  Executor(const std::shared_ptr<Work>& work, Work::Crews crews);
+  /// Throws if the `threads` cannot start.
+  Executor(const std::shared_ptr<Work>& work, Work::Crews crews, int threads);
 
   /// Lets running tasks finish, and claims no more. A thread that is stuck in a read is left to
   /// end by itself. In a forked child the executor must be leaked instead.
@@ -63,8 +66,8 @@ class Executor {
   void wake();
 
  private:
-  void stop() noexcept;
-
+  struct ThreadSet;
+  std::shared_ptr<ThreadSet> threads_;
   std::shared_ptr<Crew> workers_;
   std::shared_ptr<Crew> readers_;
 };

@@ -1,5 +1,6 @@
 #include "pipeline/image_cache.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -10,11 +11,31 @@ static_assert(std::is_trivially_copyable_v<Kept> && std::is_standard_layout_v<Ke
 
 /// An index is small enough for the unused `beginning` to matter, so it takes that place.
 constexpr std::size_t kIndexOffset = offsetof(Kept, beginning);
+constexpr std::size_t kBytesForAnEntry = 48;  ///< What the map adds.
+
+class Key {
+ public:
+  enum Kind : char { index, pixels, stamp };
+  Key(Kind kind, const Digest& digest) : text_{kind} {
+    std::memcpy(&text_[1], digest.data(), sizeof digest);
+  }
+  Key(const std::string& path, const FileStamp& of)
+      : Key(stamp, digest_of(std::as_bytes(std::span(path)),
+                             digest_of(std::as_bytes(std::span(&of, 1))).front())) {}
+  operator std::string_view() const { return {text_.data(), text_.size()}; }
+
+ private:
+  std::array<char, 1 + sizeof(Digest)> text_;
+};
 
 int channels_of(const ImageInfo& info) { return info.channels == 1 ? 1 : 3; }
 
 std::size_t pixel_bytes(const ImageInfo& info, const Beginning& beginning) {
   return sizeof(Kept) + beginning.output(info.size).area() * channels_of(info);
+}
+
+std::size_t accounts_in(std::size_t bytes) {
+  return std::clamp<std::size_t>(bytes / 4096, 4, 1 << 16);
 }
 
 }  // namespace
@@ -30,72 +51,131 @@ ByteImage Kept::pixels() const {
   return channels_of(info) == 1 ? ByteImage{first, width, 1, 0} : ByteImage::rgb(first, width);
 }
 
-struct ImageCache::Notes {
-  CacheMode mode{};
-  std::size_t files = 0;
-  std::atomic<std::size_t> hits = 0;
-  std::atomic<std::size_t> outdated_bytes = 0;
-  // Of the files that `keep_index` has got: their number, and the bytes of both kinds for them.
-  std::atomic<std::size_t> seen = 0;
-  std::atomic<std::size_t> seen_bytes = 0;
+// These two begin as the map's zeros. The accounts follow the notes.
+
+struct CacheMemory::Notes {
+  std::atomic<std::size_t> accounts_opened;
+  std::atomic<std::uint32_t> periods_ended;
+  // In the current period:
+  std::atomic<std::size_t> samples;
+  std::atomic<std::size_t> bytes_in_use;
 };
 
-ImageCache::ImageCache(CacheMode mode, std::size_t bytes, std::size_t files) : map_(bytes, files) {
-  static_assert(sizeof(Notes) <= SharedMap::kNoteBytes);
-  new (map_.notes()) Notes{mode, files};
+struct CacheMemory::Account {
+  std::atomic<std::size_t> hits;
+  // Of the files that `keep_index` has got: their number, and the bytes of both kinds for them.
+  std::atomic<std::size_t> seen;
+  std::atomic<std::size_t> seen_bytes;
+};
+
+CacheMemory::CacheMemory(std::size_t bytes)
+    : map_(bytes, sizeof(Notes) + accounts_in(bytes) * sizeof(Account)) {}
+
+CacheMemory::Notes& CacheMemory::notes() const { return *reinterpret_cast<Notes*>(map_.notes()); }
+
+CacheMemory::Account& CacheMemory::account(std::size_t number) const {
+  auto* const all = reinterpret_cast<Account*>(map_.notes() + sizeof(Notes));
+  return all[number % accounts_in(map_.capacity())];
 }
 
-ImageCache::Notes& ImageCache::notes() const { return *static_cast<Notes*>(map_.notes()); }
+std::shared_ptr<CacheMemory> CacheMemory::successor() const {
+  auto next = std::make_shared<CacheMemory>(map_.capacity());
+  const std::size_t opened = next->notes().accounts_opened = notes().accounts_opened.load();
+  for (std::size_t number = 0; number < std::min(opened, accounts_in(map_.capacity())); ++number) {
+    next->account(number).hits = hits(number);
+  }
+  return next;
+}
 
-const Kept* ImageCache::find(const std::string& path, const FileStamp& stamp) const {
-  const auto* const kept = reinterpret_cast<const Kept*>(map_.find(path).data());
-  if (kept == nullptr || kept->stamp == stamp) return kept;
-  count_outdated(*kept);
-  return nullptr;
+std::size_t CacheMemory::open_account() {
+  const std::size_t number = notes().accounts_opened++;
+  new (&account(number)) Account();
+  return number;
+}
+
+std::size_t CacheMemory::hits(std::size_t number) const { return account(number).hits; }
+
+bool CacheMemory::is_worn_out(std::size_t files) {
+  Notes& all = notes();
+  if (all.samples < std::max<std::size_t>(files, 1)) return false;
+  all.samples = 0;
+  ++all.periods_ended;
+  return map_.used() > all.bytes_in_use.exchange(0) + map_.capacity() / 2;
+}
+
+ImageCache::Found ImageCache::find(const Digest& file) const {
+  const auto kept = [&](Key::Kind kind) {
+    return reinterpret_cast<const Kept*>(memory_->map_.find(Key(kind, file)).data());
+  };
+  return {kept(Key::index), terms_.mode == CacheMode::index ? nullptr : kept(Key::pixels)};
+}
+
+std::optional<Digest> ImageCache::recall(const std::string& path, const FileStamp& stamp) const {
+  if (terms_.mode != CacheMode::pixels) return std::nullopt;
+  const auto* file = reinterpret_cast<const Digest*>(memory_->map_.find(Key(path, stamp)).data());
+  return file != nullptr ? std::optional(*file) : std::nullopt;
+}
+
+void ImageCache::memorise(const std::string& path, const FileStamp& stamp, const Digest& file) {
+  if (terms_.mode != CacheMode::pixels || !stamp.is_settled() || recall(path, stamp) == file)
+    return;
+  memory_->map_.put(Key(path, stamp), sizeof file,
+                    [&](std::byte* value) { new (value) Digest(file); });
 }
 
 bool ImageCache::wants_pixels(const Candidate& file) const {
-  const Notes& all = notes();
+  const SharedMap& map = memory_->map_;
   const std::size_t bytes = pixel_bytes(file.info, file.beginning);
-  if (all.mode == CacheMode::index || !map_.has_room(file.path, bytes)) return false;
-  if (all.mode == CacheMode::pixels) return true;
-  const std::size_t seen = std::max<std::size_t>(all.seen, 1);
-  return file.kept != nullptr &&
-         all.seen_bytes / seen <= map_.capacity() / std::max(all.files, seen);
+  if (terms_.mode == CacheMode::index || !map.has_room(Key(Key::pixels, file.digest), bytes)) {
+    return false;
+  }
+  if (terms_.mode == CacheMode::pixels) return true;
+  const CacheMemory::Account& own = memory_->account(terms_.account);
+  const std::size_t seen = own.seen;
+  const std::size_t usual = seen > 0 ? own.seen_bytes / seen : bytes;
+  return (file.found.index != nullptr || file.found.pixels != nullptr) &&
+         usual <= map.capacity() / std::max<std::size_t>({terms_.files, seen, 1});
 }
 
 bool ImageCache::wants_index(const Candidate& file) const {
-  return file.kept == nullptr && map_.has_room(file.path, sizeof(Kept) + file.stamp.size / 32);
+  return file.found.index == nullptr &&
+         memory_->map_.has_room(Key(Key::index, file.digest), sizeof(Kept) + file.bytes / 32);
 }
 
-void ImageCache::keep_pixels(const Candidate& file, View image) {
-  map_.put(file.path, pixel_bytes(file.info, file.beginning), [&](std::byte* value) {
-    new (value) Kept{file.stamp, file.info, true, 0, 0, file.beginning};
+const Kept* ImageCache::keep_pixels(const Candidate& file, View image) {
+  const Kept* kept = nullptr;
+  const std::size_t bytes = pixel_bytes(file.info, file.beginning);
+  memory_->map_.put(Key(Key::pixels, file.digest), bytes, [&](std::byte* value) {
+    kept = new (value) Kept{file.info, 0, 0, file.beginning};
     pack(image, channels_of(file.info), reinterpret_cast<std::uint8_t*>(value + sizeof(Kept)));
   });
+  return kept;
 }
 
 void ImageCache::keep_index(const Candidate& file, SeekIndex index) {
   const std::size_t bytes = kIndexOffset + index.size_bytes();
-  notes().seen_bytes += pixel_bytes(file.info, file.beginning) + bytes + 2 * file.path.size();
-  ++notes().seen;
-  map_.put(file.path, bytes, [&](std::byte* value) {
-    const Kept head{file.stamp, file.info, false, 0, index.size()};
+  CacheMemory::Account& own = memory_->account(terms_.account);
+  own.seen_bytes += pixel_bytes(file.info, file.beginning) + bytes + 2 * kBytesForAnEntry;
+  ++own.seen;
+  memory_->map_.put(Key(Key::index, file.digest), bytes, [&](std::byte* value) {
+    const Kept head{file.info, 0, index.size()};
+    count_use(head, false);
     std::memcpy(value, &head, kIndexOffset);
     std::ranges::copy(std::as_bytes(index), value + kIndexOffset);
   });
 }
 
-void ImageCache::count_outdated(const Kept& kept) const {
-  if (std::atomic_ref(kept.is_counted_out).exchange(1) != 0) return;
-  notes().outdated_bytes += kept.has_pixels ? pixel_bytes(kept.info, kept.beginning)
-                                            : kIndexOffset + kept.index().size_bytes();
+void ImageCache::count_sample(bool was_helped) {
+  memory_->notes().samples.fetch_add(1, std::memory_order_relaxed);
+  if (was_helped) memory_->account(terms_.account).hits.fetch_add(1, std::memory_order_relaxed);
 }
 
-void ImageCache::count_hit() { notes().hits.fetch_add(1, std::memory_order_relaxed); }
-
-ImageCache::Usage ImageCache::usage() const { return {map_.used(), map_.capacity(), notes().hits}; }
-
-bool ImageCache::is_worn_out() const { return notes().outdated_bytes > map_.capacity() / 4; }
+void ImageCache::count_use(const Kept& kept, bool has_pixels) {
+  CacheMemory::Notes& all = memory_->notes();
+  const std::uint32_t period = all.periods_ended + 1;
+  if (std::atomic_ref(kept.last_period).exchange(period) == period) return;
+  all.bytes_in_use += kBytesForAnEntry + (has_pixels ? pixel_bytes(kept.info, kept.beginning)
+                                                     : kIndexOffset + kept.index().size_bytes());
+}
 
 }  // namespace ringloader

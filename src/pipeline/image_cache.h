@@ -1,12 +1,13 @@
-// What a loader remembers of its image files: where a JPEG's blocks start, or the pixels.
+// What is remembered of image files: where a JPEG's blocks start, or the pixels.
 //
-// Files are known by path, and what is kept counts only while the file's stamp is the same. Nothing
-// is ever evicted. Under shuffling every file is as likely to come next as any other, so a full
-// cache does best to keep what it has. Any thread of any process that shares it may call it.
+// A file is known by the digest of its bytes, so no change can go unseen. Nothing is ever evicted.
+// Under shuffling every file is as likely to come next as any other, so a full cache does best to
+// keep what it has. Any thread of any process that shares it may call it.
 #pragma once
 
 #include "augment/recipe.h"
 #include "image/baseline/decoder.h"
+#include "io/digest.h"
 #include "io/file.h"
 #include "pipeline/shared_map.h"
 
@@ -16,69 +17,100 @@ enum class CacheMode : std::uint8_t {
   /// An index at first sight. Pixels at the second, if those of all files are expected to fit.
   automatic,
   index,
+  /// It also trusts a file's path and stamp to stand for its bytes.
   pixels,
 };
 
 /// It lies in the cache, and its index or its pixels lie behind it.
 struct Kept {
-  FileStamp stamp;
   ImageInfo info;
-  bool has_pixels = false;
-  mutable std::uint8_t is_counted_out = 0;  ///< Only through std::atomic_ref.
-  std::size_t words = 0;                    ///< Of the index.
+  mutable std::uint32_t last_period = 0;  ///< In which it was used. Only through std::atomic_ref.
+  std::size_t words = 0;                  ///< Of the index.
   Beginning beginning = {};  ///< What has been done to the pixels. Missing without them.
 
   [[nodiscard]] SeekIndex index() const;
   [[nodiscard]] ByteImage pixels() const;
 };
 
-class ImageCache {
+/// The memory that loaders share. Each has a numbered account in it.
+class CacheMemory {
  public:
-  /// `files` is how many there may be. Throws if the memory cannot be mapped.
-  ImageCache(CacheMode mode, std::size_t bytes, std::size_t files);
+  /// Throws if the memory cannot be mapped.
+  explicit CacheMemory(std::size_t bytes);
 
   /// Another process's, whose `descriptor` it takes over.
-  explicit ImageCache(int descriptor) : map_(descriptor) {}
-  [[nodiscard]] int descriptor() const { return map_.descriptor(); }
+  explicit CacheMemory(int descriptor) : map_(descriptor) {}
 
-  /// Null if nothing is kept, or the file has changed. It lives as long as the cache.
-  [[nodiscard]] const Kept* find(const std::string& path, const FileStamp& stamp) const;
+  /// An empty one of the same size, with the same accounts.
+  [[nodiscard]] std::shared_ptr<CacheMemory> successor() const;
+
+  [[nodiscard]] const SharedMap& map() const { return map_; }
+
+  /// The numbers go round, so after very many loaders two may share their count of hits.
+  std::size_t open_account();
+  [[nodiscard]] std::size_t hits(std::size_t account) const;
+
+  /// Once as many files have been looked up as the loaders have, this ends a period. True if half
+  /// the memory then holds what was not used in it, as after changes to files or transforms.
+  bool is_worn_out(std::size_t files);
+
+ private:
+  friend class ImageCache;
+  struct Notes;
+  struct Account;
+  [[nodiscard]] Notes& notes() const;
+  [[nodiscard]] Account& account(std::size_t number) const;
+
+  SharedMap map_;
+};
+
+/// One loader's use of the memory.
+class ImageCache {
+ public:
+  struct Terms {
+    CacheMode mode{};
+    std::size_t files = 0;  ///< How many the loader may have.
+    std::size_t account = 0;
+  };
+  ImageCache(std::shared_ptr<CacheMemory> memory, Terms terms)
+      : memory_(std::move(memory)), terms_(terms) {}
+
+  [[nodiscard]] int descriptor() const { return memory_->map_.descriptor(); }
+  [[nodiscard]] Terms terms() const { return terms_; }
+
+  /// Each may be null, and lives as long as the cache.
+  struct Found {
+    const Kept* index = nullptr;
+    const Kept* pixels = nullptr;
+  };
+  [[nodiscard]] Found find(const Digest& file) const;
+
+  // Both do nothing unless the mode trusts stamps.
+  [[nodiscard]] std::optional<Digest> recall(const std::string& path, const FileStamp& stamp) const;
+  void memorise(const std::string& path, const FileStamp& stamp, const Digest& file);
 
   /// A file that has been read, with what `find` gave for it.
   struct Candidate {
-    const std::string& path;
-    const FileStamp& stamp;
+    Digest digest;
+    std::size_t bytes;
     ImageInfo info;
     Beginning beginning;
-    const Kept* kept = nullptr;
+    Found found;
   };
   [[nodiscard]] bool wants_pixels(const Candidate& file) const;
   [[nodiscard]] bool wants_index(const Candidate& file) const;
-  void keep_pixels(const Candidate& file, View image);
+  /// Null if there is no room after all.
+  const Kept* keep_pixels(const Candidate& file, View image);
   /// Also with an empty one, which notes that the file has been seen.
   void keep_index(const Candidate& file, SeekIndex index);
 
-  /// For pixels that the transforms no longer begin with.
-  void count_outdated(const Kept& kept) const;
-
-  /// For a sample that was made with the help of what was kept.
-  void count_hit();
-
-  struct Usage {
-    std::size_t bytes = 0;
-    std::size_t capacity = 0;
-    std::size_t hits = 0;
-  };
-  [[nodiscard]] Usage usage() const;
-
-  /// Whether so much is outdated, by changed files or transforms, that a new one would do better.
-  [[nodiscard]] bool is_worn_out() const;
+  /// Once for each sample.
+  void count_sample(bool was_helped);
+  void count_use(const Kept& kept, bool has_pixels);
 
  private:
-  struct Notes;
-  [[nodiscard]] Notes& notes() const;
-
-  SharedMap map_;
+  std::shared_ptr<CacheMemory> memory_;
+  Terms terms_;
 };
 
 }  // namespace ringloader

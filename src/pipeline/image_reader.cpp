@@ -13,8 +13,8 @@ constexpr std::size_t kLongestFile = std::size_t{256} << 20;
 /// were kept before count too, or two uses of one file would replace each other's for ever.
 Beginning best_beginning(const Recipes& recipes, const OpenImage& image) {
   const Size source = image.info.size;
-  const bool had_pixels = image.kept != nullptr && image.kept->has_pixels;
-  Beginning shared = had_pixels ? image.kept->beginning : recipes.front().beginning();
+  const Kept* const before = image.found.pixels;
+  Beginning shared = before != nullptr ? before->beginning : recipes.front().beginning();
   for (const Recipe& recipe : recipes) shared.count = shared.shared_with(recipe.beginning());
   Beginning best = shared;
   while (shared.count-- > 0) {
@@ -39,16 +39,22 @@ SourcePixels from_kept(const Kept& kept, Recipes& recipes, Scratch& scratch) {
   return {view, region};
 }
 
-void keep_pixels(ImageCache& cache, const ImageCache::Candidate& file, const OpenImage& image,
-                 Workspace& workspace) {
+SeekIndex index_of(const OpenImage& image) {
+  return image.found.index != nullptr ? image.found.index->index() : SeekIndex();
+}
+
+const Kept* keep_pixels(ImageCache& cache, const ImageCache::Candidate& file,
+                        const OpenImage& image, Workspace& workspace) {
   Recipe first(file.info.size);
   for (const auto& step : std::span(file.beginning.steps).first(file.beginning.count)) {
     std::visit([&](const auto& kind) { first.add(kind); }, step);
   }
-  const SeekIndex index = image.kept != nullptr ? image.kept->index() : SeekIndex();
-  const auto source = decode(image.file.bytes(), file.info, first.trace(), workspace, {index});
-  if (source) cache.keep_pixels(file, first.render(*source, workspace.scratch));
+  const auto source =
+      decode(image.file.bytes(), file.info, first.trace(), workspace, {index_of(image)});
+  return source ? cache.keep_pixels(file, first.render(*source, workspace.scratch)) : nullptr;
 }
+
+Digest digest_of(const Buffer& file) { return ringloader::digest_of(std::as_bytes(file.bytes())); }
 
 bool accept(const DecoderLimits& limits, std::optional<ImageInfo> info, OpenImage& image) {
   if (info) image.info = *info;
@@ -69,38 +75,31 @@ std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Workspace& w
 bool ImageReader::open(const std::string& path, OpenImage& image,
                        StageTimes& times) const noexcept {
   Stopwatch watch;
-  std::optional<ImageInfo> info;
   try {
     const InputFile file(path);
-    image.is_given = false;
-    image.stamp = file.stamp();
-    image.kept = cache && file.is_open() ? cache->find(path, file.stamp()) : nullptr;
-    image.may_be_kept = cache && file.stamp().is_settled();
-    const bool has_data =
-        (image.kept != nullptr && image.kept->has_pixels) || file.read(kLongestFile, image.file);
+    const auto known = cache && file.is_open() ? cache->recall(path, file.stamp()) : std::nullopt;
+    image.digest = known.value_or(Digest());
+    image.found = known ? cache->find(*known) : ImageCache::Found();
+    const Kept* const kept = image.found.pixels;
+    image.is_read = kept == nullptr && file.read(kLongestFile, image.file);
     times.read += watch.lap();
-    if (has_data) info = image.kept != nullptr ? image.kept->info : probe(image.file.bytes());
-    times.decode += watch.lap();
+    if (kept != nullptr) return accept(limits, kept->info, image);
+    if (!image.is_read || !open_given(image, times)) return false;
+    if (cache) cache->memorise(path, file.stamp(), image.digest);
+    return true;
   } catch (const std::bad_alloc&) {
     return false;  // The fallback decoder needs less, or reports it.
   }
-  return accept(limits, info, image);
 }
 
-bool ImageReader::open_given(const std::string& path, OpenImage& image,
-                             StageTimes& times) const noexcept {
+bool ImageReader::open_given(OpenImage& image, StageTimes& times) const noexcept {
   Stopwatch watch;
-  const Bytes bytes = image.file.bytes();
-  image.is_given = true;
-  image.may_be_kept = cache != nullptr;
-  image.kept = nullptr;
-  if (cache) {  // No server's word is taken for whether a file has changed.
-    const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    image.stamp = {.inode = std::hash<std::string_view>()(text), .size = bytes.size()};
-    image.kept = cache->find(path, image.stamp);
-  }
+  image.is_read = true;
+  if (cache) image.digest = digest_of(image.file);
+  image.found = cache ? cache->find(image.digest) : ImageCache::Found();
+  const Kept* const kept = image.found.pixels != nullptr ? image.found.pixels : image.found.index;
   try {
-    const std::optional<ImageInfo> info = image.kept != nullptr ? image.kept->info : probe(bytes);
+    const std::optional<ImageInfo> info = kept != nullptr ? kept->info : probe(image.file.bytes());
     times.decode += watch.lap();
     return accept(limits, info, image);
   } catch (const std::bad_alloc&) {
@@ -110,35 +109,32 @@ bool ImageReader::open_given(const std::string& path, OpenImage& image,
 
 std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenImage& image,
                                                 Recipes& recipes, Workspace& workspace) const {
-  const Kept* const kept = image.kept;
-  if (kept != nullptr && kept->has_pixels) {
-    if (all_begin_with(recipes, kept->beginning)) {
-      cache->count_hit();
-      return from_kept(*kept, recipes, workspace.scratch);
-    }
-    cache->count_outdated(*kept);
-    if (!image.is_given) {
-      const InputFile file(path);
-      if (file.stamp() != image.stamp || !file.read(kLongestFile, image.file)) return std::nullopt;
-    }
+  const Kept* kept = image.found.pixels;
+  if (kept != nullptr && !all_begin_with(recipes, kept->beginning)) kept = nullptr;
+  if (kept == nullptr && !image.is_read &&
+      (!InputFile(path).read(kLongestFile, image.file) || digest_of(image.file) != image.digest)) {
+    return std::nullopt;
   }
 
-  const SeekIndex index = kept != nullptr ? kept->index() : SeekIndex();
-  if (!index.empty()) cache->count_hit();
-  const ImageCache::Candidate candidate{
-      path, image.stamp, image.info,
-      image.may_be_kept ? best_beginning(recipes, image) : Beginning(), kept};
-  if (image.may_be_kept && cache->wants_pixels(candidate)) {
-    keep_pixels(*cache, candidate, image, workspace);
-    const Kept* const now = cache->find(path, image.stamp);
-    if (now != nullptr && now->has_pixels && all_begin_with(recipes, now->beginning)) {
-      return from_kept(*now, recipes, workspace.scratch);
-    }
+  ImageCache::Candidate candidate{
+      image.digest, image.file.bytes().size(), image.info, {}, image.found};
+  if (cache) {
+    cache->count_sample(kept != nullptr || !index_of(image).empty());
+    if (image.found.index != nullptr) cache->count_use(*image.found.index, false);
+  }
+  if (cache && kept == nullptr) {
+    candidate.beginning = best_beginning(recipes, image);
+    if (cache->wants_pixels(candidate)) kept = keep_pixels(*cache, candidate, image, workspace);
+  }
+  if (kept != nullptr) {
+    cache->count_use(*kept, true);
+    return from_kept(*kept, recipes, workspace.scratch);
   }
 
-  const bool makes_index = image.may_be_kept && cache->wants_index(candidate);
+  const bool makes_index = cache && cache->wants_index(candidate);
   const Rect region = trace(recipes);
-  const auto view = decode(image.file.bytes(), image.info, region, workspace, {index, makes_index});
+  const auto view =
+      decode(image.file.bytes(), image.info, region, workspace, {index_of(image), makes_index});
   if (!view) return std::nullopt;
   if (makes_index) cache->keep_index(candidate, workspace.baseline.new_index());
   return SourcePixels{*view, region};

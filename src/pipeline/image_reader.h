@@ -19,11 +19,10 @@ struct DecoderLimits {
 /// A file whose header is known.
 struct OpenImage {
   ImageInfo info;
-  Buffer file;  ///< Not filled if its pixels are kept.
-  FileStamp stamp;
-  const Kept* kept = nullptr;
-  bool may_be_kept = false;
-  bool is_given = false;  ///< Its bytes were not read from `path`, which is only a name.
+  Buffer file;
+  bool is_read = false;  ///< False only if a trusted stamp has led to kept pixels.
+  Digest digest{};       ///< If there is a cache.
+  ImageCache::Found found;
 };
 
 /// One thread's working memory.
@@ -46,7 +45,7 @@ struct ImageReader {
   bool open(const std::string& path, OpenImage& image, StageTimes& times) const noexcept;
 
   /// Likewise, for bytes that are in `image.file` already.
-  bool open_given(const std::string& path, OpenImage& image, StageTimes& times) const noexcept;
+  bool open_given(OpenImage& image, StageTimes& times) const noexcept;
 
   /// Traces the recipes and returns what they read, which lives in the workspace. If some of their
   /// steps have been done already, it takes those out. Empty, with the same steps, if the native

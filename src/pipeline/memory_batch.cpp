@@ -1,6 +1,10 @@
 #include "pipeline/memory_batch.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <map>
 #include <new>
 
 namespace ringloader {
@@ -27,6 +31,44 @@ std::vector<Recipes> draw_all(std::span<const ArrayImage> images, Stream& stream
   return all;
 }
 
+std::vector<std::int64_t> shape_of(const Rows& source, std::size_t count) {
+  std::vector<std::int64_t> shape{static_cast<std::int64_t>(count)};
+  for (const Dimension dimension : source.row_dimensions()) shape.push_back(dimension.length);
+  return shape;
+}
+
+/// Images on their way out of a snapshot.
+struct Fetched {
+  Snapshot::Use snapshot;
+  Snapshot::Gathering gathering;
+  std::deque<Rows> arrays;
+  std::atomic<bool> has_arrived = false;
+};
+
+/// Points the images that lie in the snapshot to where they will arrive. Null if none does.
+std::shared_ptr<Fetched> fetch(std::span<ArrayImage> images, const Snapshot::Use& snapshot) {
+  std::map<const Rows*, std::vector<std::int64_t>> wanted;
+  for (ArrayImage& image : images) {
+    if (!image.is_in_snapshot) continue;
+    std::vector<std::int64_t>& rows = wanted[image.source];
+    rows.push_back(std::exchange(image.row, std::ssize(rows)));
+  }
+  if (wanted.empty()) return nullptr;
+  std::vector<Snapshot::Wanted> parts;
+  parts.reserve(wanted.size());
+  for (const auto& [source, rows] : wanted) parts.push_back({source, rows});
+  auto fetched = std::make_shared<Fetched>();
+  fetched->snapshot = snapshot;
+  fetched->gathering = snapshot->start(parts);
+  const std::byte* place = fetched->gathering.slot.bytes().data();
+  for (const auto& [source, rows] : parts) {
+    const Rows& copy = fetched->arrays.emplace_back(source->gathered(place, std::ssize(rows)));
+    for (ArrayImage& image : images) image.source = image.source == source ? &copy : image.source;
+    place += rows.size() * source->row_bytes();
+  }
+  return fetched;
+}
+
 }  // namespace
 
 Field::Field(std::size_t bytes, Ring& ring) {
@@ -51,8 +93,6 @@ MemoryBatch start_gather(const Rows& source, std::vector<std::int64_t> rows, boo
                          Ring& ring, Pool& pool) {
   const std::size_t count = rows.size();
   const std::size_t row_bytes = source.row_bytes();
-  std::vector<std::int64_t> shape{static_cast<std::int64_t>(count)};
-  for (const Dimension dimension : source.row_dimensions()) shape.push_back(dimension.length);
   Field field(count, row_bytes, ring);
 
   constexpr std::size_t kPage = 4096;
@@ -61,11 +101,26 @@ MemoryBatch start_gather(const Rows& source, std::vector<std::int64_t> rows, boo
               source.gather(std::span(rows).subspan(begin, end - begin),
                             field.data() + begin * source.row_bytes());
             }};
-  return {std::move(field), std::move(shape), pool.start(std::move(loop))};
+  return {std::move(field), shape_of(source, count), pool.start(std::move(loop))};
+}
+
+MemoryBatch start_gather(const Rows& source, std::span<const std::int64_t> rows,
+                         const Snapshot::Use& snapshot, Ring& ring, Pool& pool) {
+  const Snapshot::Gathering gathering =
+      snapshot->start(std::array{Snapshot::Wanted{&source, rows}});
+  const bool is_small = gathering.bytes < Field::kSmallestInRing;
+  Field field = is_small ? Field(gathering.bytes, ring) : Field(gathering.slot);
+  Loop loop{1, 0, [=](std::size_t, std::size_t, Scratch&) {
+              snapshot->wait(gathering);
+              if (is_small)
+                std::memcpy(field.data(), gathering.slot.bytes().data(), gathering.bytes);
+            }};
+  return {std::move(field), shape_of(source, rows.size()), pool.start(std::move(loop))};
 }
 
 ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Oracle& oracle,
-                        Ring& ring, Pool& pool) {
+                        Ring& ring, Pool& pool, const Snapshot::Use& snapshot) {
+  const std::shared_ptr<Fetched> fetched = fetch(images, snapshot);
   std::vector<Recipes> recipes = draw_all(images, stream, oracle);
   const std::size_t count = images.size();
   std::vector<Field> views;
@@ -80,8 +135,12 @@ ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Or
 
   constexpr std::size_t kCostOfAPixel = 16;
   Loop loop{count, pixels * kCostOfAPixel,
-            [images = std::move(images), recipes = std::move(recipes), views](
+            [images = std::move(images), recipes = std::move(recipes), views, fetched](
                 std::size_t begin, std::size_t end, Scratch& scratch) mutable {
+              if (fetched && !fetched->has_arrived) {
+                fetched->snapshot->wait(fetched->gathering);
+                fetched->has_arrived = true;
+              }
               boost::container::small_vector<std::byte*, 4> outputs(views.size());
               for (std::size_t i = begin; i < end; ++i) {
                 if (i + 1 < images.size()) images[i + 1].source->prefetch(images[i + 1].row);

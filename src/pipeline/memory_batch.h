@@ -7,6 +7,7 @@
 #include "augment/chain.h"
 #include "pipeline/pool.h"
 #include "pipeline/rows.h"
+#include "pipeline/snapshot.h"
 #include "ring/ring.h"
 
 namespace ringloader {
@@ -43,10 +44,15 @@ struct MemoryBatch {
 MemoryBatch start_gather(const Rows& source, std::vector<std::int64_t> rows, bool from_disk,
                          Ring& ring, Pool& pool);
 
+/// Likewise, of the array as it is in the snapshot.
+MemoryBatch start_gather(const Rows& source, std::span<const std::int64_t> rows,
+                         const Snapshot::Use& snapshot, Ring& ring, Pool& pool);
+
 struct ArrayImage {
   const Rows* source = nullptr;
   std::int64_t row = 0;  ///< Resolved.
   const Chain* chain = nullptr;
+  bool is_in_snapshot = false;
 };
 
 /// The arrays and chains that it reads must outlive `work`.
@@ -59,6 +65,6 @@ struct ImageBatch {
 /// Draws for all `images` (not empty) before it returns. Their chains have views of the same types.
 /// Throws what a transform throws, or UnsuitableImage if sizes differ; `stream` is then unchanged.
 ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Oracle& oracle,
-                        Ring& ring, Pool& pool);
+                        Ring& ring, Pool& pool, const Snapshot::Use& snapshot = nullptr);
 
 }  // namespace ringloader

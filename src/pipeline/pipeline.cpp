@@ -29,7 +29,8 @@ Pipeline::Pipeline(PipelineOptions options, ImageReader reader, std::vector<Stre
   };
   parts_->schedule = std::make_shared<Schedule>(options, std::move(reader), std::move(streams),
                                                 std::move(ring), wake);
-  parts_->executor = std::make_unique<Executor>(parts_->schedule, parts_->schedule->crews());
+  parts_->executor =
+      std::make_unique<Executor>(parts_->schedule, parts_->schedule->crews(), options.threads);
 }
 
 Pipeline::~Pipeline() {

@@ -35,7 +35,7 @@ class Pipeline {
   /// How many batches are submitted and not yet taken.
   [[nodiscard]] std::size_t pending() { return schedule().pending(); }
 
-  /// True once the oldest batch can be taken. Until some thread has called `next_question`, it
+  /// True once the oldest batch can be taken. While no thread is calling `next_question`, it
   /// also returns, early, when there is a question.
   bool wait(std::chrono::nanoseconds timeout) { return schedule().wait(timeout); }
 
@@ -46,8 +46,11 @@ class Pipeline {
 
   [[nodiscard]] std::size_t unclaimed_questions() { return schedule().unclaimed_questions(); }
 
-  /// Blocks until there is one, which the caller must answer. Empty once the pipeline is closed.
-  std::optional<Question> next_question() { return schedule().next_question(); }
+  /// Blocks until there is one, which the caller must answer. Empty once the pipeline is closed, or
+  /// when the caller's `patience` is over; it should then end.
+  std::optional<Question> next_question(std::chrono::nanoseconds patience = std::chrono::years(9)) {
+    return schedule().next_question(patience);
+  }
 
   /// `image` is null if the file cannot be decoded.
   void answer_decode(const Question& question, std::unique_ptr<OwnedImage> image);
@@ -55,7 +58,7 @@ class Pipeline {
 
   StageTimes& times() { return schedule().times(); }
 
-  /// Drops all batches and ends the threads. Answers that arrive later are ignored.
+  /// Drops all batches and lets go of the threads. Answers that arrive later are ignored.
   void close();
 
  private:

@@ -96,7 +96,7 @@ class LoopQueue final : public Work {
     const std::scoped_lock guard(lock_);
     while (!loops_.empty() && !loops_.front()->has_chunks()) loops_.pop_front();
     if (loops_.empty()) return {};
-    const auto& oldest = lanes_[lane].loop = loops_.front();
+    const auto& oldest = lanes_[lane] = loops_.front();
     return {Task::render,
             loops_.size() > 1 || oldest->claimed + oldest->grain < oldest->loop.count};
   }
@@ -106,18 +106,15 @@ class LoopQueue final : public Work {
 
   void render(int lane) noexcept override {
     Stopwatch watch;
-    std::exchange(lanes_[lane].loop, nullptr)->run_chunks(lanes_[lane].scratch);
+    thread_local Scratch scratch;
+    std::exchange(lanes_[lane], nullptr)->run_chunks(scratch);
     busy_ += watch.lap();
   }
 
   std::int64_t collect_time() { return busy_.exchange(0); }
 
  private:
-  struct Lane {
-    std::shared_ptr<RunningLoop::State> loop;
-    Scratch scratch;
-  };
-  std::vector<Lane> lanes_;
+  std::vector<std::shared_ptr<RunningLoop::State>> lanes_;
   std::atomic<std::int64_t> busy_ = 0;
   std::mutex lock_;
   std::deque<std::shared_ptr<RunningLoop::State>> loops_;
@@ -126,16 +123,20 @@ class LoopQueue final : public Work {
 }  // namespace
 
 struct Pool::Parts {
+  int helpers = 0;
   int threads = 0;
   std::once_flag started;
   std::shared_ptr<LoopQueue> queue;
   std::unique_ptr<Executor> executor;
 };
 
-Pool::Pool(int threads) : owner_(getpid()), parts_(std::make_unique<Parts>()) {
-  if (threads < 0) throw std::invalid_argument("a pool cannot have a negative number of threads");
+Pool::Pool(int helpers, int threads) : owner_(getpid()), parts_(std::make_unique<Parts>()) {
+  if (helpers < 0 || helpers > threads) {
+    throw std::invalid_argument("a pool's helpers should be 0 to the number of threads");
+  }
+  parts_->helpers = helpers;
   parts_->threads = threads;
-  parts_->queue = std::make_shared<LoopQueue>(threads);
+  parts_->queue = std::make_shared<LoopQueue>(helpers);
 }
 
 Pool::~Pool() {
@@ -148,9 +149,10 @@ std::int64_t Pool::collect_time() { return parts_->queue->collect_time(); }
 RunningLoop Pool::start(Loop loop) {
   const bool small = loop.count * loop.cost < kWorthAThread;
   auto state = std::make_shared<RunningLoop::State>(std::move(loop));
-  if (!small && parts_->threads > 0 && getpid() == owner_) {
+  if (!small && parts_->helpers > 0 && getpid() == owner_) {
     std::call_once(parts_->started, [this] {
-      parts_->executor = std::make_unique<Executor>(parts_->queue, Work::Crews{parts_->threads});
+      parts_->executor =
+          std::make_unique<Executor>(parts_->queue, Work::Crews{parts_->helpers}, parts_->threads);
     });
     state->shared_in = owner_;
     parts_->queue->push(state);

@@ -47,8 +47,10 @@ class RunningLoop {
 
 class Pool {
  public:
-  /// The threads start with the first loop that needs them, and sleep while there is none.
-  explicit Pool(int threads);
+  /// It uses `helpers` of the process's set of `threads` at a time, from the first loop that needs
+  /// them on.
+  Pool(int helpers, int threads);
+  explicit Pool(int threads) : Pool(threads, threads) {}
   ~Pool();
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;

@@ -50,6 +50,7 @@ std::byte* copy_loops(const std::byte* in, std::span<const Dimension> loops, Run
 Rows::Rows(const std::byte* data, std::span<const Dimension> dimensions, std::size_t element_size)
     : data_(data),
       dimensions_(dimensions.begin(), dimensions.end()),
+      element_size_(element_size),
       row_bytes_(element_size),
       run_(element_size) {
   if (dimensions.empty()) throw std::invalid_argument("an array without dimensions has no rows");
@@ -64,6 +65,16 @@ Rows::Rows(const std::byte* data, std::span<const Dimension> dimensions, std::si
     }
   }
   std::ranges::reverse(loops_);
+}
+
+Rows Rows::gathered(const std::byte* out, std::int64_t count) const {
+  auto dense = dimensions_;
+  dense.front().length = count;
+  auto stride = static_cast<std::int64_t>(element_size_);
+  for (std::size_t axis = dense.size(); axis-- > 0; stride *= dense[axis].length) {
+    dense[axis].stride = stride;
+  }
+  return {out, {dense.data(), dense.size()}, element_size_};
 }
 
 void Rows::resolve(std::span<std::int64_t> rows, bool wrap) const {

@@ -22,9 +22,17 @@ class Rows {
 
   [[nodiscard]] std::int64_t count() const { return dimensions_.front().length; }
   [[nodiscard]] std::size_t row_bytes() const { return row_bytes_; }
-  [[nodiscard]] std::span<const Dimension> row_dimensions() const {
-    return std::span(dimensions_.data(), dimensions_.size()).subspan(1);
+  [[nodiscard]] const std::byte* data() const { return data_; }
+  [[nodiscard]] std::size_t element_size() const { return element_size_; }
+  [[nodiscard]] std::span<const Dimension> dimensions() const {
+    return {dimensions_.data(), dimensions_.size()};
   }
+  [[nodiscard]] std::span<const Dimension> row_dimensions() const {
+    return dimensions().subspan(1);
+  }
+
+  /// What `gather` makes of `count` rows at `out`.
+  [[nodiscard]] Rows gathered(const std::byte* out, std::int64_t count) const;
 
   /// Throws std::out_of_range unless all are rows. If `wrap`, negative ones count from the end, and
   /// are rewritten.
@@ -47,6 +55,7 @@ class Rows {
 
   const std::byte* data_;
   boost::container::small_vector<Dimension, 5> dimensions_;
+  std::size_t element_size_;
   std::size_t row_bytes_;
   /// A row as loops, outermost first, around a run of adjacent bytes.
   boost::container::small_vector<Dimension, 4> loops_;

@@ -18,12 +18,14 @@ struct MadeSample {
 /// whatever is unusual, and `stream` is then spoilt. Not thread-safe.
 class SampleMaker {
  public:
+  explicit SampleMaker(Oracle oracle) : oracle_(std::move(oracle)) {}
+
   std::optional<MadeSample> from_file(const Chain& chain, Stream& stream, const std::string& path,
                                       const ImageReader& reader);
 
-  /// Of a file's contents. The cache knows them by `name`.
+  /// Of a file's contents.
   std::optional<MadeSample> from_bytes(const Chain& chain, Stream& stream, Bytes file,
-                                       const std::string& name, const ImageReader& reader);
+                                       const ImageReader& reader);
 
   /// `crop` fills a view with that part of the image.
   std::optional<MadeSample> from_pixels(const Chain& chain, Stream& stream, Size size,
@@ -35,6 +37,9 @@ class SampleMaker {
   std::optional<MadeSample> from_open(const Chain& chain, Stream& stream, const std::string& path,
                                       const ImageReader& reader);
 
+  std::optional<Recipe> draw(const Chain& chain, Stream& stream, Size size) const;
+
+  Oracle oracle_;
   OpenImage image_;
   Workspace workspace_;
   StageTimes times_;

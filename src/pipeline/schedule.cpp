@@ -171,16 +171,18 @@ std::size_t Schedule::unclaimed_questions() {
   return questions_.size();
 }
 
-std::optional<Question> Schedule::next_question() {
+std::optional<Question> Schedule::next_question(std::chrono::nanoseconds patience) {
   std::unique_lock guard(lock_);
   has_host_threads_ = true;
-  while (true) {
-    question_asked_.wait(guard, [this] { return closed_ || !questions_.empty(); });
-    if (closed_) return std::nullopt;
+  while (question_asked_.wait_for(guard, patience, [this] {
+    return closed_ || !questions_.empty();
+  }) && !closed_) {
     Question question = std::move(questions_.front());
     questions_.pop_front();
     if (find(question.batch, question.attempt) != nullptr) return question;
   }
+  has_host_threads_ = false;  // If another is left, its next call says so.
+  return std::nullopt;
 }
 
 void Schedule::answer_decode(const Question& question, std::unique_ptr<OwnedImage> image) {

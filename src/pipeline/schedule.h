@@ -38,7 +38,7 @@ class Schedule final : public Work {
   Batch take();
   void set_stream(std::size_t stream, const Stream& state);
   [[nodiscard]] std::size_t unclaimed_questions();
-  std::optional<Question> next_question();
+  std::optional<Question> next_question(std::chrono::nanoseconds patience);
   void answer_decode(const Question& question, std::unique_ptr<OwnedImage> image);
   void answer_query(const Question& question, Answer answer);
   void close();
@@ -55,7 +55,6 @@ class Schedule final : public Work {
   struct Lane {
     std::shared_ptr<Attempt> attempt;
     std::size_t index = 0;
-    Workspace workspace;
     bool readable = false;
     bool has_waited = false;
   };

@@ -115,7 +115,7 @@ void Schedule::read(int lane) noexcept {
   const Job& job = self.attempt->job();
   StageTimes times;
   if (const SampleRequest& request = job.requests[self.index]; request.download) {
-    self.readable = job.reader->open_given(request.path, sample.image, times);
+    self.readable = job.reader->open_given(sample.image, times);
     self.has_waited = false;
   } else {
     const WaitWatch watch;
@@ -148,17 +148,20 @@ void Schedule::render(int lane) noexcept {
   Lane& self = lanes_[lane];
   Attempt& attempt = *self.attempt;
   Sample& sample = attempt.sample(self.index);
+  const SampleRequest& request = attempt.job().requests[self.index];
+  thread_local Workspace workspace;
   bool decoded = true;
   std::optional<Failure> failure;
   try {
-    decoded =
-        render_sample(sample, attempt.job().requests[self.index].path, attempt.chain_of(self.index),
-                      *attempt.job().reader, self.workspace, times_);
+    decoded = render_sample(sample, request.path, attempt.chain_of(self.index),
+                            *attempt.job().reader, workspace, times_);
+  } catch (const DegenerateImage& error) {
+    failure = {Failure::Kind::degenerate, self.index, error.what()};
   } catch (const std::exception& error) {
     failure = {Failure::Kind::system, self.index, error.what()};
   }
   sample.fallback.reset();
-  if (decoded && sample.image.is_given) sample.image.file = Buffer();
+  if (decoded && request.download) sample.image.file = Buffer();
 
   const Locked guard(*this);
   if (decoded) recycle(std::move(sample.image.file));

@@ -1,9 +1,11 @@
 #include "pipeline/share.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
@@ -91,16 +93,42 @@ double count_in(const char* variable) {
   return static_cast<double>(std::max(text != nullptr ? std::strtol(text, nullptr, 10) : 1, 1L));
 }
 
-/// Other launchers than torchrun often bind each rank to its cores, but not to a part of the
-/// memory.
-double ranks_that_share_memory() {
-  for (const char* name :
-       {"LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
-    if (count_in(name) > 1) return count_in(name);
+std::string text_in(const char* variable) {
+  const char* text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+  return text != nullptr ? text : "";
+}
+
+std::atomic<int> noted_world_size = 1;
+std::atomic<int> noted_local_size = 0;
+
+int gpu_count(const fs::path& root) {
+  std::error_code ignored;
+  const auto is_gpu = [](const fs::directory_entry& entry) {
+    const std::string name = entry.path().filename();
+    return name.starts_with("nvidia") && name.size() > 6 &&
+           name.find_first_not_of("0123456789", 6) == std::string::npos;
+  };
+  return static_cast<int>(
+      std::ranges::count_if(fs::directory_iterator(root / "dev", ignored), is_gpu));
+}
+
+struct Ranks {
+  double count = 1;
+  bool may_be_bound = false;  ///< Each to cores of its own, though not to a part of the memory.
+};
+
+Ranks ranks_on_this_machine(const fs::path& root) {
+  if (!text_in("LOCAL_WORLD_SIZE").empty()) return {count_in("LOCAL_WORLD_SIZE")};
+  for (const char* name : {"SLURM_NTASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
+    if (count_in(name) > 1) return {count_in(name), true};
   }
-  const bool is_alone =
-      std::getenv("LOCAL_WORLD_SIZE") != nullptr;  // NOLINT(concurrency-mt-unsafe)
-  return is_alone ? 1 : std::min(count_in("WORLD_SIZE"), 8.0);
+  if (noted_local_size > 0) return {static_cast<double>(noted_local_size)};
+  const double all = std::max<double>(count_in("WORLD_SIZE"), noted_world_size);
+  const std::string master = text_in("MASTER_ADDR");
+  const bool may_be_bound = count_in("SLURM_NTASKS") > 1;
+  if (all == 1 || master == "localhost" || master.starts_with("127.")) return {all, may_be_bound};
+  const int gpus = gpu_count(root);
+  return {std::min<double>(all, gpus > 0 ? gpus : 8), may_be_bound};
 }
 
 }  // namespace
@@ -119,13 +147,25 @@ std::size_t memory_share(const fs::path& root) {
   for (const fs::path& group : cgroups(root, "memory")) {
     bytes = std::min(bytes, free_memory_of(group).value_or(bytes));
   }
-  return static_cast<std::size_t>(std::max(bytes, 0.0) / ranks_that_share_memory());
+  return static_cast<std::size_t>(std::max(bytes, 0.0) / ranks_on_this_machine(root).count);
+}
+
+void note_ranks(int world_size, int local_size) {
+  noted_world_size = world_size;
+  noted_local_size = local_size;
+}
+
+int share_of_cores(double cores, int machines_cores, const fs::path& root) {
+  const Ranks ranks = ranks_on_this_machine(root);
+  const double share =
+      ranks.may_be_bound ? std::min(cores, machines_cores / ranks.count) : cores / ranks.count;
+  return std::max(static_cast<int>(share), 1);
 }
 
 int default_thread_count() {
   double cores = allowed_cores();
   if (const auto quota = cgroup_cpu_quota("/")) cores = std::min(cores, std::ceil(*quota));
-  return std::max(static_cast<int>(cores / count_in("LOCAL_WORLD_SIZE")), 1);
+  return share_of_cores(cores, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)), "/");
 }
 
 }  // namespace ringloader

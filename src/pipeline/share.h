@@ -10,6 +10,12 @@ namespace ringloader {
 /// How many threads to use, counting the affinity too. At least 1.
 int default_thread_count();
 
+/// For ranks that the environment does not tell of. A `local_size` of 0 is unknown.
+void note_ranks(int world_size, int local_size);
+
+/// Of the `cores` that this process may use.
+int share_of_cores(double cores, int machines_cores, const std::filesystem::path& root);
+
 /// The tightest CPU quota, in cores, on this process's cgroup (v1 or v2) or on one above it.
 std::optional<double> cgroup_cpu_quota(const std::filesystem::path& root);
 

@@ -1,7 +1,6 @@
 #include "pipeline/shared_map.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstring>
 
@@ -15,11 +14,12 @@ constexpr std::size_t aligned(std::size_t bytes) { return (bytes + 7) / 8 * 8; }
 
 }  // namespace
 
-/// The buckets follow it. Each holds the offset of its newest entry, or 0.
+/// The buckets follow it, then the notes, and then the entries. Each bucket holds the offset of its
+/// newest entry, or 0.
 struct SharedMap::Head {
-  std::uint64_t used;
   std::uint64_t buckets;
-  std::array<std::byte, kNoteBytes> notes;
+  std::uint64_t first_entry;
+  std::uint64_t end;
 };
 
 /// The key follows it, and then the value.
@@ -33,11 +33,11 @@ struct SharedMap::Entry {
   }
 };
 
-SharedMap::SharedMap(std::size_t bytes, std::size_t expected_keys) {
+SharedMap::SharedMap(std::size_t bytes, std::size_t note_bytes) {
   file_.extend(bytes);
   region_ = {file_, boost::interprocess::read_write};
-  head().buckets = std::clamp<std::size_t>(expected_keys, 1, bytes / 512);
-  head().used = sizeof(Head) + head().buckets * sizeof(std::uint64_t);
+  head().buckets = std::clamp<std::size_t>(bytes / 2048, 1, 1 << 24);
+  head().end = head().first_entry = notes() - at(0) + aligned(note_bytes);
 }
 
 SharedMap::SharedMap(int descriptor)
@@ -55,8 +55,11 @@ std::uint64_t& SharedMap::bucket(std::string_view key) const {
 }
 
 std::size_t SharedMap::capacity() const { return region_.get_size(); }
-std::size_t SharedMap::used() const { return Atomic(head().used).load(); }
-void* SharedMap::notes() const { return head().notes.data(); }
+std::size_t SharedMap::used() const { return Atomic(head().end).load() - head().first_entry; }
+
+std::byte* SharedMap::notes() const {
+  return at(sizeof(Head) + head().buckets * sizeof(std::uint64_t));
+}
 
 std::span<const std::byte> SharedMap::find(std::string_view key) const {
   for (std::uint64_t offset = Atomic(bucket(key)).load(); offset != 0;) {
@@ -71,16 +74,16 @@ std::span<const std::byte> SharedMap::find(std::string_view key) const {
 }
 
 bool SharedMap::has_room(std::string_view key, std::size_t bytes) const {
-  return Entry::bytes_for(key, bytes) <= capacity() - used();
+  return Entry::bytes_for(key, bytes) <= capacity() - Atomic(head().end).load();
 }
 
 bool SharedMap::put(std::string_view key, std::size_t bytes,
                     const std::function<void(std::byte*)>& fill) {
   const std::size_t total = Entry::bytes_for(key, bytes);
-  std::uint64_t offset = used();
+  std::uint64_t offset = Atomic(head().end).load();
   do {
     if (total > capacity() - offset) return false;
-  } while (!Atomic(head().used).compare_exchange_weak(offset, offset + total));
+  } while (!Atomic(head().end).compare_exchange_weak(offset, offset + total));
 
   const Atomic newest(bucket(key));
   auto* const entry = new (at(offset)) Entry{newest.load(), key.size(), bytes};

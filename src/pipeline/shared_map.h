@@ -15,9 +15,9 @@ namespace ringloader {
 
 class SharedMap {
  public:
-  /// It uses memory as it fills, and never more than `bytes`, which is kLeastBytes or more. Throws
-  /// if it cannot be mapped.
-  SharedMap(std::size_t bytes, std::size_t expected_keys);
+  /// It uses memory as it fills, and never more than `bytes`, which is kLeastBytes or more. Up to a
+  /// quarter of those may be `note_bytes`. Throws if it cannot be mapped.
+  SharedMap(std::size_t bytes, std::size_t note_bytes);
 
   /// Another process's, whose `descriptor` it takes over.
   explicit SharedMap(int descriptor);
@@ -33,11 +33,11 @@ class SharedMap {
   bool put(std::string_view key, std::size_t bytes, const std::function<void(std::byte*)>& fill);
 
   [[nodiscard]] std::size_t capacity() const;
+  /// By keys and values.
   [[nodiscard]] std::size_t used() const;
 
   /// Zeroed bytes for what the processes share apart from the map, aligned to 8.
-  static constexpr std::size_t kNoteBytes = 64;
-  [[nodiscard]] void* notes() const;
+  [[nodiscard]] std::byte* notes() const;
 
   static constexpr std::size_t kLeastBytes = 1024;
 

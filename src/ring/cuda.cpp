@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <map>
 
 namespace ringloader {
@@ -82,9 +83,23 @@ Context Cuda::context_of(int ordinal) {
   return device.context;
 }
 
-void Cuda::pin(std::span<std::byte> memory, int device) {
+std::vector<int> Cuda::devices_in_use() const {
+  std::vector<int> ordinals;
+  for (int ordinal = 0; ordinal < std::ssize(devices_); ++ordinal) {
+    unsigned flags = 0;
+    int is_active = 0;
+    driver_->run(driver_->context_state, devices_[ordinal].handle, &flags, &is_active);
+    if (is_active != 0) ordinals.push_back(ordinal);
+  }
+  return ordinals;
+}
+
+int Cuda::pin(std::span<std::byte> memory, int preferred) {
+  const std::vector<int> used = devices_in_use();
+  const int device = used.empty() || std::ranges::count(used, preferred) > 0 ? preferred : used[0];
   driver_->run_in(context_of(device), driver_->pin, memory.data(), memory.size(),
                   kPortableAndMapped);
+  return device;
 }
 
 void Cuda::unpin(std::byte* memory, int device) {
@@ -95,11 +110,7 @@ Cuda::Fence Cuda::record() {
   Fence fence;
   fence.reserve(devices_.size());
   try {
-    for (int ordinal = 0; ordinal < std::ssize(devices_); ++ordinal) {
-      unsigned flags = 0;
-      int is_active = 0;
-      driver_->run(driver_->context_state, devices_[ordinal].handle, &flags, &is_active);
-      if (is_active == 0) continue;
+    for (const int ordinal : devices_in_use()) {
       Event event = nullptr;
       driver_->run_in(context_of(ordinal), driver_->create_event, &event, kDisableTiming);
       fence.push_back(event);

@@ -1,7 +1,7 @@
 // The CUDA driver, loaded at run time. It knows only primary contexts, which are those that torch
 // and the CUDA runtime use.
 //
-// Not thread-safe. No call may be made while a graph is being captured. Pinning and unpinning are
+// Not thread-safe. No call may be made while any thread captures a graph. Pinning and unpinning are
 // slow, and may wait for the GPU.
 #pragma once
 
@@ -25,8 +25,10 @@ class Cuda {
   /// Loads `library` on first use. The result lasts as long as the process.
   static Cuda& of(const std::string& library);
 
-  /// Makes `memory` pinned for all devices, by way of the context of `device`.
-  void pin(std::span<std::byte> memory, int device);
+  /// Makes `memory` pinned for all devices, and returns the one whose context it has used. A new
+  /// context takes much of a GPU's memory, so as in torch that is `preferred` only if it has one
+  /// already, or none has.
+  int pin(std::span<std::byte> memory, int preferred);
   void unpin(std::byte* memory, int device);
 
   /// Stands for all work that had been queued, on any stream of any device, when it was recorded.
@@ -39,6 +41,7 @@ class Cuda {
  private:
   explicit Cuda(const std::string& library);
   cuda_abi::Context context_of(int ordinal);
+  [[nodiscard]] std::vector<int> devices_in_use() const;
 
   struct Driver;
   std::shared_ptr<const Driver> driver_;

@@ -5,47 +5,54 @@
 
 namespace ringloader {
 
+std::string PinnedSlots::failure() const {
+  const std::scoped_lock guard(lock_);
+  return failure_;
+}
+
+void PinnedSlots::fail(const CudaError& error) {
+  const std::scoped_lock guard(lock_);
+  failure_ = error.what();
+}
+
 void PinnedSlots::start(const std::string& library, int device) {
-  if (cuda_ != nullptr || !failure_.empty()) return;
+  if (cuda_ != nullptr || !failure().empty()) return;
   try {
     cuda_ = &Cuda::of(library);
     device_ = device;
   } catch (const CudaError& error) {
-    failure_ = error.what();
+    fail(error);
   }
 }
 
 bool PinnedSlots::pin(Slot& slot, std::size_t bytes) {
-  if (slot.pinned >= bytes) return true;
-  if (cuda_ == nullptr || slot.backing != Slot::Backing::shared) return false;
+  if (slot.pinned > 0) return true;
+  if (cuda_ == nullptr || slot.backing != Slot::Backing::shared || !failure().empty()) return false;
   try {
-    // Batches that grow bit by bit must not be registered again each time.
-    const std::size_t wanted = std::max(bytes, slot.pinned + slot.pinned / 4);
-    // Also after a failure: torch would take a slot that is partly pinned for a pinned one.
-    if (slot.pinned > 0) unpin(slot);
-    if (!failure_.empty()) return false;
+    // Batches that grow bit by bit must not need a new slot each time.
+    const std::size_t wanted = std::max<std::size_t>(batches_grow_ ? bytes + bytes / 4 : bytes, 1);
     const auto memory = slot.memory.first(std::min(round_up_to_pages(wanted), slot.memory.size()));
     slot.resident = std::max(slot.resident, memory.size());
-    cuda_->pin(memory, device_);
+    slot.pinned_on = cuda_->pin(memory, device_);
     slot.pinned = memory.size();
     ++count_;
     return true;
   } catch (const CudaError& error) {
-    failure_ = error.what();
+    fail(error);
     return false;
   }
 }
 
-void PinnedSlots::unpin(Slot& slot) {
-  cuda_->unpin(slot.memory.data(), device_);
-  slot.pinned = 0;
-  --count_;
-}
-
-Slot* PinnedSlots::take(std::size_t bytes) {
-  const auto fit = std::find_if(idle_.rbegin(), idle_.rend(),
-                                [&](const Idle& idle) { return idle.slot->suits(bytes); });
-  if (fit == idle_.rend()) return nullptr;
+Slot* PinnedSlots::take(std::size_t bytes, bool is_exact) {
+  const std::scoped_lock guard(lock_);
+  const auto suits = [&](const Idle& idle) { return idle.slot->suits(bytes); };
+  const auto fit = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Idle& idle) {
+    return suits(idle) && (!is_exact || idle.slot->pinned >= bytes);
+  });
+  if (fit == idle_.rend()) {
+    if (std::ranges::any_of(idle_, suits)) batches_grow_ = true;
+    return nullptr;
+  }
   Slot* slot = fit->slot;
   idle_.erase(std::next(fit).base());
   return slot;
@@ -60,23 +67,42 @@ void PinnedSlots::fence_released() {
   fenced_.push_back({std::move(fence), std::exchange(unfenced_, {})});
 }
 
-std::vector<Slot*> PinnedSlots::settle(std::size_t keep) {
+void PinnedSlots::collect_passed(std::size_t keep) {
   // How far the GPU lags varies from step to step, and registering costs many steps' worth.
   constexpr std::uint64_t kLongIdle = 64;
+  for (; !fenced_.empty() && cuda_->has_passed(fenced_.front().fence); fenced_.pop_front()) {
+    const std::scoped_lock guard(lock_);
+    for (Slot* slot : fenced_.front().slots) {
+      if (std::exchange(slot->is_outgrown, false)) {
+        batches_grow_ = true;
+        unwanted_.push_back(slot);
+      } else {
+        idle_.push_back({slot, settlings_});
+      }
+    }
+  }
+  const std::scoped_lock guard(lock_);
+  while (idle_.size() > keep && (keep == 0 || settlings_ - idle_.front().since > kLongIdle)) {
+    unwanted_.push_back(idle_.front().slot);
+    idle_.pop_front();
+  }
+}
+
+std::vector<Slot*> PinnedSlots::settle(std::size_t keep) {
   ++settlings_;
   std::vector<Slot*> unpinned;
   try {
     fence_released();
-    for (; !fenced_.empty() && cuda_->has_passed(fenced_.front().fence); fenced_.pop_front()) {
-      for (Slot* slot : fenced_.front().slots) idle_.push_back({slot, settlings_});
-    }
-    while (idle_.size() > keep && (keep == 0 || settlings_ - idle_.front().since > kLongIdle)) {
-      unpin(*idle_.front().slot);
-      unpinned.push_back(idle_.front().slot);
-      idle_.pop_front();
+    collect_passed(keep);
+    for (; !unwanted_.empty(); unwanted_.pop_back()) {
+      Slot& slot = *unwanted_.back();
+      cuda_->unpin(slot.memory.data(), slot.pinned_on);
+      slot.pinned = 0;
+      --count_;
+      unpinned.push_back(&slot);
     }
   } catch (const CudaError& error) {
-    failure_ = error.what();  // Each slot stays where it is, for the next call to try again.
+    fail(error);  // Each slot stays where it is, for the next call to try again.
   }
   return unpinned;
 }

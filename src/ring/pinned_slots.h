@@ -6,10 +6,12 @@
 // A GPU may still be copying from a slot whose last tensor is gone. So it is neither written nor
 // freed until a fence that was recorded after its release has passed.
 //
-// `release` is lock-free and never calls the driver. All else needs the lock of the ring's process.
+// `release` is lock-free. It, `take` and `failure` never call or wait for the driver. Calls of
+// `start`, `pin` and `settle` must not overlap.
 #pragma once
 
 #include <deque>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -24,7 +26,7 @@ class PinnedSlots {
   void start(const std::string& library, int device);
 
   /// Why no more slots are pinned. Empty until a call of the driver has failed.
-  [[nodiscard]] const std::string& failure() const { return failure_; }
+  [[nodiscard]] std::string failure() const;
 
   [[nodiscard]] std::size_t count() const { return count_; }
 
@@ -33,16 +35,17 @@ class PinnedSlots {
 
   void release(Slot& slot) noexcept { released_.push(slot); }
 
-  /// Null if no idle slot suits.
-  Slot* take(std::size_t bytes);
+  /// Null if no idle slot suits. If the size `is_exact`, that many bytes of it are pinned.
+  Slot* take(std::size_t bytes, bool is_exact);
 
-  /// Moves slots along, and returns those that it has unpinned: the ones beyond `keep` that have
-  /// long been idle, or all idle ones if `keep` is 0.
+  /// Moves slots along, and returns those that it has unpinned: outgrown ones, and those beyond
+  /// `keep` that have long been idle, or all idle ones if `keep` is 0.
   std::vector<Slot*> settle(std::size_t keep);
 
  private:
   void fence_released();
-  void unpin(Slot& slot);
+  void collect_passed(std::size_t keep);
+  void fail(const CudaError& error);
 
   struct Fenced {
     Cuda::Fence fence;
@@ -55,12 +58,16 @@ class PinnedSlots {
 
   Cuda* cuda_ = nullptr;
   int device_ = 0;
-  std::string failure_;
-  std::size_t count_ = 0;
+  std::atomic<std::size_t> count_ = 0;
+  std::atomic<bool> batches_grow_ = false;
   std::uint64_t settlings_ = 0;
   SlotStack released_;
   std::vector<Slot*> unfenced_;
   std::deque<Fenced> fenced_;
+  std::vector<Slot*> unwanted_;
+
+  mutable std::mutex lock_;  ///< For the next two.
+  std::string failure_;
   std::deque<Idle> idle_;  ///< Most recently used last.
 };
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <list>
 #include <map>
 #include <mutex>
@@ -19,7 +20,7 @@
 
 namespace ringloader {
 
-struct Ring::State {
+struct RingState {
   const pid_t creator = getpid();
 
   // Lock-free: what a dropped lease touches.
@@ -37,17 +38,18 @@ struct Ring::State {
     std::size_t total = 0;
   };
   std::map<std::size_t, SizeClass> by_capacity;
+
   PinnedSlots pinned;
 
-  State() = default;
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State();
+  RingState() = default;
+  RingState(const RingState&) = delete;
+  RingState& operator=(const RingState&) = delete;
+  ~RingState();
 
   void give_back(Slot& slot) noexcept;
   void collect_released();
   void retire(Slot& slot);
-  Slot& pick(std::size_t bytes);
+  Slot& pick(std::size_t bytes, bool is_exact);
   Slot* find(const std::byte* address);
 };
 
@@ -57,15 +59,18 @@ namespace {
 struct Process {
   std::mutex lock;
   std::weak_ptr<SharedFile> file;
-  std::vector<std::weak_ptr<Ring::State>> rings;
-  /// Those with pinned slots, which must stay mapped until they are settled.
-  std::vector<std::shared_ptr<Ring::State>> pinning;
+  std::vector<std::weak_ptr<RingState>> rings;
   std::list<ChildsCopy> childs_copies;
+
+  /// For the driver's calls and the next member. It is taken before the other lock.
+  std::mutex driver_lock;
+  /// The rings with pinned slots, which must stay mapped until they are settled.
+  std::vector<std::shared_ptr<RingState>> pinning;
 };
 
 Process& process();
 
-void detach_held_slots(Ring::State& ring) {
+void detach_held_slots(RingState& ring) {
   for (const auto& segment : ring.segments) {
     for (Slot& slot : segment->slots()) {
       const auto tenant = slot.tenant.lock();  // Keeps other threads from releasing the slot.
@@ -80,6 +85,7 @@ void detach_held_slots(Ring::State& ring) {
 }
 
 void before_fork() {
+  process().driver_lock.lock();
   process().lock.lock();
   for (const auto& weak : process().rings) {
     if (const auto ring = weak.lock()) detach_held_slots(*ring);
@@ -89,6 +95,7 @@ void before_fork() {
 void after_fork_in_parent() {
   process().childs_copies.clear();
   process().lock.unlock();
+  process().driver_lock.unlock();
 }
 
 void after_fork_in_child() {
@@ -98,6 +105,7 @@ void after_fork_in_child() {
   process().rings.clear();
   process().pinning.clear();
   process().lock.unlock();
+  process().driver_lock.unlock();
 }
 
 Process& process() {
@@ -117,14 +125,14 @@ std::shared_ptr<SharedFile> shared_file() {
 
 }  // namespace
 
-Ring::State::~State() {
+RingState::~RingState() {
   if (getpid() != creator) return;
   for (const auto& segment : segments) {
     for (Slot& slot : segment->slots()) slot.cool();
   }
 }
 
-void Ring::State::give_back(Slot& slot) noexcept {
+void RingState::give_back(Slot& slot) noexcept {
   if (getpid() != creator) {
     // The word and the file are the parent's. Only a private copy is the child's to free.
     if (slot.backing == Slot::Backing::detached) {
@@ -142,7 +150,7 @@ void Ring::State::give_back(Slot& slot) noexcept {
   if (slot.backing != Slot::Backing::lost) released.push(slot);
 }
 
-void Ring::State::collect_released() {
+void RingState::collect_released() {
   const auto known = static_cast<std::ptrdiff_t>(warm.size());
   for (Slot* slot = released.take_all(); slot != nullptr; slot = slot->next_released) {
     (slot->resident > 0 ? warm : by_capacity[slot->memory.size()].cold).push_back(slot);
@@ -150,12 +158,12 @@ void Ring::State::collect_released() {
   std::reverse(warm.begin() + known, warm.end());
 }
 
-void Ring::State::retire(Slot& slot) {
+void RingState::retire(Slot& slot) {
   slot.cool();
   by_capacity[slot.memory.size()].cold.push_back(&slot);
 }
 
-Slot* Ring::State::find(const std::byte* address) {
+Slot* RingState::find(const std::byte* address) {
   for (const auto& segment : segments) {
     const std::span<Slot> slots = segment->slots();
     const auto distance = reinterpret_cast<std::uintptr_t>(address) -
@@ -166,8 +174,8 @@ Slot* Ring::State::find(const std::byte* address) {
   return nullptr;
 }
 
-Slot& Ring::State::pick(std::size_t bytes) {
-  if (Slot* slot = pinned.take(bytes)) return *slot;
+Slot& RingState::pick(std::size_t bytes, bool is_exact) {
+  if (Slot* slot = pinned.take(bytes, is_exact)) return *slot;
   collect_released();
   const auto fit = std::find_if(warm.rbegin(), warm.rend(),
                                 [&](const Slot* slot) { return slot->suits(bytes); });
@@ -198,7 +206,7 @@ Slot& Ring::State::pick(std::size_t bytes) {
 }
 
 struct Lease::Tenancy {
-  std::shared_ptr<Ring::State> ring;
+  std::shared_ptr<RingState> ring;
   Slot* slot = nullptr;
   std::size_t bytes = 0;
   std::size_t resident_before = 0;
@@ -215,7 +223,7 @@ struct Lease::Tenancy {
 std::span<std::byte> Lease::bytes() const { return tenancy_->slot->memory.first(tenancy_->bytes); }
 std::uint64_t Lease::offset() const { return tenancy_->slot->offset; }
 
-void Lease::shrink(std::size_t used) const {
+void Lease::shrink(std::size_t used) {
   Slot& slot = *tenancy_->slot;
   tenancy_->bytes = std::min(used, tenancy_->bytes);
   const std::size_t paged = round_up_to_pages(std::max<std::size_t>(tenancy_->bytes, 1));
@@ -225,6 +233,11 @@ void Lease::shrink(std::size_t used) const {
     slot.file->discard(slot.offset + paged, slot.resident - paged);
     slot.resident = paged;
   }
+  if (slot.pinned == 0 || slot.pinned >= tenancy_->bytes) return;
+  slot.is_outgrown = true;
+  Lease larger = from(tenancy_->ring, tenancy_->bytes, true);
+  std::memcpy(larger.bytes().data(), slot.memory.data(), tenancy_->bytes);
+  *this = std::move(larger);
 }
 
 bool Lease::publish() const { return tenancy_->slot->word->publish(tenancy_->ticket); }
@@ -234,7 +247,7 @@ void Lease::hand_over() const {
   if (!publish() || !take()) throw std::logic_error("a slot was handed over twice");
 }
 
-Ring::Ring() : state_(std::make_shared<State>()) {
+Ring::Ring() : state_(std::make_shared<RingState>()) {
   const std::scoped_lock guard(process().lock);
   std::erase_if(process().rings, [](const auto& ring) { return ring.expired(); });
   process().rings.push_back(state_);
@@ -250,8 +263,8 @@ Ring::~Ring() {
   for (Slot* slot : state_->warm) slot->cool();
 }
 
-Lease Ring::acquire(std::size_t bytes) {
-  if (getpid() != state_->creator) {
+Lease Lease::from(const std::shared_ptr<RingState>& ring, std::size_t bytes, bool is_exact) {
+  if (getpid() != ring->creator) {
     throw std::logic_error("a ring serves only the process that made it, not a forked child");
   }
   constexpr std::size_t kLargest = std::size_t{1} << 44;
@@ -261,17 +274,20 @@ Lease Ring::acquire(std::size_t bytes) {
   Lease lease;
   lease.tenancy_ = std::make_shared<Lease::Tenancy>();
   const std::scoped_lock guard(process().lock);
-  Slot& slot = state_->pick(paged);
+  Slot& slot = ring->pick(paged, is_exact);
   lease.tenancy_->resident_before = slot.resident;
   slot.resident = std::max(slot.resident, paged);
   slot.tenant = lease.tenancy_;
-  ++state_->leased;
-  lease.tenancy_->ring = state_;
+  ++ring->leased;
+  lease.tenancy_->ring = ring;
   lease.tenancy_->slot = &slot;
   lease.tenancy_->bytes = bytes;
-  lease.tenancy_->ticket = slot.word->assign(static_cast<std::uint32_t>(state_->creator));
+  lease.tenancy_->ticket = slot.word->assign(static_cast<std::uint32_t>(ring->creator));
   return lease;
 }
+
+Lease Ring::acquire(std::size_t bytes) { return Lease::from(state_, bytes, true); }
+Lease Ring::acquire_up_to(std::size_t bytes) { return Lease::from(state_, bytes, false); }
 
 int Ring::descriptor() {
   const std::scoped_lock guard(process().lock);
@@ -286,24 +302,29 @@ void Ring::keep_warm(std::size_t slots) {
 }
 
 void Ring::start_pinning(const std::string& library, int device) {
-  const std::scoped_lock guard(process().lock);
+  const std::scoped_lock guard(process().driver_lock);
   state_->pinned.start(library, device);
 }
 
 bool Ring::pin(const std::byte* address) {
   if (getpid() != state_->creator) return false;
-  const std::scoped_lock guard(process().lock);
+  const std::scoped_lock driver(process().driver_lock);
+  std::unique_lock guard(process().lock);
   Slot* slot = state_->find(address);
   const auto tenant = slot != nullptr ? slot->tenant.lock() : nullptr;
+  guard.unlock();
   if (!tenant || slot->word->state() != SlotWord::State::held) return false;
   if (std::ranges::count(process().pinning, state_) == 0) process().pinning.push_back(state_);
   return state_->pinned.pin(*slot, static_cast<Lease::Tenancy*>(tenant.get())->bytes);
 }
 
 void Ring::settle() {
-  const std::scoped_lock guard(process().lock);
+  const std::scoped_lock driver(process().driver_lock);
   for (const auto& ring : process().pinning) {
-    for (Slot* slot : ring->pinned.settle(ring->warm_limit)) ring->retire(*slot);
+    for (Slot* slot : ring->pinned.settle(ring->warm_limit)) {
+      const std::scoped_lock guard(process().lock);
+      ring->retire(*slot);
+    }
   }
   std::erase_if(process().pinning, [](const auto& ring) { return ring->pinned.count() == 0; });
 }

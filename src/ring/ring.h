@@ -17,6 +17,8 @@
 
 namespace ringloader {
 
+struct RingState;
+
 /// Exclusive use of one slot. The slot returns to the ring when the last copy of the lease is gone.
 /// Any thread may drop it, also in a forked child or after the ring is gone; dropping never blocks.
 class Lease {
@@ -32,8 +34,9 @@ class Lease {
   [[nodiscard]] std::uint64_t offset() const;
 
   /// The producer has written only the first `used` bytes. Asking for far more than is used then
-  /// costs nothing but addresses. Call it before `publish`.
-  void shrink(std::size_t used) const;
+  /// costs nothing but addresses. Call it before `publish`. If only a part of them is pinned, they
+  /// move to another slot, since no copy to a GPU may begin in pinned memory and end outside it.
+  void shrink(std::size_t used);
 
   /// The producer has finished writing. It may be a thread, or a child forked after `acquire`.
   /// False if the consumer has given the slot up since.
@@ -49,6 +52,7 @@ class Lease {
  private:
   friend class Ring;
   struct Tenancy;
+  static Lease from(const std::shared_ptr<RingState>& ring, std::size_t bytes, bool is_exact);
   std::shared_ptr<Tenancy> tenancy_;
 };
 
@@ -62,6 +66,9 @@ class Ring {
   /// Any thread of the creating process. Throws std::bad_alloc or std::system_error.
   Lease acquire(std::size_t bytes);
 
+  /// Likewise, for a lease that will be shrunk.
+  Lease acquire_up_to(std::size_t bytes);
+
   /// Of the file that holds the slots. It stays open as long as the ring exists.
   [[nodiscard]] int descriptor();
 
@@ -70,9 +77,10 @@ class Ring {
   void keep_warm(std::size_t slots);
 
   // The next three call the CUDA driver. They are for a consumer that is asking for a batch, and
-  // not capturing a CUDA graph.
+  // only while no thread captures a CUDA graph. They may wait for the GPU; `acquire` does not.
 
-  /// Lets `pin` register slots, in the context of `device`. Only the first call counts.
+  /// Lets `pin` register slots, in the context of `device` unless only others have one. Only the
+  /// first call counts.
   void start_pinning(const std::string& library, int device);
 
   /// Pins the held slot of this ring that `address` lies in, unless it is pinned from earlier use.
@@ -93,10 +101,8 @@ class Ring {
   };
   [[nodiscard]] Usage usage() const;
 
-  struct State;
-
  private:
-  std::shared_ptr<State> state_;
+  std::shared_ptr<RingState> state_;
 };
 
 }  // namespace ringloader

@@ -28,6 +28,8 @@ struct Slot {
   std::span<std::byte> memory;
   std::size_t resident = 0;  ///< How many leading bytes may be in memory.
   std::size_t pinned = 0;    ///< How many are registered with the CUDA driver.
+  int pinned_on = 0;         ///< The device in whose context they are.
+  bool is_outgrown = false;  ///< A batch was longer than that, so it is to be unpinned.
   Backing backing = Backing::shared;
   Slot* next_released = nullptr;
   std::weak_ptr<void> tenant;

@@ -6,7 +6,8 @@ target_link_libraries(ringloader_test_images PUBLIC ringloader_engine
                       PRIVATE deps::jpeg deps::png deps::webp)
 
 # For clang-tidy. `make fuzz` builds them.
-add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ../fuzz/jpeg.cpp ../fuzz/tar.cpp)
+add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ../fuzz/jpeg.cpp ../fuzz/tar.cpp
+            ../fuzz/bitmaps.cpp)
 target_link_libraries(fuzz_sources PRIVATE ringloader_test_images)
 
 add_library(cuda_stand_in SHARED cuda_stand_in.cpp)
@@ -25,16 +26,21 @@ if(RINGLOADER_CUDA_INCLUDE)
   target_compile_definitions(ring_tests PRIVATE RINGLOADER_HAS_CUDA_H)
 endif()
 
+# These and the ring's also run under ThreadSanitizer.
+set(pipeline_test_sources pipeline_test.cpp memory_batch_test.cpp executor_test.cpp)
+add_executable(pipeline_tests ${pipeline_test_sources})
+target_link_libraries(pipeline_tests PRIVATE ringloader_test_images GTest::gtest_main)
+target_link_options(pipeline_tests PRIVATE LINKER:--wrap=close)  # See pipeline_test.cpp.
+
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
-list(REMOVE_ITEM test_sources ${ring_test_sources} torch_test.cpp)
+list(REMOVE_ITEM test_sources ${ring_test_sources} ${pipeline_test_sources} torch_test.cpp)
 add_executable(core_tests ${test_sources})
 target_link_libraries(core_tests PRIVATE ringloader_test_images ringloader::core cuda_stand_in
                       GTest::gtest_main)
 
-target_link_options(core_tests PRIVATE LINKER:--wrap=close)  # See pipeline_test.cpp.
-
 include(GoogleTest)
 gtest_discover_tests(ring_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+gtest_discover_tests(pipeline_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 gtest_discover_tests(core_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 
 if(RINGLOADER_TORCH_TESTS)

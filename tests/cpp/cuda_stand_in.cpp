@@ -7,10 +7,12 @@
 #include <array>
 #include <cstring>
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "ring/cuda_abi.h"
@@ -55,6 +57,7 @@ struct Driver {
     std::set<std::string> failing;
     bool drops_fences = false;
     bool is_capturing = false;
+    std::function<void()> while_unregistering;
     std::string faults;
   } test;
 };
@@ -145,6 +148,7 @@ Result cuCtxPopCurrent_v2(Context* context) {
 
 Result cuMemHostRegister_v2(void* address, std::size_t bytes, unsigned /*flags*/) {
   if (!enter(__func__, true)) return kRefused;
+  driver().current.back()->is_active = true;
   if (stand_in_is_pinned(address)) return fault("memory was registered twice");
   void* pages = mremap(address, 0, bytes, MREMAP_MAYMOVE);
   if (pages == MAP_FAILED) return fault("private memory was registered");
@@ -158,6 +162,7 @@ Result cuMemHostRegister_v2(void* address, std::size_t bytes, unsigned /*flags*/
 
 Result cuMemHostUnregister(void* address) {
   if (!enter(__func__, true)) return kRefused;
+  if (const auto act = std::exchange(driver().test.while_unregistering, nullptr)) act();
   const auto entry = driver().registrations.find(static_cast<std::byte*>(address));
   if (entry == driver().registrations.end()) return fault("unknown memory was unregistered");
   const auto [bytes, pages] = entry->second;
@@ -224,6 +229,15 @@ void stand_in_finish_copies() {
 
 bool stand_in_is_pinned(const void* address) {
   return find(address) != driver().registrations.end();
+}
+
+bool stand_in_is_active(int device) { return driver().devices.at(device).is_active; }
+void stand_in_set_active(int device, bool is_active) {
+  driver().devices.at(device).is_active = is_active;
+}
+
+void stand_in_while_unregistering(void (*function)(void*), void* argument) {
+  driver().test.while_unregistering = [=] { function(argument); };
 }
 
 int stand_in_calls(const char* name) { return driver().test.calls[name]; }

@@ -15,6 +15,13 @@ void stand_in_finish_copies();
 bool stand_in_is_pinned(const void* address);
 int stand_in_calls(const char* name);
 
+/// Whether the device has a context, and a way to say so.
+bool stand_in_is_active(int device);
+void stand_in_set_active(int device, bool is_active);
+
+/// The function runs inside the next call that unregisters, which may wait for a real GPU.
+void stand_in_while_unregistering(void (*function)(void*), void* argument);
+
 /// Makes a call fail from now on.
 void stand_in_fail(const char* name);
 /// Makes events complete at once, which is as good as having no fence.

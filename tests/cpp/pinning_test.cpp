@@ -1,4 +1,5 @@
 #include <deque>
+#include <future>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -165,7 +166,7 @@ TEST_F(Pinning, BatchesMayChangeTheirSize) {
   constexpr std::size_t kCapacity = 1 << 20;
   for (int value = 0; value < 120; ++value) {  // As a worker's slots are used.
     Ring::settle();
-    const Lease lease = ring().acquire(kCapacity);
+    Lease lease = ring().acquire_up_to(kCapacity);
     lease.shrink(value % 7 == 0 ? 100 : std::size_t{8000} * value);
     fill(lease, value);
     EXPECT_TRUE(lease.publish() && lease.take() && ring().pin(lease.bytes().data()));
@@ -174,6 +175,45 @@ TEST_F(Pinning, BatchesMayChangeTheirSize) {
   }
   EXPECT_EQ(wrong_batches(), 0);
   EXPECT_LT(stand_in_calls("cuMemHostRegister_v2"), 40);
+}
+
+TEST_F(Pinning, ALargerBatchIsNeverHalfPinnedThoughNobodyPinsIt) {
+  constexpr std::size_t kCapacity = 1 << 20;
+  for (const bool is_exact : {true, false}) {
+    next(0, kCapacity / 2 + 4096);
+    Ring::settle();
+    Lease lease = is_exact ? ring().acquire(kCapacity) : ring().acquire_up_to(kCapacity);
+    fill(lease, is_exact ? 0 : 1);
+    lease.shrink(kCapacity);
+    lease.hand_over();
+    send(lease);
+  }
+  EXPECT_EQ(wrong_batches(), 0);
+}
+
+TEST_F(Pinning, ItCreatesNoContextWhileAnotherDeviceHasOne) {
+  stand_in_set_active(0, false);
+  stand_in_set_active(1, true);
+  train(10, 2, 1);
+  destroy_ring();
+  Ring::settle();
+  EXPECT_GT(stand_in_calls("cuMemHostUnregister"), 0);
+  EXPECT_FALSE(stand_in_is_active(0));
+}
+
+TEST_F(Pinning, ThreadsGetSlotsWhileTheDriverUnregisters) {
+  static std::future<Lease> lease;
+  static bool has_come = false;
+  const auto acquire = [](void* other) {
+    lease = std::async([=] { return static_cast<Ring*>(other)->acquire(kBytes); });
+    has_come = lease.wait_for(std::chrono::seconds(20)) == std::future_status::ready;
+  };
+  Ring other;
+  next(0);
+  destroy_ring();
+  stand_in_while_unregistering(acquire, &other);
+  Ring::settle();
+  EXPECT_TRUE(lease.valid() && lease.get() && has_come);
 }
 
 TEST_F(Pinning, AForkLeavesTheParentsPagesAndGivesTheChildACopy) {

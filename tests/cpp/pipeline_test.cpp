@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "image/codecs.h"
+#include "pipeline/cache_keeper.h"
 #include "test_images.h"
 
 namespace {
@@ -159,7 +160,8 @@ class PipelineTest : public ::testing::Test {
 
 TEST_F(PipelineTest, EqualsTheModelForAnyThreadsStreamsAndFaults) {
   Choices choose(2);
-  const auto cache = std::make_shared<ImageCache>(CacheMode::pixels, 50'000, entries_.size());
+  CacheKeeper keeper(CacheMode::pixels, 50'000);
+  const auto cache = keeper.for_epoch(entries_.size());
   for (int round = 0; round < 150; ++round) {
     const PipelineOptions options{choose.between(1, 6),
                                   static_cast<std::size_t>(choose.between(1, 4)), choose.coin()};
@@ -187,7 +189,7 @@ TEST_F(PipelineTest, EqualsTheModelForAnyThreadsStreamsAndFaults) {
     pipeline.close();
   }
   EXPECT_EQ(ring_->usage().leased, 0);
-  EXPECT_GT(cache->usage().hits, 0);
+  EXPECT_GT(keeper.usage().hits, 0);
 }
 
 TEST_F(PipelineTest, ReadsManySlowFilesAtOnceWithOneThread) {

@@ -12,6 +12,10 @@
 namespace ringloader::testing {
 namespace {
 
+std::vector<float> even_weights(int radius) {
+  return std::vector(2 * radius + 1, 1.0F / static_cast<float>(2 * radius + 1));
+}
+
 class OnEachTarget : public ::testing::TestWithParam<std::string> {
   void SetUp() override { force_vector_target(GetParam()); }
   void TearDown() override { force_vector_target(""); }
@@ -85,7 +89,8 @@ Step any_step(Choices& choose, Size input) {
       return ToneStep{
           static_cast<Tone>(choose.between(0, 9)), choose.between(0, 10) / 20.0, {library}};
     case 4:
-      return BlurStep{{choose.between(0, input.height - 1), choose.between(0, input.width - 1)}, 3};
+      return BlurStep{even_weights(choose.between(0, input.height - 1)),
+                      even_weights(choose.between(0, input.width - 1))};
     case 5:
       return FillStep{choose.part_of(input), make_pixel(7, 8, 9)};
     case 6:

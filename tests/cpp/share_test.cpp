@@ -56,6 +56,32 @@ TEST_F(MemoryShare, IsWhatIsAvailableDividedAmongTheLocalRanks) {
   EXPECT_EQ(memory_share(TemporaryFolder().path()), 0);
 }
 
+// NOLINTBEGIN(concurrency-mt-unsafe)
+TEST_F(MemoryShare, CoresAreSharedWhicheverLauncherStartsTheRanks) {
+  using Variables = std::vector<std::pair<const char*, const char*>>;
+  const auto threads = [&](int allowed, const Variables& variables) {
+    for (const auto& [name, value] : variables) setenv(name, value, 1);
+    const int count = share_of_cores(allowed, 64, root_.path());
+    for (const auto& [name, value] : variables) unsetenv(name);
+    return count;
+  };
+  EXPECT_EQ(threads(64, {}), 64);
+  EXPECT_EQ(threads(64, {{"WORLD_SIZE", "32"}, {"LOCAL_WORLD_SIZE", "2"}}), 32);
+  EXPECT_EQ(threads(64, {{"WORLD_SIZE", "16"}, {"MASTER_ADDR", "127.0.0.1"}}), 4);
+  EXPECT_EQ(threads(64, {{"SLURM_NTASKS_PER_NODE", "8"}}), 8);
+  EXPECT_EQ(threads(8, {{"SLURM_NTASKS_PER_NODE", "8"}}), 8);  // It is bound to its own already.
+  for (const char* name : {"nvidia0", "nvidia1", "nvidia2", "nvidia3", "nvidiactl", "nvidia-uvm"}) {
+    root_.write(std::string("dev/") + name, "");
+  }
+  EXPECT_EQ(threads(64, {{"WORLD_SIZE", "32"}}), 16);
+  note_ranks(2, 0);
+  EXPECT_EQ(threads(64, {}), 32);
+  note_ranks(32, 8);
+  EXPECT_EQ(threads(64, {}), 8);
+  note_ranks(1, 0);
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
 TEST_F(MemoryShare, IsWhatTheTightestCgroupLeavesWithItsPageCacheCountedAsFree) {
   root_.write("proc/self/cgroup", "0::/jobs/mine\n");
   root_.write("sys/fs/cgroup/jobs/mine/memory.max", "max\n");

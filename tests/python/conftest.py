@@ -1,9 +1,18 @@
+import importlib.util
+import itertools
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+if core := os.environ.get("RINGLOADER_TEST_CORE"):  # Another build of the extension.
+    spec = importlib.util.spec_from_file_location("ringloader._core", core)
+    spec.loader.exec_module(
+        sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
+    )
 
 pytest.register_assert_rewrite("parity")
 
@@ -13,6 +22,7 @@ from fake_gpu import FakeGpu  # noqa: E402
 from parity import picture, training_chain  # noqa: E402
 from proxy import Proxy  # noqa: E402
 from ringloader import _core, _facts  # noqa: E402
+from ringloader._program import sources  # noqa: E402
 from servers import Minio, Nginx, offline_environment  # noqa: E402
 
 _facts.UNFORESEEN = ()
@@ -36,6 +46,18 @@ def _offline():
         for name, value in offline_environment().items():
             patch.setenv(name, value)
         yield
+
+
+_test_numbers = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(monkeypatch):
+    """Loaders that earlier tests have left must not share theirs, so each test has another size."""
+    keeper, own_size = _core.CacheKeeper, 2**31 + next(_test_numbers)
+    monkeypatch.setattr(
+        _core, "CacheKeeper", lambda mode, size: keeper(mode, own_size if size is None else size)
+    )
 
 
 def _started(cls, folder):
@@ -96,6 +118,21 @@ def dataset(photos):
 def own_dataset(photos, tmp_path):
     """Its files may be damaged."""
     return ImageFolder(shutil.copytree(photos, tmp_path / "photos"), training_chain())
+
+
+@pytest.fixture
+def nothing_is_copied(monkeypatch):
+    """Any array counts as large, so that a forked process holds the workers' view of it."""
+    monkeypatch.setattr(sources, "MOST_COPIED_BYTES", 0)
+
+
+@pytest.fixture
+def workers(request):
+    """For an indirect parameter, which is a number or "2, large data"."""
+    if request.param != "2, large data":
+        return request.param
+    request.getfixturevalue("nothing_is_copied")
+    return 2
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import handle_torch_function, has_torch_function
 
 from ringloader import _core
-from ringloader._delivery import moving, pinning
+from ringloader._delivery import captures, moving, pinning
 
 
 class Stream:
@@ -55,6 +55,13 @@ class FakeGpu:
                 return real_to(tensor, *arguments, **options)
             return tensor if hasattr(tensor, "sent") else self._send(tensor)
 
+        class Graph:
+            def capture_begin(graph):
+                self.driver.stand_in_capture(True)
+
+            def capture_end(graph):
+                self.driver.stand_in_capture(False)
+
         for owner, members in {
             torch.accelerator: {
                 "is_available": lambda: True,
@@ -71,6 +78,7 @@ class FakeGpu:
                     self.is_capturing and self._current() is self.trainers_stream
                 ),
                 "Stream": Stream,
+                "CUDAGraph": Graph,
                 "stream": self._on,
                 "device": contextlib.nullcontext,
                 "current_stream": lambda device=None: self._current(),
@@ -91,6 +99,7 @@ class FakeGpu:
 
     def _forget(self):
         pinning._try_out.cache_clear()
+        captures.watch_captures.cache_clear()
         moving._side_stream.cache_clear()
 
     def close(self):

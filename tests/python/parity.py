@@ -28,19 +28,16 @@ def picture(height, width, seed=0):
     return Image.fromarray(((ramps + noise + 37 * seed) % 256).astype(np.uint8))
 
 
-def assert_same(ours, theirs, where="result", tolerance=0):
+def assert_same(ours, theirs, where="result"):
     assert type(ours) is type(theirs), where
     if isinstance(theirs, torch.Tensor):
         layout = [(t.dtype, t.shape, t.stride(), t.requires_grad) for t in (ours, theirs)]
         assert layout[0] == layout[1], where
-        if tolerance:
-            assert (ours.double() - theirs.double()).abs().max() <= tolerance, where
-        else:
-            assert torch.equal(_bits(ours), _bits(theirs)), where
+        assert torch.equal(_bits(ours), _bits(theirs)), where
     elif isinstance(theirs, list | tuple):
         assert len(ours) == len(theirs), where
         for position, pair in enumerate(zip(ours, theirs, strict=True)):
-            assert_same(*pair, f"{where}[{position}]", tolerance)
+            assert_same(*pair, f"{where}[{position}]")
     elif isinstance(theirs, dict):
         assert_same(list(ours.items()), list(theirs.items()), where)
     elif isinstance(theirs, Image.Image):
@@ -82,10 +79,21 @@ def epochs(count=2, **options):
     return lambda loader: [drain(loader, **options) for _ in range(count)]
 
 
-def compare(dataset, program=None, *, path="native", ours=None, seed=0, tolerance=0, **arguments):
+def compare(
+    dataset,
+    program=None,
+    *,
+    path="native",
+    ours=None,
+    seed=0,
+    is_partly_native=False,
+    explains_late=False,
+    **arguments,
+):
     """Returns our loader and what the program returned. Each side gets its own copy of the rest.
 
-    `dataset` may be a function that makes it.
+    `dataset` may be a function that makes it. On the native path every batch has to be made
+    natively, unless `is_partly_native`. With `explains_late`, `explain()` knows the path only then.
     """
     results = []
     for cls, extra in [(torch.utils.data.DataLoader, {}), (ringloader.DataLoader, ours or {})]:
@@ -104,18 +112,24 @@ def compare(dataset, program=None, *, path="native", ours=None, seed=0, toleranc
         if loader._iterator is not None:  # Left to the garbage collector, this takes seconds.
             loader._iterator._shutdown_workers()
 
+    explanation = loader.explain() if explains_late else explanation
     assert explanation.path in (("hybrid", "python") if path == "not native" else [path]), (
         explanation
     )
-    assert_same(results[1][0], results[0][0], tolerance=tolerance)
+    assert_same(results[1][0], results[0][0])
     assert_same(results[1][1:], results[0][1:], "generators")
-    stats = loader.stats()
+    _require_path(loader.stats(), path, _has_a_batch(results[0][0]), is_partly_native)
+    return loader, results[1][0]
+
+
+def _require_path(stats, path, has_a_batch, is_partly_native):
     assert path == "native" or stats.native_batches == 0
     assert path != "python" or stats.hybrid_images == 0
-    if _has_a_batch(results[0][0]):
+    if has_a_batch:
         counts = {"native": stats.native_batches, "hybrid": stats.hybrid_images}
         assert counts.get(path, stats.batches) > 0
-    return loader, results[1][0]
+    if path == "native" and not is_partly_native:
+        assert stats.native_batches >= stats.batches, "some batches were not native"
 
 
 def compare_whole(dataset, program=None, **arguments):

@@ -214,14 +214,14 @@ class TestBatches:
 
         check_resuming(make, "native" if kind == "files" else "python", ours={"remote": remote})
 
-    def test_local_actors_help_and_missing_ones_are_told_of(self, cluster, remote):
+    def test_local_actors_help_and_missing_ones_are_told_of(self, cluster, remote, caplog):
         whereabouts(remote)  # Its actors hold all CPUs.
         starved = Ray(1, local=1)
         pool = starved._started()
         pool._answering(0, lambda: False)  # However long the local one takes to start.
         pool.timeout = 5
-        with pytest.warns(RuntimeWarning, match="Only 1 of 2"):
-            assert {at for at, _ in whereabouts(starved)} == {cluster.head_node.node_id}
+        assert {at for at, _ in whereabouts(starved)} == {cluster.head_node.node_id}
+        assert "Only 1 of 2" in caplog.text
 
 
 class Fatal(Noisy):

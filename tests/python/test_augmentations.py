@@ -1,7 +1,6 @@
 """Colours, warps, policies and containers against torchvision, on each kind of image."""
 
 import functools
-import random
 import re
 from pathlib import Path
 
@@ -13,10 +12,11 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils import data
 from torchvision import transforms as v1
+from torchvision.datasets import ImageFolder
 from torchvision.transforms import AutoAugmentPolicy, InterpolationMode, v2
 
 from parity import compare, compare_whole, drain, epochs, picture
-from ringloader import DataLoader, _core
+from ringloader import DataLoader, _core, _oracle
 from ringloader._vision.known import KNOWN
 
 NEAREST, BILINEAR, BICUBIC = (InterpolationMode(n) for n in ("nearest", "bilinear", "bicubic"))
@@ -53,22 +53,9 @@ class Pictures(data.Dataset):
         return self.transform(Image.fromarray(item) if self.is_pillow else item)
 
 
-def check(dataset, tolerance=0, seed=0, **options):
-    """An epoch in batches of one. With a tolerance, under a thousandth of the values may use it."""
-    # Contrast on a tensor can leave a single value a level off, which later steps may enlarge.
-    has_contrast = re.search("Jitter|Augment", repr(dataset.transform)) and not dataset.is_pillow
-    loader, ours = compare(
-        dataset, drain, tolerance=255 if has_contrast else tolerance, seed=seed, **options
-    )
-    if tolerance or has_contrast:
-        torch.manual_seed(seed)
-        random.seed(seed)
-        pairs = zip(ours, drain(data.DataLoader(dataset, **options)), strict=True)
-        differ = torch.cat(
-            [(a != b).flatten() for a, b in pairs if torch.is_tensor(a)] or [torch.zeros(0)]
-        )
-        assert differ.sum() <= (2 if has_contrast else len(differ) / 1000)
-    return loader, ours
+def check(dataset, seed=0, **options):
+    """An epoch in batches of one."""
+    return compare(dataset, drain, seed=seed, is_partly_native=True, **options)
 
 
 def brushes(name, **arguments):
@@ -147,13 +134,31 @@ def test_a_transform_equals_torchvision(api, medium, name, arguments):
 
 
 @EACH_KIND
-@pytest.mark.parametrize("arguments", [(23,), ((3, 9), 5), (5, (0.01, 0.3)), (1,)], ids=str)
-def test_a_blur_is_within_a_level_and_nearly_always_equal(api, medium, arguments):
-    check(Pictures(medium, [api.GaussianBlur(*arguments)], [(2, 2), (12, 12), (61, 47)]), 1)
+@pytest.mark.parametrize("arguments", [(23,), ((3, 9), 5), (5, (0.01, 0.3)), (3,), (1,)], ids=str)
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_blur_equals_torchvision(api, medium, arguments, workers):
+    """Small grey images take another way through torch, which may have no native form."""
+    steps = [api.GaussianBlur(*arguments), api.RandomEqualize(1)]
+    dataset = Pictures(medium, steps, [(160, 150), (2, 2), (12, 12), (61, 47)])
+    path = DataLoader(dataset).explain().path
+    assert path == "native" or medium in ("L", 1)
+    check(dataset, path=path, num_workers=workers)
 
 
 def test_each_vector_target_blurs(vector_target):
-    check(Pictures("RGB", [v1.GaussianBlur(23)], [(61, 47)]), 1)
+    """Without the second look at sums near a half, most of these images have a wrong level."""
+    dataset = Pictures("RGB", [v1.GaussianBlur(23, (1, 3))], [(224, 224)] * 4)
+    compare_whole(dataset, epochs(1))
+
+
+def test_a_blur_that_torch_sums_in_another_order_is_left_to_torch(monkeypatch):
+    def backwards(image, weights, **options):
+        return conv2d(image.flip(2, 3), weights.flip(2, 3), **options).flip(2, 3)
+
+    conv2d = torch.conv2d
+    monkeypatch.setattr(torch, "conv2d", backwards)
+    monkeypatch.setattr(_oracle, "_verdicts", {})
+    assert "unknown order" in DataLoader(Pictures("RGB", [v1.GaussianBlur(7)])).explain().reasons[0]
 
 
 def containers(api):
@@ -206,10 +211,39 @@ def test_every_colour_turns_and_fades_as_in_torchvision(api, medium, vector_targ
     compare_whole(dataset, epochs(1))
 
 
-@pytest.mark.parametrize(("size", "tolerance"), [((7, 9), 1), ((64, 96), 0)])
-def test_contrast_on_a_tensor_is_within_a_level(size, tolerance):
-    dataset = Pictures(3, [v2.ColorJitter(contrast=0.9)], [size] * 9)
-    compare_whole(dataset, tolerance=tolerance)
+@pytest.mark.parametrize("size", [(7, 9), (64, 96), (131, 127)])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_contrast_on_a_tensor_equals_torchvision(size, workers):
+    dataset = Pictures(3, [v2.ColorJitter(contrast=0.9), v2.RandomEqualize(1)], [size] * 9)
+    compare(dataset, num_workers=workers)
+
+
+def factor_that_rounds_two_ways(pixels):
+    """For the last pixel, with a fused multiply-add and without."""
+    mean = v2.functional.rgb_to_grayscale(pixels).float().mean().numpy()
+    factors = np.random.default_rng(0).uniform(0.2, 1.8, 1 << 22).astype(np.float32)
+    own, rest = factors * np.float32(pixels[0, -1, -1]), 1 - factors
+    fused = (own + rest.astype(np.float64) * mean).astype(np.float32)
+    return float(factors[np.floor(fused) != np.floor(own + rest * mean)][0])
+
+
+@pytest.mark.parametrize("from_files", [False, True])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_contrast_whose_rounding_shows_is_left_to_torch(from_files, workers, tmp_path):
+    image = picture(5, 7)
+    image.putpixel((6, 4), (150, 150, 150))
+    pixels = v2.functional.pil_to_tensor(image)
+    factor = factor_that_rounds_two_ways(pixels)
+    steps = [v2.ColorJitter(contrast=(factor, factor)), v2.RandomCrop(4)]
+    dataset = Pictures(3, steps)
+    dataset.items = [pixels, pixels // 2] * 3
+    if from_files:
+        (tmp_path / "a").mkdir()
+        for number, item in enumerate(dataset.items):
+            v2.functional.to_pil_image(item).save(tmp_path / "a" / f"{number}.png")
+        dataset = ImageFolder(tmp_path, v2.Compose([v2.ToImage(), *steps]))
+    loader, _ = compare(dataset, epochs(1), num_workers=workers, is_partly_native=True)
+    assert loader.stats().native_batches == 3
 
 
 def test_contrast_on_a_large_tensor_is_left_to_torch():
@@ -217,7 +251,9 @@ def test_contrast_on_a_large_tensor_is_left_to_torch():
     loader, _ = compare(Pictures(3, steps, [(300, 280)]), path="not native")
     assert loader.stats().hybrid_images == 0
     assert "over 65,793 pixels" in loader.explain().reasons[0]
-    loader, _ = compare(Pictures(3, steps, [(64, 96), (300, 280)]), epochs(1))
+    loader, _ = compare(
+        Pictures(3, steps, [(64, 96), (300, 280)]), epochs(1), is_partly_native=True
+    )
     assert loader.stats().native_batches == 2
 
 
@@ -276,11 +312,12 @@ def example_of(api, name):
 
 
 @pytest.mark.parametrize(("name", "on_pillow", "on_tensors"), list(rows_of_the_page()))
-def test_the_page_says_how_exact_each_is(name, on_pillow, on_tensors):
+def test_the_page_says_where_each_is_native(name, on_pillow, on_tensors):
     for api, medium, claim in [(v1, "RGB", on_pillow), (v2, "RGB", on_pillow), (v2, 3, on_tensors)]:
         if claim == "-" or not hasattr(api, name):
             continue
         needs_floats = name in ("Normalize", "RandomErasing", "ConvertImageDtype", "ToDtype")
         floats = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)] * needs_floats
         dataset = Pictures(medium, [*floats, example_of(api, name)], [(200, 180), (40, 44)])
-        compare_whole(dataset, epochs(1), tolerance={"equal": 0, "a level": 1}[claim])
+        assert claim == "yes"
+        compare_whole(dataset, epochs(1))

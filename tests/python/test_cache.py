@@ -1,5 +1,7 @@
 import copy
+import gc
 import itertools
+import mmap
 import os
 import pickle
 import time
@@ -15,14 +17,20 @@ from torchvision.transforms import v2
 
 import ringloader
 from parity import assert_same, compare, compare_whole, drain, epochs, picture, training_chain
+from ringloader import _core
 
 MODES = ["auto", "index", "pixels"]
 COUNT = 12
 PIXEL_BYTES = 3 * 120 * 160
 
 
+@pytest.fixture(autouse=True)
+def _no_earlier_loaders():
+    gc.collect()
+
+
 def settle():
-    """A file that has only just changed is not kept."""
+    """The stamp of a file that has only just changed is not trusted."""
     time.sleep(0.05)
 
 
@@ -68,6 +76,7 @@ def test_every_epoch_equals_stock(root, mode, workers):
     assert loader.stats().fallback_files == 0
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("mode", MODES)
 def test_other_formats_and_grey_files_equal_stock(own_dataset, mode):
     folder = Path(own_dataset.root) / "class0"
@@ -102,6 +111,7 @@ def test_tensors_from_decode_image_equal_stock(root):
     assert loader.stats().cache_hits == COUNT
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("method", [None, "fork"])
 @pytest.mark.parametrize("mode", ["index", "pixels"])
 def test_workers_of_the_hybrid_path_share_one_cache_that_outlives_them(root, mode, method):
@@ -281,15 +291,44 @@ def test_a_file_that_changed_is_read_again(root, mode, change):
     assert_same(*results)
 
 
-def test_a_file_that_has_only_just_changed_is_not_kept(root):
-    soon = (time.time_ns() // 10**9 + 1) * 10**9  # As a file system that counts seconds has it.
-    loader = ringloader.DataLoader(ImageFolder(root, training_chain()), COUNT, cache="index")
+@pytest.mark.parametrize("mode", ["auto", "index"])
+@pytest.mark.parametrize("collate_fn", [None, own_collate])
+def test_a_change_that_leaves_the_timestamps_alone_is_seen(root, mode, collate_fn):
+    path = root / "a" / "05.jpg"
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        mapping[:] = mapping[:]  # Only the first write to a page may move the timestamps.
+        settle()
+        dataset = ImageFolder(root, training_chain())
+        ours = ringloader.DataLoader(dataset, 4, cache=mode, collate_fn=collate_fn)
+        assert hits_by_epoch(ours) == [0, COUNT, COUNT]
+        save(other := root / "other", 77, format="JPEG", quality=50)
+        mapping[:] = other.read_bytes().ljust(len(mapping), b"\0")
+        results = []
+        for loader in (ours, torch.utils.data.DataLoader(dataset, 4)):
+            torch.manual_seed(1)
+            results.append(drain(loader))
+    assert_same(*results)
+
+
+@pytest.mark.parametrize(("age", "is_trusted"), [(0, False), (9, True)])
+def test_pixels_save_the_read_unless_the_file_has_only_just_changed(root, age, is_trusted):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    path = root / "a" / "05.jpg"
+    path.write_bytes(path.read_bytes().ljust(4 << 20, b"\0"))
+    loader = ringloader.DataLoader(ImageFolder(root, training_chain()), COUNT, cache="pixels")
     loader.explain()
-    os.utime(root / "a" / "05.jpg", ns=(soon, soon))
-    settle()
+    for _ in range(5):  # Until the epoch ends within the two seconds that such a stamp is new for.
+        stamp = (time.time_ns() // 10**9 + 1 - age) * 10**9  # As a file system of whole seconds.
+        os.utime(path, ns=(stamp, stamp))
+        settle()
+        drain(loader)
+        if is_trusted or time.time_ns() < stamp + 2 * 10**9:
+            break
+    before = bytes_read()
     drain(loader)
-    was_in_time = time.time_ns() < soon + 2 * 10**9
-    assert hits_by_epoch(loader, 1) == [COUNT - 1] or not was_in_time
+    assert (bytes_read() - before < 4 << 20) == is_trusted
 
 
 @pytest.mark.parametrize("persistent_workers", [False, True])
@@ -307,13 +346,32 @@ def test_a_cache_full_of_outdated_files_starts_afresh(root, persistent_workers):
     assert hits_by_epoch(loader, 2)[1] == loader.stats().cache_bytes == 0
 
 
-def test_two_links_to_one_file_are_kept_apart(root):
-    (root / "a" / "link.jpg").symlink_to(root / "a" / "00.jpg")
-    loader = ringloader.DataLoader(
-        ImageFolder(root, training_chain()), cache="pixels", num_workers=1
+def test_a_copy_of_a_file_is_kept_once(root):
+    (root / "a" / "copy.jpg").write_bytes((root / "a" / "00.jpg").read_bytes())
+    loader = ringloader.DataLoader(ImageFolder(root, training_chain()), cache="pixels")
+    assert hits_by_epoch(loader, 1) == [1]
+    assert COUNT * PIXEL_BYTES < loader.stats().cache_bytes < (COUNT + 1) * PIXEL_BYTES
+
+
+def test_loaders_share_one_cache_and_one_budget_and_count_their_own_hits(root):
+    room, dataset = int(7.5 * PIXEL_BYTES), ImageFolder(root, training_chain())
+    first, same, other = (
+        ringloader.DataLoader(dataset, sampler=rows, cache="pixels", cache_bytes=room)
+        for rows in (range(6), range(6), range(6, 12))
     )
-    assert hits_by_epoch(loader, 1) == [0]
-    assert loader.stats().cache_bytes > (COUNT + 1) * PIXEL_BYTES
+    assert [hits_by_epoch(loader, 1) for loader in (first, same, other)] == [[0], [6], [0]]
+    assert first.stats().cache_hits == 0
+    assert 7 * PIXEL_BYTES < first.stats().cache_bytes == other.stats().cache_bytes <= room
+
+
+@pytest.mark.parametrize("mode", [*MODES, None])
+def test_a_machine_without_our_decoder_gives_the_same_batches(root, mode, request):
+    request.addfinalizer(lambda: _core.do_without_own_decoder(False))
+    _core.do_without_own_decoder(True)
+    dataset = ImageFolder(root, training_chain())
+    loader, _ = compare_whole(dataset, epochs(3), ours={"cache": mode}, batch_size=5, num_workers=2)
+    assert loader.stats().fallback_files == 0
+    assert loader.stats().cache_hits == {"auto": COUNT, "pixels": 2 * COUNT}.get(mode, 0)
 
 
 def test_kept_pixels_still_heed_pillows_limit(root, monkeypatch):

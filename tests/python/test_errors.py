@@ -214,3 +214,24 @@ class DrawsPerBatch(torch.utils.data.Dataset):
 def test_skipping_leaves_healthy_batches_of_a_batched_dataset_alone():
     subset = torch.utils.data.Subset(DrawsPerBatch(), range(9))
     compare(subset, path="python", batch_size=4, ours={"on_error": "skip"})
+
+
+@pytest.mark.parametrize("at_first", [False, True])
+def test_workers_keep_pillows_settings(own_dataset, monkeypatch, at_first):
+    path, _ = own_dataset.samples[40]
+    picture(200, 200).save(path, "JPEG")
+    os.truncate(path, 4000)
+
+    def program(loader):
+        def change(*_):
+            monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", not at_first)
+
+        monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", at_first)
+        return [drain(loader, change), drain(loader), ImageFile.LOAD_TRUNCATED_IMAGES]
+
+    options = {"batch_size": 2, "num_workers": 1, "is_partly_native": True}
+    _, (first, second, _) = compare(own_dataset, program, **options)
+    assert (OSError in first, OSError in second) == (not at_first, at_first)
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    spawned = DataLoader(own_dataset, num_workers=1, multiprocessing_context="spawn")
+    assert "LOAD_TRUNCATED_IMAGES is set" in spawned.explain().reasons[0]

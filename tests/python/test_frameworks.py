@@ -14,8 +14,11 @@ RANKS = {
     "lightning": 1,
     "lightning_on_two_ranks": 2,
     "lightning_resumes": 1,
+    "lightning_goes_on_without_the_place": 1,
+    "spawned_ranks": 1,
     "torchrun": 2,
     "accelerate": 1,
+    "accelerate_keeps_options": 1,
     "transformers": 1,
     "timm": 1,
 }

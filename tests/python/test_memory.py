@@ -1,7 +1,7 @@
 """torch's own datasets of tensors, and bare tensors, arrays and lists."""
 
+import itertools
 import multiprocessing.process
-import warnings
 
 import numpy as np
 import pytest
@@ -12,9 +12,8 @@ from torch.utils import data
 
 from parity import assert_same, compare, compare_whole, drain, epochs
 from ringloader import DataLoader
-from ringloader._program import sources
 
-WORKERS = pytest.mark.parametrize("workers", [0, 2])
+WORKERS = pytest.mark.parametrize("workers", [0, 2, "2, large data"], indirect=True)
 
 
 class Points(data.TensorDataset):
@@ -80,12 +79,15 @@ def test_a_dataset_equals_stock(name, workers):
     compare_whole(DATASETS[name], batch_size=4, shuffle=True, num_workers=workers)
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("name", DATASETS)
 @WORKERS
 def test_odd_indices_equal_stock(name, workers):
     batches = [[0, 20], [1, 21], [-1, -21], [-22], [], [2, 1.0], [True, False], [3, 2**70]]
     batches += [torch.tensor([5, 5]), np.array([6, 19], np.uint8), [[1, 2]], (7,), range(3), 4]
-    _, result = compare(DATASETS[name], drain, batch_sampler=batches, num_workers=workers)
+    _, result = compare(
+        DATASETS[name], drain, batch_sampler=batches, num_workers=workers, is_partly_native=True
+    )
     assert issubclass(result[1], LookupError)
 
 
@@ -147,10 +149,6 @@ def test_a_large_source_is_not_copied():
     """A copy could not be allocated."""
     enormous = torch.arange(4.0).expand(10**12, 4)
     assert_same(next(iter(DataLoader(enormous, 2, num_workers=2))), enormous[:2].contiguous())
-    large = np.zeros((sources.SNAPSHOT_BYTES // 8 + 1, 1))
-    iterator = iter(DataLoader(large, 2, num_workers=2))
-    large[0] = 1
-    assert next(iterator).tolist() == [[1], [0]]
 
 
 @WORKERS
@@ -226,7 +224,11 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+@pytest.mark.parametrize(
+    ("workers", "persistent"),
+    [(0, False), *itertools.product((2, "2, large data"), (False, True))],
+    indirect=["workers"],
+)
 def test_a_change_is_seen_when_stock_sees_it(change, workers, persistent):
     def program(loader):
         def change_once(loader, step):
@@ -241,6 +243,7 @@ def test_a_change_is_seen_when_stock_sees_it(change, workers, persistent):
     compare_whole(Points, program, batch_size=50, shuffle=True, **options)
 
 
+@pytest.mark.sanitized
 @WORKERS
 def test_a_change_inside_a_list_is_seen_when_stock_sees_it(workers):
     def change(loader, step):
@@ -256,28 +259,7 @@ def test_a_change_inside_a_list_is_seen_when_stock_sees_it(workers):
     compare_whole(make, epochs(between=change), batch_size=3, num_workers=workers)
 
 
-@pytest.mark.parametrize("as_list", [False, True])
-def test_a_change_to_data_too_large_to_copy_warns_and_brings_workers(monkeypatch, as_list):
-    monkeypatch.setattr(sources, "SNAPSHOT_BYTES", 100)
-    tensor = torch.zeros(100, 2)
-    loader = DataLoader(list(tensor) if as_list else tensor, batch_size=10, num_workers=2)
-    assert "too large to copy" in str(loader.explain())
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for _ in range(2):
-            tensor += 1
-            assert torch.equal(torch.cat(list(loader)), tensor)
-    with pytest.warns(RuntimeWarning, match="was changed while") as warned:
-        drain(loader, lambda *_: tensor.add_(1))
-    assert len(warned) == 1
-    assert loader.explain().path == "python"
-    before = tensor.clone()
-    assert torch.equal(torch.cat(drain(loader, lambda *_: tensor.add_(1))), before)
-    assert loader.stats().native_batches == 30
-
-
-def test_a_tensor_whose_memory_moves_in_mid_epoch(monkeypatch):
-    monkeypatch.setattr(sources, "SNAPSHOT_BYTES", 0)
+def test_a_tensor_whose_memory_moves_in_mid_epoch(nothing_is_copied):
     compare_whole(
         lambda: torch.rand(40, 50_000),
         epochs(between=lambda loader, step: step == 2 and loader.dataset.share_memory_()),

@@ -1,6 +1,7 @@
 """Pinning, against a stand-in for the driver. test_gpu.py has the tests for a real one."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -131,7 +132,58 @@ def test_fields_that_shared_memory_arrive_apart_as_under_stock(gpu, collate):
             for number, field in enumerate(fields.values()):
                 field += number
     assert_same(results[1], results[0])
-    assert len(gpu.copied_to_pin) == 3 * len(batches)
+    assert len(gpu.copied_to_pin) == 4 * len(batches)
+
+
+class HalfPinned:
+    def __init__(self, samples):
+        self.pinned = self.plain = data.default_collate(samples)[0]
+
+    def pin_memory(self):
+        self.array, self.pinned = self.plain.numpy(), self.pinned.pin_memory()
+        return self
+
+
+def test_a_pinned_field_shares_no_memory_with_one_that_is_not(gpu):
+    options = {"num_workers": 1, "collate_fn": HalfPinned, "pin_memory": True}
+    for batch in DataLoader(Opaque(table()), 5, **options):
+        assert batch.pinned.zero_().is_pinned()
+        assert batch.plain.any()
+        assert batch.array.any()
+
+
+@pytest.mark.parametrize("case", ["files", "tensors", "python"])
+@pytest.mark.parametrize("options", [{"pin_memory": True}, {"device": "cuda"}], ids=str)
+@pytest.mark.parametrize("begins_here", [False, True])
+def test_a_prefetching_thread_leaves_the_driver_alone(gpu, case, photos, options, begins_here):
+    """The stand-in counts a call from that thread as a fault: the trainer might be capturing."""
+    expected, loader = stocks_batches(case, photos, 1), make(DataLoader, case, photos, **options)
+    batches = iter(loader) if begins_here else loader
+    arrived = [[f.to("cuda") for f in next(batches)] for _ in range(3 * begins_here)]
+    with ThreadPoolExecutor(1) as thread:
+        arrived += thread.submit(lambda: [[f.to("cuda") for f in b] for b in batches]).result()
+    gpu.catch_up()
+    assert_same(arrived, expected)
+
+
+def test_a_capture_of_torchs_on_another_thread_keeps_the_driver_out(gpu, photos):
+    expected = stocks_batches("files", photos, 1)
+    graph, arrived = torch.cuda.CUDAGraph(), []
+    for number, batch in enumerate(make(DataLoader, "files", photos, pin_memory=True)):
+        arrived.append([field.clone() for field in batch])
+        if action := {4: graph.capture_begin, 9: graph.capture_end}.get(number):
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(action).result()
+    assert_same(arrived, expected)
+
+
+def test_after_a_failure_in_mid_epoch_a_thread_copies(gpu, photos):
+    batches = iter(make(DataLoader, "tensors", photos, pin_memory=True))
+    kept = [next(batches)]
+    gpu.driver.stand_in_fail(b"cuMemHostRegister_v2")
+    kept += batches
+    threads = [thread for size, thread in gpu.copied_to_pin if size >= LARGE]
+    assert (len(threads), threads.count(threading.current_thread())) == (14, 1)
 
 
 def test_a_held_pinned_batch_serves_as_a_dataset_for_workers(gpu, photos):

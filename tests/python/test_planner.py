@@ -18,7 +18,11 @@ from torchvision.transforms.v2.functional import _utils as v2_utils
 
 from parity import compare, drain, training_chain
 from ringloader import DataLoader, _core, _dialect
+from ringloader._facts import NotNative
 from ringloader._vision import known, selfcheck
+from ringloader._vision.known import MOVES
+from ringloader._vision.move import Entry
+from ringloader._vision.selfcheck import require_agreement
 
 
 class OwnFolder(ImageFolder):
@@ -203,3 +207,22 @@ def test_explaining_draws_nothing(dataset):
     before = torch.get_rng_state()
     assert DataLoader(dataset, num_workers=2, shuffle=True).explain().path == "native"
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_self_check_that_compares_nothing_fails():
+    def refuse(arguments, canvas):
+        raise NotNative("no example has a native form")
+
+    with pytest.raises(NotNative, match="could not be compared"):
+        require_agreement(v1.RandomInvert, Entry(refuse, [{}]), None, 3, frozenset())
+
+
+def test_the_self_check_tries_grey_images_too():
+    class WrongForGrey(v1.RandomInvert):
+        def forward(self, image):
+            result = super().forward(image)
+            return image if image.mode == "L" else result
+
+    require_agreement(WrongForGrey, MOVES["RandomInvert"], None, 3, frozenset())
+    with pytest.raises(NotNative, match="differs from"):
+        require_agreement(WrongForGrey, MOVES["RandomInvert"], None, 1, frozenset())

@@ -27,13 +27,14 @@ def own(tmp_path, photos):
 
 
 @pytest.mark.parametrize("form", FORMS | INNER_CODE)
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.sanitized
+@pytest.mark.parametrize("workers", [0, 2, "2, large data"], indirect=True)
 def test_a_form_equals_stock(own, form, workers):
     compare_whole(own((FORMS | INNER_CODE)[form]), batch_size=11, shuffle=True, num_workers=workers)
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, 2, "2, large data"], indirect=True)
 def test_a_form_equals_stock_on_odd_indices(own, form, workers):
     batches = [[1, 2], [3, 400], [-1, -7], [36, 38], [39], [], [5, -400], [6, 7]]
     if form not in (
@@ -42,7 +43,9 @@ def test_a_form_equals_stock_on_odd_indices(own, form, workers):
         "whole arrays",
     ):  # They ask for its type.
         batches += [np.array([4, 9]), torch.tensor([8, 3]), [1, 2.0], [True], ["a"], [1, None]]
-    compare(own(FORMS[form]), drain, batch_sampler=batches, num_workers=workers)
+    compare(
+        own(FORMS[form]), drain, batch_sampler=batches, num_workers=workers, is_partly_native=True
+    )
 
 
 @pytest.mark.parametrize("form", DENSE)
@@ -298,7 +301,9 @@ def test_a_change_after_the_loader_was_made_is_left_to_stock(own, name, workers)
         change(loader.dataset)
         return before, drain(loader)
 
-    loader, _ = compare(lambda: own(body), program, batch_size=8, num_workers=workers)
+    loader, _ = compare(
+        lambda: own(body), program, batch_size=8, num_workers=workers, is_partly_native=True
+    )
     assert loader.stats().native_batches == 3
 
 

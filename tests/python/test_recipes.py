@@ -147,7 +147,7 @@ def test_a_wrapper_is_native(photos, name, workers, from_files):
 def test_two_views_with_a_blur_are_within_a_level(photos, workers):
     views = Pair()
     views.large = contrastive(blur=v1.GaussianBlur(7))
-    compare_whole(ImageFolder(photos, views), tolerance=1.001 / 255, num_workers=workers, **BATCHES)
+    compare_whole(ImageFolder(photos, views), num_workers=workers, **BATCHES)
 
 
 def test_views_of_concatenated_datasets_and_a_change_between_epochs(photos):
@@ -203,7 +203,7 @@ def test_a_preset_that_gets_a_tensor_is_left_to_stock(photos):
     )
 
 
-def test_a_blur_that_ends_in_bytes_is_not_run_for_unknown_code(photos):
+def test_a_blur_is_exact_before_unknown_code(photos):
     blurred = v1.Compose([v1.Resize((200, 200)), v1.GaussianBlur(9), v1.PILToTensor()])
     compare(ImageFolder(photos, lambda x: blurred(x) & 0xF0), drain, path="hybrid")
 

@@ -44,14 +44,18 @@ NAMES = ["MNIST", "FashionMNIST", "KMNIST", "EMNIST", "QMNIST", "CIFAR10", "CIFA
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("api", [v1, v2])
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, 2, "2, large data"], indirect=True)
 def test_a_dataset_equals_stock(name, api, workers):
     dataset = made_up(name, chain(api, 1 if "MNIST" in name else 3))
     program = epochs(between=lambda *_: torch.rand(3))
     compare_whole(dataset, program, batch_size=12, shuffle=True, num_workers=workers)
 
 
-@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (3, True)])
+@pytest.mark.parametrize(
+    ("workers", "persistent"),
+    [(0, False), (2, False), (3, True), ("2, large data", True)],
+    indirect=["workers"],
+)
 @pytest.mark.parametrize("repeats", [1, 12])
 def test_streams_survive_errors_and_early_breaks(workers, persistent, repeats):
     first, second = (made_up(name, chain(v1, 3)) for name in ("CIFAR10", "SVHN"))
@@ -112,7 +116,8 @@ NOT_NATIVE = {
 
 
 @pytest.mark.parametrize("name", [*NATIVE, *NOT_NATIVE])
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.sanitized
+@pytest.mark.parametrize("workers", [0, 2, "2, large data"], indirect=True)
 def test_transforms_of_arrays_and_tensors(name, workers):
     images, steps = {**NATIVE, **NOT_NATIVE}[name]
     check, path = (compare_whole, "native") if name in NATIVE else (compare, "not native")

@@ -130,10 +130,9 @@ UNSUPPORTED = {
     'value="random"': [v1.ToTensor(), v1.RandomErasing(1, value="random")],
     "inplace": [v2.ToImage(), v2.RandomErasing(1, inplace=True)],
     "follows RandomErasing": [v1.ToTensor(), v1.RandomErasing(1), v1.RandomHorizontalFlip()],
-    "follows a blur": [v1.GaussianBlur(5), v1.RandomPosterize(2, 1), v1.ToTensor()],
     "a part of RandomOrder": [
-        v2.RandomOrder([v2.RandomEqualize(), v2.GaussianBlur(3)]),
-        v2.ToImage(),
+        v1.ToTensor(),
+        v2.RandomOrder([v2.RandomErasing(), v2.RandomHorizontalFlip()]),
     ],
     "inside a RandomApply": [v1.RandomApply([v1.Grayscale()]), v1.ToTensor()],
     "magnitude": [v1.RandAugment(magnitude=31), v1.ToTensor()],

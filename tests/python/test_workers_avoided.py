@@ -1,10 +1,10 @@
-"""A `worker_init_fn` that only seeds costs no process, and costly workers draw a warning."""
+"""A `worker_init_fn` that only seeds costs no process, and any other runs once."""
 
 import functools
 import itertools
 import multiprocessing.process
+import os
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -12,8 +12,8 @@ import torch
 from lightning.fabric.utilities.seed import pl_worker_init_function
 from torch.utils import data
 
-from parity import compare, compare_whole
-from ringloader import DataLoader, _startup
+from parity import compare, compare_whole, drain
+from ringloader import DataLoader, _seeding, _startup
 
 SEED = 7
 
@@ -67,10 +67,50 @@ def negate(worker_id):
 
 
 def test_a_function_that_changes_a_tensor_gets_real_workers():
-    compare(torch.rand(4), path="python", num_workers=2, worker_init_fn=negate)
+    options = {"num_workers": 2, "worker_init_fn": negate}
+    loader, _ = compare(torch.rand(4), path="python", explains_late=True, **options)
+    assert "changes the dataset" in loader.explain().reasons[0]
     compare_whole(torch.rand(4), num_workers=2, worker_init_fn=lambda _: torch.rand(1))
     large = DataLoader(torch.zeros(5 << 20), num_workers=2, worker_init_fn=negate)
     assert "might change the dataset" in large.explain().reasons[0]
+
+
+@pytest.mark.parametrize("effect", ["none", "change", "error"])
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_function_runs_once_for_each_worker_and_never_in_explain(dataset, effect, on_error):
+    tickets, taken = multiprocessing.SimpleQueue(), multiprocessing.SimpleQueue()
+
+    def take_a_ticket(worker_id):
+        taken.put(ticket := tickets.get())
+        torch.manual_seed(5)
+        if effect == "change":
+            data.get_worker_info().dataset.transform.transforms.pop()
+        assert effect != "error" or ticket % 2
+
+    for ticket in range(8):
+        tickets.put(ticket)
+    options = {"num_workers": 2, "worker_init_fn": take_a_ticket, "ours": {"on_error": on_error}}
+    if effect == "error":
+        loader = DataLoader(dataset, 8, on_error=options.pop("ours")["on_error"], **options)
+        assert [AssertionError in drain(loader) for _ in range(4)] == [True] * 4
+    else:
+        path = "native" if effect == "none" else "hybrid"
+        compare(dataset, path=path, explains_late=True, batch_size=8, **options)
+    assert sorted(taken.get() for _ in range(8)) == list(range(8))
+    assert taken.empty()
+
+
+def test_a_function_may_wait_for_what_the_trainer_does_after_iter(monkeypatch):
+    monkeypatch.setattr(_seeding, "_PATIENCE_SECONDS", 0.1)
+    go_on = multiprocessing.Event()
+    batches = iter(DataLoader(range(4), 2, num_workers=2, worker_init_fn=lambda _: go_on.wait()))
+    go_on.set()
+    assert [batch.tolist() for batch in batches] == [[0, 1], [2, 3]]
+
+
+def test_a_function_that_ends_its_process_is_reported():
+    with pytest.raises(RuntimeError, match="exited unexpectedly, with status 3"):
+        list(DataLoader(range(4), num_workers=1, worker_init_fn=lambda _: os._exit(3)))
 
 
 def workers_with_clock(monkeypatch, seconds_to_start, **options):
@@ -82,18 +122,17 @@ def workers_with_clock(monkeypatch, seconds_to_start, **options):
     return DataLoader(range(8), num_workers=2, collate_fn=list, **options)
 
 
-def test_workers_that_take_most_of_an_epoch_to_start_draw_one_warning(monkeypatch):
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_workers_that_take_most_of_an_epoch_to_start_bring_advice_once(monkeypatch, caplog):
     loader = workers_with_clock(monkeypatch, 1)
-    with pytest.warns(UserWarning, match="persistent_workers=True or num_workers=0") as warned:
-        assert list(loader) == list(loader)
-    assert sum("Starting" in str(warning.message) for warning in warned) == 1
+    assert list(loader) == list(loader)
+    assert caplog.text.count("persistent_workers=True or num_workers=0") == 1
 
 
 @pytest.mark.parametrize(("seconds", "persistent"), [(0, False), (1, True)])
-def test_other_workers_draw_none(monkeypatch, seconds, persistent):
+def test_other_workers_bring_none(monkeypatch, seconds, persistent, caplog):
     loader = workers_with_clock(monkeypatch, seconds, persistent_workers=persistent)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "Starting")
-        assert len(list(loader)) == 8
+    assert len(list(loader)) == 8
+    assert caplog.text == ""
     if persistent:
         loader._iterator._shutdown_workers()

@@ -4,7 +4,10 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import random
 import sys
+import time
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -19,7 +22,9 @@ from torchvision.datasets import ImageFolder
 
 import ringloader
 from parity import assert_same, training_chain
+from ringloader import _core
 from ringloader._engine import Engine
+from servers import free_port
 
 Stock = torch.utils.data.DataLoader
 
@@ -102,6 +107,7 @@ def lightning(root, scratch, ranks=1):
         )
         trainer.fit(module, loader)
         assert cls is Stock or trainer.train_dataloader.num_threads == 3
+        assert _core.default_thread_count() <= max(len(os.sched_getaffinity(0)) // ranks, 1)
         return module
 
     check(train, "native", 12 // ranks, installed=False)
@@ -151,6 +157,77 @@ def lightning_resumes(root, scratch):
     assert_same(*(train(cls, f"{scratch}/epoch=0.ckpt") for cls in (ringloader.DataLoader, Stock)))
 
 
+def lightning_goes_on_without_the_place(root, scratch):
+    """With other arguments, a sampler that does not repeat itself, or a stream that has shrunk."""
+    import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model, self.steps = nn.Linear(1, 1), 0
+
+        def training_step(self, batch):
+            self.steps += 1
+            return self.model(torch.ones(1)).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    class Unseeded(list):
+        def __iter__(self):
+            return iter(random.SystemRandom().sample(range(10**6), len(self)))
+
+    class Stream(torch.utils.data.IterableDataset):
+        def __init__(self, length):
+            self.length = length
+
+        def __iter__(self):
+            return iter(range(self.length))
+
+    def fit(loader, folder, checkpoint=None):
+        saver = ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=4)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, callbacks=[saver], **quiet)
+        trainer.fit(module := Module(), loader, ckpt_path=checkpoint)
+        return module.steps
+
+    cases = [
+        lambda cls, later: cls(range(20), 2, num_workers=later),
+        lambda cls, later: cls(range(10**6), 2, sampler=Unseeded(range(20))),
+        lambda cls, later: cls(Stream(4 if later else 20), 2),
+        lambda cls, later: cls(Stream(4 if later else 20), 2, num_workers=1),
+    ]
+    for number, make in enumerate(cases):
+        steps = []
+        for cls in (Stock, ringloader.DataLoader):
+            folder = f"{scratch}/{number}-{len(steps)}"
+            fit(make(cls, 0), folder)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                steps.append(fit(make(cls, 1), folder, f"{folder}/step=4.ckpt"))
+        assert steps[0] == steps[1] > 0, (number, steps)
+        assert any("place is lost" in str(warning.message) for warning in caught), number
+
+
+def report_threads(rank, port, counts):
+    if port:
+        address = f"tcp://127.0.0.1:{port}"
+        torch.distributed.init_process_group("gloo", address, rank=rank, world_size=2)
+    counts.put(str(ringloader.DataLoader(range(4)).explain()))
+    while counts.qsize() < 2:
+        time.sleep(0.01)
+
+
+def spawned_ranks(root, scratch):
+    """`spawn` sets no variable, and the ranks need not have a process group."""
+    share = max(_core.default_thread_count() // 2, 1)
+    for port in (None, free_port()):
+        counts = multiprocessing.get_context("spawn").Queue()
+        torch.multiprocessing.spawn(report_threads, (port, counts), 2)
+        assert all(f"up to {share} thread" in counts.get() for _ in range(2))
+
+
 def loading_threads_and_processes():
     found = {child.pid for child in multiprocessing.active_children()}
     for thread in os.listdir("/proc/self/task"):
@@ -196,6 +273,21 @@ def accelerate(root, scratch):
         return descend(*accelerator.prepare(network(), loader), accelerator.backward)
 
     check(train, "native", 12)
+
+
+def accelerate_keeps_options(root, scratch):
+    """Without `install()`, and imported only after the loader was made."""
+    dataset = ImageFolder(root, training_chain())
+    dataset.samples[5] = (__file__, 0)
+    loader = ringloader.DataLoader(dataset, 9, on_error="skip", num_threads=3, cache=None)
+    from accelerate import Accelerator, skip_first_batches
+
+    prepared = Accelerator(cpu=True).prepare(loader)
+    for each in (prepared, skip_first_batches(prepared, 0)):
+        with warnings.catch_warnings(record=True):
+            assert [len(labels) for _, labels in each] == [8, 9, 9, 9, 9]
+        assert (each.stats().native_batches, each.stats().cache_bytes) == (5, 0)
+        assert "3 threads" in str(each.explain())
 
 
 def transformers(root, scratch):

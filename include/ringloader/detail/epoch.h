@@ -15,7 +15,7 @@ struct Host {
   std::function<float(float)> log = [](double x) { return static_cast<float>(std::log(x)); };
   bool uniform_is_fused = true;
   bool uniform_is_half_open = true;
-  std::function<bool()> is_capturing = [] { return false; };
+  std::function<bool()> may_be_capturing = [] { return false; };
   std::string driver = "libcuda.so.1";
 };
 

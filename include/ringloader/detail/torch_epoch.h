@@ -62,10 +62,7 @@ class TorchEpoch {
   std::vector<at::Tensor> take() {
     std::vector<at::Tensor> tensors;
     for (Array& array : core_.next()) {
-      const bool is_pinned = array.is_pinned;
       at::Tensor tensor = to_tensor(std::move(array));
-      // Earlier use may have left a part of its slot pinned, which torch cannot tell.
-      if (pins_ && !is_pinned && tensor.is_pinned()) tensor = tensor.clone();
       if (pins_) tensor = tensor.pin_memory();
       if (device_ && !device_->is_cuda()) tensor = tensor.to(*device_);
       tensors.push_back(std::move(tensor));

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <sys/syscall.h>
 #include <torch/types.h>
+#include <unistd.h>
 
 #include "ringloader/detail/epoch.h"
 
@@ -47,8 +50,12 @@ inline Host measure_torch() {
 inline Host torch_host(std::optional<int> cuda_device) {
   static const Host measured = measure_torch();
   Host host = measured;
-  host.is_capturing = [index = static_cast<c10::DeviceIndex>(cuda_device.value_or(-1))] {
-    return is_capturing(current_cuda_stream(index));
+  host.may_be_capturing = [index = static_cast<c10::DeviceIndex>(cuda_device.value_or(-1))] {
+    if (syscall(SYS_gettid) != getpid()) return true;  // The main thread may be, unseen from here.
+    const c10::Stream stream = current_cuda_stream(index);
+    // To ask would create a context.
+    return at::detail::getCUDAHooks().hasPrimaryContext(stream.device_index()) &&
+           is_capturing(stream);
   };
   return host;
 }

@@ -1,6 +1,5 @@
 """Stands between an iterator and the trainer, and begins on the batch that comes next."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._interruptions import tolerating
 from .moving import Copy, move_now
 from .pinning import Pinner, accelerator_type, why_not_in_place
 
@@ -28,6 +28,12 @@ def _prepare_thread(device_index: int) -> None:
     torch.accelerator.set_device_index(device_index)
 
 
+@functools.cache
+def _thread_for(device_index: int, pid: int) -> ThreadPoolExecutor:
+    """One for all loaders."""
+    return ThreadPoolExecutor(1, "ringloader-pin", _prepare_thread, (device_index,))
+
+
 class Delivery:
     def __init__(self, ring: _core.Ring, pins: bool, device: torch.device | None) -> None:
         kind, index = accelerator_type(), None
@@ -39,12 +45,13 @@ class Delivery:
         self._pinner = pinner = Pinner(ring, index) if pins and kind is not None else None
         self._stage = functools.partial(_stage, pinner=pinner, device=device)
         self._index, self._pid = index, os.getpid()
-        self._thread: ThreadPoolExecutor | None = None
         self._ahead: tuple[Any, Finish] | None = None
-        self.pins_in_place = pinner is not None and pinner.in_place
         self.is_stocks = device is None and not self.pins_in_place
         """Whether it does no more than stock's own pinning."""
-        self._gains_ahead = index is not None or (pinner is not None and not pinner.in_place)
+
+    @property
+    def pins_in_place(self) -> bool:
+        return self._pinner is not None and self._pinner.is_in_place()
 
     def begin(self) -> None:
         """Before a batch is made."""
@@ -63,19 +70,19 @@ class Delivery:
         return (ahead[1] if ahead and is_prepared else self._stage(batch))()
 
     def looks_ahead(self) -> bool:
-        return self._gains_ahead and self._pinner is not None and not self._pinner.is_capturing()
+        if self._pinner is None or (self._index is None and self.pins_in_place):
+            return False
+        return not self._pinner.is_capturing()
 
     def prepare(self, batch: Any) -> None:
         """Begins on the batch that `hand_over` will get next. An error is left for then."""
         if self.pins_in_place:
-            with contextlib.suppress(Exception):
+            with tolerating(Exception):
                 self._ahead = batch, self._stage(batch)
             return
-        if self._thread is None:
-            index = torch.accelerator.current_device_index() if self._index is None else self._index
-            self._thread = ThreadPoolExecutor(1, "ringloader-pin", _prepare_thread, (index,))
-        with contextlib.suppress(RuntimeError):  # Python is exiting.
-            staged = self._thread.submit(self._stage, batch)
+        index = torch.accelerator.current_device_index() if self._index is None else self._index
+        with tolerating(RuntimeError):  # Python is exiting.
+            staged = _thread_for(index, os.getpid()).submit(self._stage, batch)
             self._ahead = batch, lambda: staged.result()()
 
 

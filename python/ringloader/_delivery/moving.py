@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from .._interruptions import pass_on_interruption
+
 
 def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
     """`change` gets each tensor, and each other object with a `to` or a `pin_memory` method."""
@@ -42,7 +44,8 @@ def _rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
 def _takes_non_blocking(to: Any) -> bool:
     try:
         inspect.signature(to).bind(None, None, non_blocking=True)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        pass_on_interruption(error)
         return False
     return True
 

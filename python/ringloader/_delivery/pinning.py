@@ -1,16 +1,23 @@
 """Pins a batch: in place where it lies in the ring, and else by torch's copy."""
 
 import functools
+import gc
+from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from .. import _core
 from .._dlpack import lend
+from .captures import driver_if_free, is_main_thread, watch_captures
 
 DRIVER = "libcuda.so.1"
+
+_LEAVES = (int, float, str, bytes, type(None), type, ModuleType, FunctionType)
+_MOST_OBJECTS = 10_000
 
 
 def accelerator_type() -> str | None:
@@ -36,32 +43,59 @@ def why_not_in_place(device: int | None) -> str:
     """Empty if slots can be pinned for that device, or for the current one. It initialises CUDA."""
     if accelerator_type() != "cuda" or torch.version.hip is not None:
         return "the accelerator is not one of NVIDIA's"
-    if torch.cuda.is_current_stream_capturing():
-        return "a CUDA graph is being captured"
-    return _try_out(DRIVER, torch.cuda.current_device() if device is None else device)
+    if not is_main_thread():
+        return "only the main thread can tell that no CUDA graph is being captured"
+    watch_captures()
+    with driver_if_free() as is_free:
+        if not is_free:
+            return "a CUDA graph is being captured"
+        return _try_out(DRIVER, torch.cuda.current_device() if device is None else device)
 
 
 class Pinner:
     def __init__(self, ring: _core.Ring, device: int | None) -> None:
         self._ring = ring
         self._type = accelerator_type()
-        self.in_place = not why_not_in_place(device)
-        if self.in_place:
+        self._has_started = not why_not_in_place(device)
+        if self._has_started:
             ring.start_pinning(DRIVER, torch.cuda.current_device() if device is None else device)
+
+    def is_in_place(self) -> bool:
+        """Whether this thread, at this point, would pin slots and not copy them."""
+        return self._has_started and is_main_thread() and not self._ring.pinning_failure
 
     def is_capturing(self) -> bool:
         return self._type == "cuda" and torch.cuda.is_current_stream_capturing()
 
     def settle(self) -> None:
         """Lets slots that no GPU can be reading any more be used again."""
-        if self.in_place and not self.is_capturing():
-            self._ring.settle()
+        if self._has_started:
+            with driver_if_free() as is_free:
+                if is_free:
+                    self._ring.settle()
 
     def __call__(self, batch: Any) -> Any:
-        if not self.in_place:
+        if not self._has_started and not self._ring.pinned:
             return pin_memory(batch, self._type)
-        with _InPlace(None if self.is_capturing() else self._ring):
+        with _InPlace(self._ring if self._has_started else None, _storages_met_twice(batch)):
             return pin_memory(batch, self._type)
+
+
+def _storages_met_twice(batch: Any) -> set[int]:
+    """Their addresses. One of the two fields may be an array, or lie in an object of any class."""
+    waiting, objects, once, twice = [batch], set[int](), set[int](), set[int]()
+    while waiting and len(objects) < _MOST_OBJECTS:
+        value = waiting.pop()
+        if isinstance(value, torch.Tensor):
+            if _has_plain_storage(value):
+                address = value.untyped_storage().data_ptr()
+                (twice if address in once else once).add(address)
+        elif isinstance(value, np.ndarray):
+            waiting.append(value.base)
+        elif not isinstance(value, _LEAVES) and id(value) not in objects:
+            objects.add(id(value))
+            waiting += gc.get_referents(value)
+    return twice
 
 
 class _InPlace(TorchFunctionMode):
@@ -70,10 +104,9 @@ class _InPlace(TorchFunctionMode):
     As a mode, it also reaches the tensors that a batch's own `pin_memory` method pins.
     """
 
-    def __init__(self, ring: _core.Ring | None) -> None:
+    def __init__(self, ring: _core.Ring | None, taken: set[int]) -> None:
         super().__init__()
-        self._ring = ring
-        self._taken: list[tuple[int, int]] = []
+        self._ring, self._taken = ring, taken
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.pin_memory and _has_plain_storage(args[0]):
@@ -81,15 +114,13 @@ class _InPlace(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
     def _prepared(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._ring is None:  # Earlier use may have left only a part of its slot pinned.
-            return _apart(tensor)
-        storage = tensor.untyped_storage()
-        begin = storage.data_ptr()
-        end = begin + storage.nbytes()
-        if any(begin < other_end and other < end for other, other_end in self._taken):
-            return _apart(tensor)  # Stock's copies share no memory with each other.
-        if self._ring.pin(begin):
-            self._taken.append((begin, end))
+        address = tensor.untyped_storage().data_ptr()
+        if address in self._taken:  # Stock's copy would share no memory with another field.
+            return _apart(tensor) if tensor.is_pinned() else tensor
+        self._taken.add(address)
+        with driver_if_free() as is_free:
+            if is_free and self._ring is not None:
+                self._ring.pin(address)
         return tensor
 
 

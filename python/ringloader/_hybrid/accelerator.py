@@ -7,6 +7,7 @@ from typing import Any
 from PIL import Image
 
 from .._facts import Facts, NotNative, never_fails
+from .._interruptions import pass_on_interruption
 from .._original import STAND_INS
 from .._program.nodes import Node, Position, itself
 from .._program.pictures import Form, Origin, Picture
@@ -115,6 +116,7 @@ class Accelerator:
         try:
             image.load()
         except Exception as error:
+            pass_on_interruption(error)
             failure = error
         else:
             return run.on_image(image, bench) if (image.mode, image.size) == before else None

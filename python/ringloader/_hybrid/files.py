@@ -12,6 +12,7 @@ from torchvision.datasets.vision import StandardTransform
 
 from .._errors import describe, with_source
 from .._facts import MISSING, Facts, NotNative
+from .._interruptions import pass_on_interruption
 from .._original import require_attributes, require_function, require_methods
 from .._storage.connection import is_url
 from .._storage.opener import Opener, open_rgb, storage_of
@@ -87,6 +88,7 @@ class Files:
             try:
                 return function(argument)
             except Exception as error:
+                pass_on_interruption(error)
                 raise with_source(error, describe(path, index)) from error
 
         contents = None

@@ -40,7 +40,8 @@ class Kernels:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker that is not forked plans for itself, and shares the cache."""
-        return _fresh, (self.cache and DupFd(self.cache.descriptor()),)
+        cache = self.cache
+        return _fresh, () if cache is None else (DupFd(cache.descriptor()), cache.terms())
 
     def prepare(self, *roots: Any) -> bool:
         """Plans ahead, so that forked workers need not. False if there is nothing to gain."""
@@ -138,8 +139,8 @@ class Kernels:
         return accelerator.load("", contents, decode, self._bench)
 
 
-def _fresh(cache: Any) -> Kernels:
+def _fresh(cache: Any = None, terms: Any = None) -> Kernels:
     patches.renew()
     kernels = Kernels()
-    kernels.cache = cache and _core.ImageCache(cache.detach())
+    kernels.cache = cache and _core.ImageCache(cache.detach(), *terms)
     return kernels

@@ -11,6 +11,8 @@ import torch
 from torch.utils.data import get_worker_info
 from torchvision.transforms import v2
 
+from .._interruptions import LIBRARY_ERRORS, tolerating
+
 MIXERS = (v2.MixUp, v2.CutMix)
 
 _CHUNK_BYTES = 256 << 10
@@ -47,10 +49,9 @@ def _mixed(cls: type, batch: torch.Tensor, params: dict[str, Any]) -> torch.Tens
 def _agrees(cls: type, original: Callable[..., Any]) -> bool:
     batch = torch.arange(3 * 2 * 4 * 5.0).view(3, 2, 4, 5).sin()
     params = {"labels": None, "batch_size": 3, "lam": 0.3, "box": (1, 0, 4, 2)}
-    try:
+    with tolerating(*LIBRARY_ERRORS):
         return torch.equal(original(cls(), batch, params), _mixed(cls, batch, params))
-    except Exception:
-        return False
+    return False
 
 
 def mix(transform: Any, value: Any, params: Any, original: Callable[..., Any]) -> Any:

@@ -1,7 +1,7 @@
 """A run is a stretch of known transforms that begins with a Pillow image, as one native chain."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +12,11 @@ from torchvision import tv_tensors
 from .. import _core
 from .._dlpack import ELEMENT_TYPES, from_capsule
 from .._facts import Facts, NotNative, never_fails
+from .._interruptions import pass_on_interruption
+from .._oracle import ask_torch
 from .._plan import require_plain_torch
 from .._program.pictures import Decoding, Form, ImageChain
-from .._streams import global_stream, make_global
+from .._streams import claim_draws, global_stream, private_stream
 from .._vision.chain import View, join
 from .._vision.decoding import plan_decoding
 from .._vision.known import KNOWN, require_known
@@ -28,7 +30,7 @@ class Workbench:
     """What one thread needs to apply runs."""
 
     def __init__(self, ring: _core.Ring | None = None) -> None:
-        self.maker = _core.SampleMaker()
+        self.maker = _core.SampleMaker(ask_torch)
         self.ring = ring or _core.Ring()
         self.ring.keep_warm(4096)  # A batch's samples, whose pages would else be new each time.
         self.images = 0
@@ -46,8 +48,15 @@ class Run:
     example: Any
     """What the conversions make of an image of the probe's size. It is one if there are none."""
 
-    def _stream(self) -> _core.Stream:
-        return global_stream(self.chain.python_random) if self.chain.random else _NO_DRAWS
+    def _drawing(self, make: Callable[[_core.Stream], Any], bench: Workbench) -> Any:
+        """If `make` returns None, the global generators stay as they are."""
+        chain = self.chain
+        stream = global_stream(chain.python_random) if chain.random else _NO_DRAWS
+        result = make(stream)
+        if result is not None and chain.random and not claim_draws(stream):
+            result = make(private_stream(chain.python_random))
+        bench.images += result is not None
+        return result
 
     def on_image(self, image: Image.Image, bench: Workbench) -> Any:
         """None, having drawn nothing, if stock's transforms have to do it."""
@@ -58,15 +67,18 @@ class Run:
             part = image if box == (0, 0, *image.size) else image._new(image.im.crop(box))
             return part.tobytes("raw", "RGBX" if self.mode == "RGB" else "L")
 
-        stream, whole = self._stream(), (image.height, image.width)
-        size = bench.maker.from_pixels(self.chain.native, stream, whole, crop)
-        # Stock might return the very image that it gets.
-        if size is None or (not torch.is_tensor(self.example) and bench.maker.changed_nothing()):
-            return None
-        return self._result(size, stream, bench, image.info)
+        def make(stream: _core.Stream) -> Any:
+            maker, whole = bench.maker, (image.height, image.width)
+            size = maker.from_pixels(self.chain.native, stream, whole, crop)
+            # Stock might return the very image that it gets.
+            if size is None or (not torch.is_tensor(self.example) and maker.changed_nothing()):
+                return None
+            return self._result(size, bench, image.info)
+
+        return self._drawing(make, bench)
 
     def on_file(self, path: Any, bench: Workbench, contents: bytes | None = None) -> Any:
-        """Likewise, for `Image.open(path).convert("RGB")`. With `contents`, the path is a name."""
+        """Likewise, for `Image.open(path).convert("RGB")`. It may have come as `contents`."""
         if (decoding := self.decoding) is None:
             return None
         info = {}
@@ -75,19 +87,22 @@ class Run:
             try:
                 with Image.open(path if contents is None else io.BytesIO(contents)) as opened:
                     info = opened.info
-            except Exception:
+            except Exception as error:  # Pillow raises it again, when stock's code opens the file.
+                pass_on_interruption(error)
                 return None
-        stream, chain = self._stream(), self.chain.native
-        if contents is None:
-            size = bench.maker.from_file(chain, stream, path, decoding.limits(), bench.cache)
-        else:
-            cache = bench.cache if path else None
-            size = bench.maker.from_bytes(chain, stream, contents, path, decoding.limits(), cache)
-        return None if size is None else self._result(size, stream, bench, info)
+        chain, limits = self.chain.native, decoding.limits()
 
-    def _result(
-        self, size: tuple[int, int], stream: _core.Stream, bench: Workbench, info: dict[Any, Any]
-    ) -> Any:
+        def make(stream: _core.Stream) -> Any:
+            if contents is None:
+                size = bench.maker.from_file(chain, stream, path, limits, bench.cache)
+            else:
+                cache = bench.cache if path else None
+                size = bench.maker.from_bytes(chain, stream, contents, limits, cache)
+            return None if size is None else self._result(size, bench, info)
+
+        return self._drawing(make, bench)
+
+    def _result(self, size: tuple[int, int], bench: Workbench, info: dict[Any, Any]) -> Any:
         height, width = size
         chain, example = self.chain, self.example
         ((channels, dtype),) = chain.kinds
@@ -115,9 +130,6 @@ class Run:
                 result = torch.empty_strided(result.shape, strides, dtype=dtype).copy_(result)
             if type(example) is not torch.Tensor:
                 result = tv_tensors.Image(result)
-        if chain.random:
-            make_global(stream, chain.python_random)
-        bench.images += 1
         return result
 
 
@@ -125,7 +137,7 @@ _NO_DRAWS = _core.Stream(0)
 
 
 @never_fails
-def _plan(steps: Sequence[Any], mode: str, is_last: bool) -> Run:
+def _plan(steps: Sequence[Any], mode: str) -> Run:
     facts = Facts()
     require_plain_torch(facts)
     for step in steps:
@@ -138,8 +150,6 @@ def _plan(steps: Sequence[Any], mode: str, is_last: bool) -> Run:
         raise NotNative("it is not worth a run")
     if not conversions and Trait.PADS in view.traits:
         raise NotNative("an image loses its metadata if it is padded, even by nothing")
-    if Trait.INEXACT in view.traits and not (is_last and view.dtype.is_floating_point):
-        raise NotNative("a later step could enlarge a difference of a level")
     chain = join([view], [(move.native, [0]) for _, move in pairs if move is not None])
     # Not the view's channels, since Normalize can broadcast one to three.
     set_to = [move.channels for move in view.moves if move is not None and move.channels]
@@ -160,7 +170,7 @@ def longest_run(steps: Sequence[Any], mode: str) -> Run | None:
     count = next((at for at, step in enumerate(steps) if type(step) not in KNOWN), len(steps))
     for length in range(count, 0, -1):
         try:
-            return _plan(steps[:length], mode, length == len(steps))
+            return _plan(steps[:length], mode)
         except NotNative:
             continue
     return None

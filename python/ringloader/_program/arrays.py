@@ -13,27 +13,16 @@ from numpy.typing import NDArray
 from .. import _core
 from .._dlpack import ELEMENT_TYPES, from_capsule, lend
 from .._facts import Facts, NotNative
+from .frozen import Frozen
+from .layout import NUMPY_CARRIERS, Layout, dense_strides, strides_of
 from .nodes import Node, Run
 from .sharing import SharedMemory
 from .sources import Data, Source
-from .values import Indices, Irregular, address_of, dtype_of, flaw_of
+from .values import Indices, Irregular, address_of, dtype_of, flaw_of, is_closed
 
 _PAGE = 4096
-# By element size: stand-ins for dtypes that NumPy or DLPack lack.
+# By element size: stand-ins for dtypes that DLPack lacks.
 _CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
-_NUMPY_CARRIERS = {1: "u1", 2: "i2", 4: "i4", 8: "i8", 16: "c16"}
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where elements lie, in bytes from the lowest address of their source."""
-
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    def over(self, extent: NDArray[np.uint8], dtype: Any) -> NDArray[Any]:
-        return np.ndarray(self.shape, dtype, extent, self.offset, self.strides)
 
 
 def require_ordinary(facts: Facts, array: Any, label: str) -> None:
@@ -44,10 +33,13 @@ def require_ordinary(facts: Facts, array: Any, label: str) -> None:
         place, strides = array.data_ptr, array.stride
         facts.result(lambda: (place(), strides(), array.shape, array.dtype, array.requires_grad))
     else:
-        facts.result(lambda: (array.strides, array.shape, array.dtype))
+        facts.result(lambda: (array.strides, array.shape, array.dtype, is_closed(array)))
 
 
 class ArraySource(Source):
+    is_read_by_place = True
+    """False if a subscript holds a list, an array or a mask."""
+
     def __init__(self, facts: Facts, array: Any, label: str) -> None:
         super().__init__(label)
         require_ordinary(facts, array, label)
@@ -59,13 +51,10 @@ class ArraySource(Source):
         self.carrier = dtype if dtype in ELEMENT_TYPES else _CARRIERS[dtype.itemsize]
         self.is_tensor = type(array) is torch.Tensor
         self.is_mapped = type(array) is np.memmap
-        strides = [s * dtype.itemsize for s in array.stride()] if self.is_tensor else array.strides
-        reaches = [(n - 1) * stride for n, stride in zip(array.shape, strides, strict=True)]
-        offset = -sum(reach for reach in reaches if reach < 0)
-        self.layout = Layout(offset, tuple(array.shape), tuple(strides))
-        self.size = sum(map(abs, reaches)) + dtype.itemsize
+        self.layout = Layout.of(array.shape, strides_of(array))
+        self.size = self.layout.extent_size(dtype.itemsize)
         self._array = array
-        self._sharing: dict[bool, bool] = {}
+        self._shared: SharedMemory
         try:
             self._live = Memory(self, array.detach() if self.is_tensor else array)
         except Irregular:
@@ -75,53 +64,57 @@ class ArraySource(Source):
         return self._live
 
     def measure(self, forked: bool) -> int:
-        if forked not in self._sharing:
-            self._sharing[forked] = SharedMemory(forked).holds(self._array)
-        return 0 if self._sharing[forked] else self.size
+        self._shared = SharedMemory(forked)
+        return 0 if self._shared.holds(self._array) else self.size
 
     def snapshot(self, data: Data, copy: bool, forked: bool) -> "Memory":
-        if copy and not self._sharing[forked]:
-            dtype = _NUMPY_CARRIERS[self.dtype.itemsize] if self.is_tensor else self._array.dtype
-            twin = self.layout.over(self._live.extent().copy(), dtype)
-            return Memory(self, torch.from_numpy(twin).view(self.dtype) if self.is_tensor else twin)
-        data.stays_in_place &= not self.is_tensor
-        if not self._sharing[forked]:
-            data.uncopied.append(self.label)
-            if self.is_tensor:
-                data.watch(self._array)
-        return self._live
+        array, extent = self._array, self._live.extent()
+        if not self._shared.holds(array):
+            if copy:
+                return Memory(self, self.layout.twin(extent.copy(), array.dtype), is_copy=True)
+        elif not forked:
+            data.stays_in_place = False
+            data.share_as_pickled(array)
+            return self._live
+        elif (twin := self._shared.mapped_again(array)) is not None:
+            return Memory(self, twin)
+        if not self.is_read_by_place or self.is_used_whole:
+            raise NotNative(f"{self.label} cannot be copied, and is not read a row at a time")
+        data.frozen[self] = address_of(extent), self.size
+        return Memory(self, Frozen.of(array))
 
     def equals(self, held: "Memory", gatherer: _core.Gatherer) -> bool:
-        return held is self._live or gatherer.same_bytes(self._live.last_extent, held.last_extent)
+        return not held.is_copy or gatherer.same_bytes(self._live.last_extent, held.last_extent)
 
 
 class Memory:
-    """A source's array, or a copy of it with the same layout."""
+    """A source's array, or what stands for it in a snapshot, with the same layout."""
 
-    def __init__(self, source: ArraySource, value: Any) -> None:
-        self.value = value
+    def __init__(self, source: ArraySource, value: Any, is_copy: bool = False) -> None:
+        self.value, self.is_copy, self.is_frozen = value, is_copy, type(value) is Frozen
+        self._may_move = type(value) is torch.Tensor
         self._source = source
         self._find()
 
     def _find(self) -> None:
         source, value = self._source, self.value
-        if source.is_tensor:
+        if self._may_move:
             start = value.storage_offset() * source.dtype.itemsize
             if start + source.size > value.untyped_storage().nbytes():
                 raise Irregular
-        self._address = address_of(value)
+        self._address = value.address if self.is_frozen else address_of(value)
         self._arrays: dict[Taken, _core.Array] = {}
         lowest = self._address - source.layout.offset
         self.last_extent = lend(lowest, source.size, value)  # Tensor.numpy() would forbid resize_.
 
     def extent(self) -> NDArray[np.uint8]:
         """All its bytes. `share_memory_` and `resize_` move those of a tensor."""
-        if self._source.is_tensor and self.value.data_ptr() != self._address:
+        if self._may_move and self.value.data_ptr() != self._address:
             self._find()
         return self.last_extent
 
     def view(self, layout: Layout) -> NDArray[Any]:
-        return layout.over(self.extent(), _NUMPY_CARRIERS[self._source.dtype.itemsize])
+        return layout.over(self.extent(), NUMPY_CARRIERS[self._source.dtype.itemsize])
 
     def rows(self, node: "Taken") -> _core.Array:
         self.extent()
@@ -130,7 +123,8 @@ class Memory:
             element_type = ELEMENT_TYPES[source.carrier]
             wraps = node.window is None
             view = self.view(node.layout)
-            self._arrays[node] = _core.Array(view, element_type, wraps, source.is_mapped)
+            traits = wraps, source.is_mapped, self.is_frozen
+            self._arrays[node] = _core.Array(view, element_type, *traits)
         return self._arrays[node]
 
 
@@ -184,6 +178,15 @@ class Taken(Node):
         tensor: torch.Tensor = from_capsule(capsule)
         source = self.source
         return tensor if source.carrier is source.dtype else tensor.view(source.dtype).detach()
+
+    def listed(self, run: Run) -> list[Any]:
+        source, (_, *shape), (_, *strides) = self.source, self.layout.shape, self.layout.strides
+        is_whole_row = self.arguments[0] is source and self.window is None and bool(shape)
+        is_dense = tuple(strides) == dense_strides(shape, source.dtype.itemsize)
+        if not (is_whole_row and is_dense and source in run.data.frozen):
+            return super().listed(run)
+        rows = self.dense(run)  # One request serves for all.
+        return list(rows if source.is_tensor else rows.numpy())
 
     def dense(self, run: Run) -> torch.Tensor:
         return self._tensor(run.gatherer.take(self.array(run.data), self.rows(run)))

@@ -11,6 +11,7 @@ from torch.utils.data._utils import collate
 
 from .. import _core
 from .._facts import NotNative
+from .._interruptions import LIBRARY_ERRORS, pass_on_interruption
 from .arrays import Taken
 from .lists import require_plain
 from .nodes import Container, Node, Program, Run, itself
@@ -56,7 +57,7 @@ class _Record(Node):
     """Passes on tuples, lists or dicts from a source, if they all have the example's form."""
 
     def listed(self, run: Run) -> list[Any]:
-        records, example = run.listed(self.arguments[0]), self.example
+        records, example = run.unthawed(self.arguments[0]), self.example
         if set(map(type, records)) != {type(example)} or set(map(len, records)) != {len(example)}:
             raise Irregular
         if type(example) is dict and [*map(repr, records[0])] != [*map(repr, example)]:
@@ -86,7 +87,8 @@ def _fields(node: Node, container: type = list) -> Iterator[_Field]:
     else:
         try:
             batch = collate.default_collate([node.example] * 2)
-        except Exception as error:
+        except LIBRARY_ERRORS as error:
+            pass_on_interruption(error)
             raise NotNative(f"the samples cannot be collated: {error}") from None
         dense = type(batch) is torch.Tensor and batch.dtype is dtype_of(node.example)
         yield _Field(

@@ -10,7 +10,7 @@ from .._facts import NotNative, same_objects
 from .lists import require_plain, survey
 from .nodes import Node, Run
 from .sources import Data, Held, Source
-from .values import Irregular, is_integer
+from .values import SCALARS, Irregular, is_integer
 
 
 class _LiveColumn:
@@ -34,7 +34,10 @@ class ColumnSource(Source):
 
     def check(self) -> None:
         series = self._live.value
-        if series.dtype == object and any(survey(series.tolist(), self.label)):
+        if series.dtype != object:
+            return
+        cells = tuple(series.tolist())
+        if survey(cells, self.label) or _core.survey(cells, SCALARS, (list, dict))[1]:
             raise NotNative(f"{self.label} has lists or arrays in its cells")
 
     def measure(self, forked: bool) -> int:

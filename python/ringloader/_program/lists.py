@@ -1,7 +1,7 @@
 """Lists, tuples, ranges, dicts and arrays of text as sources, and the node that picks from them."""
 
 from dataclasses import dataclass, field
-from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from .. import _core
 from .._dlpack import EXCHANGE_API
 from .._facts import NotNative
+from .frozen import Frozen
 from .nodes import Node, Run
 from .sharing import SharedMemory
 from .sources import Data, Held, Source
@@ -18,16 +19,16 @@ from .values import ARRAYS, SCALARS, Dense, Indices, Irregular, flaw_of
 _SMALL = 1 << 31
 
 
-def survey(container: Any, label: str) -> tuple[list[Any], int]:
-    """Raises NotNative unless it is plain data. Returns its arrays, and its inner lists' bytes."""
-    stranger, arrays, inner_bytes = _core.survey(container, SCALARS, ARRAYS)
+def survey(container: Any, label: str) -> list[Any]:
+    """Raises NotNative unless it is plain data. Returns its arrays."""
+    stranger, arrays = _core.survey(container, SCALARS, ARRAYS)
     if stranger is not None:
         raise NotNative(f"{label} holds a {stranger.__name__}")
-    return arrays, inner_bytes
+    return arrays
 
 
 def require_plain(items: list[Any]) -> None:
-    stranger, arrays, _ = _core.survey(items, SCALARS, ARRAYS)
+    stranger, arrays = _core.survey(items, SCALARS, ARRAYS)
     if stranger is not None:
         raise Irregular
     may_hold_objects = np.ndarray in map(type, arrays)
@@ -37,10 +38,11 @@ def require_plain(items: list[Any]) -> None:
 
 @dataclass
 class _Copy(Held):
-    digest: int
+    digest: int = 0
+    tensors: list[torch.Tensor] = field(default_factory=list)
     originals: list[Any] = field(default_factory=list)
-    """The arrays that were copied."""
-    copies: list[Any] = field(default_factory=list)
+    """All its arrays and tensors, with those that were copied first."""
+    record: _core.ItemRecord | None = None
     integers: Indices | None = None
     """If that is all that it holds."""
 
@@ -49,8 +51,10 @@ class ListSource(Source):
     def __init__(self, container: Any, label: str) -> None:
         super().__init__(label)
         self._container = container
+        self._is_text = type(container) in ARRAYS and not container.dtype.hasobject
+        self._objects: list[Any] = []
         self._arrays: list[Any] = []
-        self._inner_bytes = 0
+        self._shared: SharedMemory | None = None
         self.item_type: type | None = None
         """If the program relies on it."""
 
@@ -58,70 +62,83 @@ class ListSource(Source):
         return Held(self._container)
 
     def _contents(self) -> Any:
+        """Always the same object, since its address is part of its digest."""
         container = self._container
-        if type(container) in ARRAYS:
-            return container.ravel().tolist() if container.dtype.hasobject else ()
-        return () if type(container) is range else container
+        if self._is_text or type(container) is range:
+            return ()
+        if type(container) not in ARRAYS:
+            return container
+        self._objects[:] = container.ravel().tolist()
+        return self._objects
 
     def check(self) -> None:
         contents = self._contents()
-        self._arrays, self._inner_bytes = survey(contents, self.label)
+        self._arrays = [self._container] if self._is_text else survey(contents, self.label)
         if self.item_type is not None:
             items = contents.values() if type(contents) is dict else contents
             if others := set(map(type, items)) - {self.item_type}:
                 raise NotNative(f"{self.label} also holds a {others.pop().__name__}")
 
+    def _is_shared(self, array: Any) -> bool:
+        return self._shared is not None and self._shared.holds(array)
+
     def measure(self, forked: bool) -> int:
+        """Lists and dicts are always copied. A worker copies them too, by counting references."""
         self.check()
-        if flaw := next(filter(None, map(flaw_of, self._arrays)), None):
+        arrays = self._arrays = list({id(array): array for array in self._arrays}.values())
+        if flaw := next(filter(None, map(flaw_of, arrays)), None):
             raise NotNative(f"an item of {self.label} {flaw}")
-        if any(min(a.strides, default=0) < 0 for a in self._arrays if type(a) is not torch.Tensor):
+        if not self._is_text and any(
+            min(a.strides, default=0) < 0 for a in arrays if type(a) is not torch.Tensor
+        ):
             raise NotNative(
                 f"an item of {self.label} has negative strides, which a copy would lose"
             )
-        if self._arrays:
-            shared = SharedMemory(forked)
-            self._arrays = [array for array in self._arrays if not shared.holds(array)]
-        own = self._container.nbytes if type(self._container) in ARRAYS else 0
-        return own + self._inner_bytes + sum(int(array.nbytes) for array in self._arrays)
+        self._shared = SharedMemory(forked) if arrays else None
+        return sum(int(array.nbytes) for array in arrays if not self._is_shared(array))
 
     def snapshot(self, data: Data, copy: bool, forked: bool) -> _Copy:
         container, arrays, self._arrays = self._container, self._arrays, []
-        held = _Copy(container, _core.identity_digest(container))
-        private = set(map(id, arrays))
+        stand_ins: dict[int, Any] = {}
+        copied, others = list[Any](), list[Any]()
+        for array in arrays:
+            is_copied = not array.nbytes or (copy and not self._is_shared(array))
+            (copied if is_copied else others).append(array)
+            stand_ins[id(array)] = _copy_of(array) if is_copied else self._view(array, data, forked)
 
-        def copy_array(array: Any) -> Any:
-            if id(array) not in private and array is not container:
-                return array
-            held.originals.append(array)
-            held.copies.append(array.clone() if type(array) is torch.Tensor else array.copy("K"))
-            return held.copies[-1]
-
-        is_array = type(container) in ARRAYS
-        has_inner_state = bool(arrays or self._inner_bytes)
-        if copy and (is_array or has_inner_state):
-            held.value = _core.deep_copy(container, ARRAYS, copy_array)
-        elif type(container) in (list, dict):
-            held.value = container.copy()
-        # The objects in an array are never copied.
-        if (is_array and not copy) or (has_inner_state and (is_array or not copy)):
-            data.uncopied.append(self.label)
-            for array in arrays:
-                if type(array) is torch.Tensor:
-                    data.watch(array)
-        if (integers := _core.integers(held.value)) is not None:
+        contents = self._contents()
+        value = _core.deep_copy(contents, ARRAYS, lambda array: stand_ins[id(array)])
+        if self._is_text or type(container) is range:
+            value = stand_ins.get(id(container), container)
+        elif type(container) in ARRAYS:
+            value = np.fromiter(value, object, len(value)).reshape(container.shape)
+        held = _Copy(value, _core.identity_digest(contents), originals=copied + others)
+        held.tensors = [array for array in arrays if type(array) is torch.Tensor]
+        held.record = _core.ItemRecord(held.originals, len(copied), EXCHANGE_API)
+        if (integers := _core.integers(value)) is not None:
             held.integers = np.frombuffer(integers, np.int64)
         return held
 
+    def _view(self, array: Any, data: Data, forked: bool) -> Any:
+        if not forked:
+            data.share_as_pickled(array)
+            return array.detach()
+        shared = self._shared
+        if shared and shared.holds(array) and (twin := shared.mapped_again(array)) is not None:
+            return twin
+        data.frozen[self] = None
+        return Frozen.of(array)
+
     def equals(self, held: _Copy, gatherer: _core.Gatherer) -> bool:
-        container = self._container
-        if type(container) in ARRAYS:  # Objects are compared by their addresses.
-            return held.value is container or held.value.tobytes() == container.tobytes()
         return (
-            held.digest == _core.identity_digest(container)
-            and _core.same_items(held.originals, held.copies, EXCHANGE_API)
-            and not any(map(getattr, held.originals, repeat("requires_grad"), repeat(False)))
+            held.digest == _core.identity_digest(self._contents())
+            and (held.record is None or held.record.matches(held.originals))
+            and not any(map(attrgetter("requires_grad"), held.tensors))
         )
+
+
+def _copy_of(array: Any) -> Any:
+    return array.clone() if type(array) is torch.Tensor else array.copy("K")
 
 
 class Picked(Node):

@@ -7,7 +7,7 @@ a node only adds a `dense` form where one operation on the whole batch gives the
 import math
 from collections.abc import Callable, Iterable
 from itertools import repeat
-from operator import attrgetter
+from operator import attrgetter, getitem
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,20 @@ import torch
 from .. import _core
 from .._dlpack import ELEMENT_TYPES, EXCHANGE_API, from_capsule
 from .._facts import NotNative, Unproved
+from . import frozen
 from .sources import Data, Source
-from .values import ARRAYS, NUMBER_DTYPES, Dense, Indices, Irregular, as_numpy, dtype_of, is_integer
+from .values import (
+    ARRAYS,
+    NUMBER_DTYPES,
+    NUMPY_ARRAYS,
+    Dense,
+    Indices,
+    Irregular,
+    as_numpy,
+    dtype_of,
+    is_integer,
+    kind_of,
+)
 
 Values = dict["Node", Any]
 
@@ -43,18 +55,25 @@ class Node:
         )
 
     def listed(self, run: "Run") -> list[Any]:
-        columns = (
-            run.listed(a) if isinstance(a, Node) else repeat(run.data.resolve(a), run.count)
-            for a in self.arguments
-        )
+        """Frozen arrays among the values may stay so."""
+        columns: list[Iterable[Any]] = []
+        for place, argument in enumerate(self.arguments):
+            if not isinstance(argument, Node):
+                columns.append(repeat(run.data.resolve(argument), run.count))
+            elif place == 0 and self.function is getitem:
+                columns.append(run.unthawed(argument))
+            else:
+                columns.append(run.listed(argument))
         return list(map(self.function, *columns))
 
     def dense(self, run: "Run") -> Dense | None:
-        kind = type(self.example)
-        if dtype_of(self.example) is None or set(map(type, items := run.listed(self))) != {kind}:
+        kind, dtype = kind_of(self.example), dtype_of(self.example)
+        if dtype is None:
             return None
         if kind in ARRAYS:
-            return _stacked(items, self.example, run)
+            return _stacked(self, dtype, run)
+        if set(map(type, items := run.listed(self))) != {kind}:
+            return None
         try:
             return np.array(items, NUMBER_DTYPES[kind])
         except OverflowError:
@@ -65,9 +84,17 @@ class Node:
         raise Unproved("depends on the type of a sample")
 
 
-def _stacked(items: list[Any], example: Any, run: "Run") -> Dense | None:
-    dtype, size = dtype_of(example), math.prod(example.shape)
+def _stacked(node: Node, dtype: torch.dtype, run: "Run") -> Dense | None:
+    example, size = node.example, math.prod(node.example.shape)
     if dtype not in ELEMENT_TYPES or dtype.is_complex or size == 0:
+        return None
+    if (
+        run.data.frozen
+        and (batch := frozen.stacked(run.unthawed(node), example, run.gatherer)) is not None
+    ):
+        return batch
+    kinds = {torch.Tensor} if type(example) is torch.Tensor else set(NUMPY_ARRAYS)
+    if not kinds.issuperset(map(type, items := run.listed(node))):
         return None
     if type(example) is not torch.Tensor:
         if set(map(attrgetter("dtype"), items)) != {example.dtype}:
@@ -149,6 +176,8 @@ class Program:
             for values in samples:
                 for node in phase:
                     values[node] = node.single(values, data)
+                    if data.reader is not None:
+                        (values[node],) = frozen.thawed([values[node]], data.reader)
         return samples
 
 
@@ -161,16 +190,25 @@ class Run:
         self.count = count
         self.known_dense: dict[Node, Dense | None] = {}
         self.known_listed: dict[Node, list[Any]] = {}
+        self._thawed: dict[Node, list[Any]] = {}
 
     def dense(self, node: Node) -> Dense | None:
         if node not in self.known_dense:
             self.known_dense[node] = node.dense(self)
         return self.known_dense[node]
 
-    def listed(self, node: Node) -> list[Any]:
+    def unthawed(self, node: Node) -> list[Any]:
+        """For a step that takes only a part of each value, which may be a frozen array."""
         if node not in self.known_listed:
             self.known_listed[node] = node.listed(self)
         return self.known_listed[node]
+
+    def listed(self, node: Node) -> list[Any]:
+        if not self.data.frozen:
+            return self.unthawed(node)
+        if node not in self._thawed:
+            self._thawed[node] = frozen.thawed(self.unthawed(node), self.gatherer)
+        return self._thawed[node]
 
     def indices(self, node: Node) -> Indices:
         """For a node whose example is an integer."""

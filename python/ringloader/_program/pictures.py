@@ -1,13 +1,14 @@
 """Images on their way through transforms. The core draws and renders them, a batch at a time."""
 
+import contextlib
 import dataclasses
 import enum
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,12 +21,13 @@ from .arrays import Taken
 from .concat import Route
 from .lists import ListSource
 from .nodes import Container, Node, Run
-from .values import PATHS, Irregular, as_numpy, dtype_of, shape_of
+from .values import PATHS, Irregular, as_numpy, dtype_of, kind_of, shape_of
 
 if TYPE_CHECKING:
     from .._storage.storage import Storage
 
 _BYTE = ELEMENT_TYPES[torch.uint8]
+_ask_as_a_worker = functools.partial(ask_torch, threads=1)
 
 
 class Form(enum.Enum):
@@ -108,6 +110,15 @@ Pixels = tuple[bytes, int, int, int]
 """RGB, the height, the width, and the channels that the image had."""
 
 
+class Setting(NamedTuple):
+    """One of Pillow's global variables."""
+
+    module: Any
+    name: str
+    value: Any
+    default: Any
+
+
 @dataclass(frozen=True)
 class Decoding:
     most_pixels: int
@@ -117,6 +128,25 @@ class Decoding:
     channels: tuple[int, ...] = (0, 1, 3)
     """Of the files that the core takes, as it counts them."""
     library: str = "Pillow"
+    settings: tuple[Setting, ...] = ()
+    """As they were at the planning. Stock's workers keep them."""
+
+    def has_its_settings(self) -> bool:
+        return all(getattr(s.module, s.name) == s.value for s in self.settings)
+
+    @contextlib.contextmanager
+    def with_its_settings(self) -> Iterator[None]:
+        """For the thread that the trainer is waiting on."""
+        with contextlib.ExitStack() as stack:
+            for module, name, value, _ in self.settings:
+                if (current := getattr(module, name)) != value:
+                    stack.callback(setattr, module, name, current)
+                    setattr(module, name, value)
+            yield
+
+    def why_only_forked(self) -> str | None:
+        changed = next((s.name for s in self.settings if s.value != s.default), None)
+        return changed and f"Pillow's {changed} is set, and only forked workers are known to get it"
 
     def limits(self) -> _core.DecoderLimits:
         return _core.DecoderLimits(self.most_pixels, list(self.formats), self.channels)
@@ -193,7 +223,8 @@ class Images:
 
     def start(self, run: Run, stream: _core.Stream, fields: list[Any]) -> None:
         """Draws at once. Each of its `fields` becomes a function that waits for the threads."""
-        pending = run.gatherer.augment(self._shares(run), run.count, stream, ask_torch)
+        oracle = _ask_as_a_worker if run.data.is_snapshot else ask_torch
+        pending = run.gatherer.augment(self._shares(run), run.count, stream, oracle)
         if pending is None:
             raise Irregular
         for view, (place, (_, element_type)) in enumerate(
@@ -208,7 +239,7 @@ def _finish(pending: _core.PendingImages, view: int, element_type: tuple[int, in
 
 def _own_pixels(pixels: Any, example: Any) -> Any:
     """An image from a list may have any size, but has to be like the example otherwise."""
-    alike = type(pixels) is type(example) and shape_of(pixels)[2:] == shape_of(example)[2:]
+    alike = kind_of(pixels) is kind_of(example) and shape_of(pixels)[2:] == shape_of(example)[2:]
     if not alike or dtype_of(pixels) is not torch.uint8:
         raise Irregular
     if type(pixels) is torch.Tensor:

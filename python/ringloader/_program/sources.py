@@ -1,19 +1,22 @@
 """The bulk data that a program reads, which is too large to be among a plan's facts.
 
 Without workers stock reads it live, and so do we. Stock's workers see it as it was when they
-started, so with workers we read a snapshot of as much as fits in `SNAPSHOT_BYTES`.
+started, so with workers we read a snapshot. Small arrays are copied for that. The others are
+frozen: a forked process holds them, which takes longer to start but no memory.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import torch
 
 from .. import _core
+from .._facts import NotNative
+from .._interruptions import pass_on_interruption
 
-SNAPSHOT_BYTES = 16 << 20
+MOST_COPIED_BYTES = 16 << 20
+"""To compare more with its copy at each epoch would take longer than a fork."""
 
 S = TypeVar("S", bound="Source")
 
@@ -32,29 +35,21 @@ class Data:
     is_snapshot: bool = False
     stays_in_place: bool = True
     """Whether threads may read it while the user's code runs. A tensor's memory can move."""
-    uncopied: list[str] = field(default_factory=list)
-    """The sources that are read live, though stock's workers would not see them change."""
-    watched: list[torch.Tensor] = field(default_factory=list)
-    """The tensors among those."""
-    versions: list[int] = field(default_factory=list)
+    frozen: dict["Source", tuple[int, int] | None] = field(default_factory=dict)
+    """Each has an address and a size, unless it is in many pieces."""
+    reader: _core.Gatherer | None = None
+    """Of the process that holds those."""
+    to_share: list[torch.Tensor] = field(default_factory=list)
+    """Tensors that pickling would part from the NumPy arrays whose memory they have."""
     direct_arrays: tuple[Any, ...] | None = None
     """A cache of the collation's."""
 
     def resolve(self, argument: Any) -> Any:
         return self.held[argument].value if isinstance(argument, Source) else argument
 
-    def watch(self, tensor: torch.Tensor) -> None:
-        if not tensor.is_inference():  # Those have no version.
-            self.watched.append(tensor)
-
-    def _current_versions(self) -> list[int]:
-        return list(map(attrgetter("_version"), self.watched))
-
-    def watched_from_now(self) -> "Data":
-        return replace(self, versions=self._current_versions()) if self.watched else self
-
-    def has_changed(self) -> bool:
-        return self._current_versions() != self.versions
+    def share_as_pickled(self, tensor: torch.Tensor) -> None:
+        if not tensor.untyped_storage().resizable():
+            self.to_share.append(tensor)
 
     def equals_sources(self, gatherer: _core.Gatherer) -> bool:
         """For a snapshot, as far as it was copied."""
@@ -62,6 +57,9 @@ class Data:
 
 
 class Source:
+    is_used_whole = False
+    """If so it is small, and never frozen."""
+
     def __init__(self, label: str) -> None:
         self.label = label
 
@@ -77,7 +75,7 @@ class Source:
         raise NotImplementedError
 
     def snapshot(self, data: Data, copy: bool, forked: bool) -> Any:
-        """Call `measure` first. Workers that are not `forked` share tensors with this process."""
+        """Call `measure` first. Without `copy`, it freezes. Raises NotNative if it cannot."""
         raise NotImplementedError
 
     def equals(self, held: Any, gatherer: _core.Gatherer) -> bool:
@@ -90,6 +88,7 @@ class Sources:
         self._all: dict[object, Source] = {}
         self._live: Data | None = None
         self._kept: dict[bool, Data] = {}
+        self._process: dict[_core.Gatherer, _core.KeptSnapshot] = {}
 
     def add(self, key: object, make: Callable[[], S]) -> S:
         if key not in self._all:
@@ -106,14 +105,33 @@ class Sources:
         return self._live
 
     def snapshot(self, forked: bool, gatherer: _core.Gatherer) -> Data:
-        """Raises NotNative as `check` does."""
+        """Raises NotNative. It has no effect yet, and is of use only after `begin`."""
         data = self._kept.get(forked)
         if data is not None and data.equals_sources(gatherer):
-            return data.watched_from_now()
+            return data
+        self._kept = {}
         sizes = {source: source.measure(forked) for source in self._all.values()}
-        data, room = Data(is_snapshot=True), SNAPSHOT_BYTES
+        data, room = Data(is_snapshot=True), MOST_COPIED_BYTES
         for source in sorted(sizes, key=sizes.__getitem__):
             room -= sizes[source]
-            data.held[source] = source.snapshot(data, room >= 0, forked)
+            # Each worker that is not forked has a copy, and its user may have reason not to fork.
+            copy = room >= 0 or source.is_used_whole or not forked
+            data.held[source] = source.snapshot(data, copy, forked)
         self._kept = {forked: data}
-        return data.watched_from_now()
+        return data
+
+    def begin(self, data: Data, gatherer: _core.Gatherer) -> Data:
+        """The snapshot, for one iterator. Raises NotNative if no process can be started."""
+        while data.to_share:
+            data.to_share.pop().share_memory_()
+        if not data.frozen:
+            return data
+        extents = list(filter(None, data.frozen.values()))
+        earlier = self._process.get(gatherer) if len(extents) == len(data.frozen) else None
+        try:
+            reader = gatherer.with_snapshot(earlier, extents)
+        except RuntimeError as error:
+            pass_on_interruption(error)
+            raise NotNative(f"no process can hold the dataset: {error}") from None
+        self._process = {gatherer: _core.KeptSnapshot(reader)}
+        return replace(data, reader=reader)

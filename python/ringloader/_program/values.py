@@ -1,12 +1,15 @@
 """The kinds of value that a program handles. No operation on them runs the user's code."""
 
 import functools
+import mmap
 from pathlib import PosixPath
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from .._interruptions import LIBRARY_ERRORS, pass_on_interruption
 
 Indices: TypeAlias = NDArray[np.int64]
 Dense: TypeAlias = torch.Tensor | NDArray[Any]
@@ -31,11 +34,16 @@ class Irregular(Exception):
     """This batch has no native form, as with an index out of range. It is made sample by sample."""
 
 
+FAILURES: tuple[type[Exception], ...] = (Irregular, *LIBRARY_ERRORS)
+"""What a program raises for a batch that has to be made sample by sample."""
+
+
 @functools.cache
 def _torch_dtype(dtype: np.dtype[Any]) -> torch.dtype | None:
     try:
         return torch.from_numpy(np.empty(0, dtype)).dtype
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        pass_on_interruption(error)
         return None
 
 
@@ -47,6 +55,11 @@ def dtype_of(value: Any) -> torch.dtype | None:
     if kind in NUMPY_ARRAYS:
         return _torch_dtype(value.dtype)
     return _torch_dtype(NUMBER_DTYPES[kind]) if kind in NUMBER_DTYPES else None
+
+
+def kind_of(value: Any) -> type:
+    """Its type, but with one for all of NumPy's arrays."""
+    return np.ndarray if type(value) is np.memmap else type(value)
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
@@ -64,9 +77,17 @@ def is_integer(value: Any) -> bool:
     return type(value) in _INTEGERS
 
 
+def is_closed(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap) and array.closed
+
+
 def flaw_of(array: Any) -> str | None:
     """What keeps an array or tensor from being only numbers or text in this process's memory."""
     if type(array) is not torch.Tensor:
+        if is_closed(array):
+            return "lies in a memory map that has been closed"
         return "holds Python objects" if array.dtype.hasobject else None
     if not array.is_cpu:
         return f"is on the {array.device.type} device"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import Dataset
 
-from .._streams import generators_restored
+from .._own_draws import own_python_generator
 from .made import Made, MadeIterable
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class Ray:
         with self._lock:
             if self._pool is None or not self._pool.is_usable():
                 sizes = self._workers, self._local, self._cpus
-                with generators_restored():  # Ray draws from `random` when it connects.
+                with own_python_generator():  # Ray draws from `random` when it connects.
                     self._pool = Pool(*sizes, self._timeout, self._options)
             return self._pool
 

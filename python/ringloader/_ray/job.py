@@ -10,6 +10,7 @@ from ray import cloudpickle
 from torch.utils.data import DataLoader
 
 from .._facts import name_of
+from .._interruptions import pass_on_interruption
 from .._options import own_options
 from .made import Made, make
 
@@ -58,6 +59,7 @@ def pickled_job(loader: DataLoader[Any], token: str) -> tuple[bytes, list[torch.
     try:
         pickler.dump((Job(*code, *batching, loader.num_workers, options, token), pickler.shared))
     except Exception as error:
+        pass_on_interruption(error)
         raise TypeError(
             f"remote= has to pickle {name_of(loader.dataset)}, the collate_fn and the "
             f"worker_init_fn, and that raised {error!r}. In place of the dataset, you can pass a "

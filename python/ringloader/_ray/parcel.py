@@ -3,6 +3,7 @@
 import functools
 import importlib
 import pickle
+import sys
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._dlpack import lend
-from .._workers.wire import SMALLEST_OUT_OF_BAND, Encoder
+from .._workers.wire import Encoder
 
 Layout = tuple[int, int, int]
 """Images, channels, and the elements of one channel of one image."""
@@ -53,6 +54,7 @@ def _is_importable(value: Any) -> bool:
 
 class Packer(Encoder):
     pickler = _Pickler
+    is_local = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -67,23 +69,17 @@ class Packer(Encoder):
         return super()._reduce_tensor(tensor)
 
     def pack(self, value: Any) -> Parcel:
-        parts = []
-
-        def keeps_in_band(buffer: pickle.PickleBuffer) -> bool:
-            raw = np.frombuffer(buffer.raw(), np.uint8)
-            if len(raw) < SMALLEST_OUT_OF_BAND:
-                return True
-            layout = self._layouts.get((raw.ctypes.data, len(raw)))
-            parts.append(Part(raw) if layout is None else _packed(raw, layout))
-            return False
-
         try:
-            return self.encode(value, keeps_in_band), parts
+            pickled, buffers = self.encode(value, sys.maxsize)
+            layouts = (self._layouts.get((raw.ctypes.data, len(raw))) for raw in buffers)
+            return pickled, list(map(_packed, buffers, layouts))
         finally:
             self._layouts.clear()
 
 
-def _packed(raw: NDArray[np.uint8], layout: Layout) -> Part:
+def _packed(raw: NDArray[np.uint8], layout: Layout | None) -> Part:
+    if layout is None:
+        return Part(raw)
     codes = np.empty(len(raw) // 4, np.uint8)
     palettes = _core.pack_words(raw, layout, codes) if raw.ctypes.data % 4 == 0 else None
     return Part(raw) if palettes is None else Part(codes, layout, palettes)

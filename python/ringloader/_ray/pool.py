@@ -14,6 +14,7 @@ from ray import cloudpickle
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from .._log import logger
 from .host import Host, versions
 
 _LOOK_SECONDS = 0.02
@@ -127,11 +128,9 @@ class Pool:
         up = self._answering(self.timeout, lambda: False)
         self._has_waited = True
         if late := [member for member in self.members if member not in up]:
-            warnings.warn(
+            logger.warning(
                 f"Only {len(up)} of {len(self.members)} Ray actors have started, and will do all "
-                f"the work until the others do. Of one of those: {late[0].cause}",
-                RuntimeWarning,
-                stacklevel=2,
+                f"the work until the others do. Of one of those: {late[0].cause}"
             )
         ours = versions()
         for name, theirs in {pair for m in up for pair in m.versions.items() - ours.items()}:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._facts import Unproved
+from .._interruptions import pass_on_interruption
 from .._original import require_attributes
 from .symbols import BuiltDict, BuiltList, Iteration, is_immutable
 
@@ -51,7 +52,8 @@ def call(reader: "Reader", function: Any, arguments: list[Any], keywords: dict[s
 def _zipped(columns: list[Iterator[Any]], strict: bool = False) -> Iterator[Any]:
     try:
         yield from zip(*columns, strict=strict)
-    except ValueError:
+    except ValueError as error:
+        pass_on_interruption(error)
         raise Unproved("zips lists of different lengths") from None
 
 

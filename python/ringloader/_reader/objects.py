@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .._facts import MISSING, Facts, NotNative, Unproved, name_of
+from .._interruptions import pass_on_interruption
 from .._original import is_library_module, require_attributes
 from .symbols import Bound, Super, is_class
 
@@ -38,7 +39,8 @@ class Objects:
         cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
         try:
             return self._variable(name, self.facts.attribute(cell, "cell_contents"))
-        except ValueError:
+        except ValueError as error:
+            pass_on_interruption(error)
             raise Unproved(f"reads {name} before it is set") from None
 
     def _variable(self, name: str, value: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from .._facts import MISSING, Facts, NotNative, Unproved, name_of
+from .._interruptions import LIBRARY_ERRORS, pass_on_interruption
 from .._original import is_library_module, require_methods, require_no_hooks
 from .._program.arrays import ArraySource, Taken, require_ordinary
 from .._program.lists import ListSource, survey
@@ -105,6 +106,7 @@ class Reader(Objects):
         if kind in ARRAYS:
             source = self.source(value)
             if value.nbytes <= _LARGEST_WHOLE_ARRAY:
+                source.is_used_whole = True
                 return source
         if kind is list and len(value) <= _LONGEST_WHOLE_LIST:
             value = BuiltList(self.facts.contents(value))
@@ -134,7 +136,8 @@ class Reader(Objects):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "To copy construct from a tensor")
                 return function(*values)
-        except Exception as error:
+        except LIBRARY_ERRORS as error:
+            pass_on_interruption(error)
             raise Unproved(f"raises {type(error).__name__} for index 0: {error}") from None
 
     def plain_call(self, function: Callable[..., Any], *arguments: Any) -> Node:
@@ -143,7 +146,7 @@ class Reader(Objects):
             raise Unproved("does more with an image than to transform and return it")
         example = self.attempt(function, *map(example_of, arguments))
         if not _is_key(example):
-            arrays, _ = survey([example], "a sample")
+            arrays = survey([example], "a sample")
             if flaw := next(filter(None, map(flaw_of, arrays)), None):
                 raise NotNative(f"a part of the sample {flaw}")
         return Node(function, arguments, example)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._facts import Facts, NotNative, Unproved, never_fails
+from .._interruptions import pass_on_interruption
 from .._program.nodes import Container, Node, Position
 from .._program.sources import Data
 from .reader import Reader
@@ -164,6 +165,7 @@ def _lightnings(partial: Any) -> Seeder:
 
     try:
         seed_of(0, 0)
-    except Exception:
+    except Exception as error:
+        pass_on_interruption(error)
         raise NotNative("this version of Lightning's seeding function is unknown") from None
     return Seeder(facts, lambda base, count: [seed_of(n, base + n) for n in range(count)], False)

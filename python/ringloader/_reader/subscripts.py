@@ -9,7 +9,9 @@ import torch
 
 from .._facts import MISSING, Unproved, name_of
 from .._original import require_tensor_method
-from .._program.arrays import ArraySource, Layout, Taken, Window, require_ordinary
+from .._program.arrays import ArraySource, Taken, Window, require_ordinary
+from .._program.frozen import selects_by_place
+from .._program.layout import Layout
 from .._program.lists import Picked
 from .._program.nodes import Node, Run
 from .._program.numeric import rearranged
@@ -80,6 +82,7 @@ def _from_source(reader: "Reader", container: Any, key: Any) -> Node:
         raise Unproved(f"reads the same part of {source.label} for each sample")
     call = reader.plain_call(operator.getitem, source, lifted)
     if isinstance(source, ArraySource):
+        source.is_read_by_place &= selects_by_place(lifted.example)
         return reader.emit(_taken(call, source, _parts(key)) or call)
     return reader.emit(Picked(call, is_subscript=True))
 
@@ -130,7 +133,7 @@ class Unpacked(Node):
         super().__init__(call.function, call.arguments, call.example)
 
     def listed(self, run: Run) -> list[Any]:
-        items = list(map(tuple, run.listed(self.arguments[0])))
+        items = list(map(tuple, run.unthawed(self.arguments[0])))
         return items if set(map(len, items)) == {len(self.example)} else super().listed(run)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
+from .._interruptions import pass_on_interruption
 from .._sampling import as_given, as_request, kept_copy
 from . import dials, plain
 from .digest import digest
@@ -16,6 +17,10 @@ from .digest import digest
 _ADVICE = "Seed the sampler from torch's generator, or give it state_dict() and load_state_dict()."
 _UNCHANGING = (tuple, range)
 """A request would lose their type."""
+
+
+class Misfit(ValueError):
+    """A saved state is of no use to this loader."""
 
 
 def stateful_part(sampler: Any) -> Any:
@@ -38,6 +43,8 @@ class Cursor:
     """Stands in for the sampler's iterator. Make it just before that, and then set `source`."""
 
     source: Iterator[Any]
+    ending: object
+    """Keeps alive what will drop the `source`."""
     is_quick = False
     """Whether the source gives requests, and not what the sampler gives."""
     last: Any = None
@@ -62,6 +69,7 @@ class Cursor:
             try:
                 self._inner = states_of(stateful_parts(sampler)) if self._part is None else []
             except Exception as error:
+                pass_on_interruption(error)
                 self._inner = error
         self._pulled = 0
         self._first: Any = None
@@ -152,7 +160,7 @@ class Cursor:
             self._again.extend(zip(place["pending"], place["indices"], strict=True))
             self._load(place, start)
             return
-        with dials.put_back(self._dials):
+        with dials.borrowed(self._dials, dials.is_torchs(self._sampler)):
             self._inner = place.get("inner", [])
             for part, state in zip(
                 stateful_parts(self._sampler), place.get("inner", []), strict=False
@@ -196,7 +204,7 @@ class Cursor:
             try:
                 given = next(self.source)
             except StopIteration:
-                raise ValueError(
+                raise Misfit(
                     f"the state does not fit this loader: its sampler ends after {number} batches, "
                     f"but had given {self._pulled}"
                 ) from None
@@ -207,7 +215,7 @@ class Cursor:
                 self._first = self._newest if number == 0 else self._first
         first, last = place["digests"] or map(digest, (self._first, self._newest))
         if digest(self._first) != first:
-            raise ValueError(
+            raise Misfit(
                 "the state does not fit this loader: its sampler begins the saved epoch with "
                 f"other indices than it did. {_ADVICE}"
             )

@@ -16,6 +16,7 @@ from torch.utils import data
 from torch.utils.data.dataloader import _InfiniteConstantSampler
 
 from .._original import is_library_module
+from .._own_draws import own_torch_generator
 from .._reach import reachable
 
 Dials = dict[str, Any]
@@ -108,6 +109,21 @@ def put_back(dials: Dials) -> Iterator[None]:
         yield
     finally:
         write(dials, values)
+
+
+@contextlib.contextmanager
+def borrowed(dials: Dials, for_torchs_code: bool) -> Iterator[None]:
+    """As `put_back`. torch's samplers get a generator in place of the one that others may use."""
+    if not for_torchs_code or "torch" not in dials:
+        with put_back(dials):
+            yield
+        return
+    try:
+        with own_torch_generator() as dials["torch"]:
+            dials["torch"].set_state(GLOBALS["torch"].get_state())
+            yield
+    finally:
+        dials["torch"] = GLOBALS["torch"]
 
 
 def load_at_end(owner: Any, state: Any) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._interruptions import pass_on_interruption
+
 _MOST_VISITS = 256
 _MOST_ELEMENTS = 256
 
@@ -34,5 +36,6 @@ def _pieces(value: Any) -> Iterator[bytes]:
 def digest(value: Any) -> int:
     try:
         return zlib.crc32(b"".join(islice(_pieces(value), _MOST_VISITS)))
-    except Exception:  # A container of the user's may do anything.
+    except Exception as error:  # A container of the user's may do anything.
+        pass_on_interruption(error)
         return 0

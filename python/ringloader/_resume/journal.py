@@ -1,5 +1,7 @@
 """What an iterator notes as it goes. It outlives the iterator, and keeps no worker alive."""
 
+import functools
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -62,16 +64,6 @@ class Journal:
             merge(self.record(number), {"dials": values})
 
 
-class _Hold:
-    """Ends the sampler's iterator with the loader's, as under stock. The cursor outlives both."""
-
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
-
-    def __del__(self) -> None:
-        vars(self._cursor).pop("source", None)
-
-
 class Journalled(_BaseDataLoaderIter):
     """Goes just before stock's base among a class's bases. Set `_journal` before `__init__`."""
 
@@ -122,4 +114,7 @@ class Journalled(_BaseDataLoaderIter):
             cursor.catch_up(place, lambda: quick or iter(self._index_sampler))
             self._num_yielded = place["pulled"] - len(place["pending"])
         self._sampler_iter = self._cursor = journal.cursor = cursor
-        journal.place, self._hold = None, _Hold(cursor)
+        journal.place, self._hold = None, set[None]()
+        # The sampler's iterator ends with ours, as under stock, though the cursor outlives both. A
+        # `__del__` would swallow an exception from a signal handler.
+        cursor.ending = weakref.ref(self._hold, functools.partial(vars(cursor).pop, "source"))

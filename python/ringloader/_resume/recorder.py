@@ -25,10 +25,16 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, IterDataPipe
 
+from .._interruptions import pass_on_interruption, tolerating
 from . import dials
+from .cursor import Misfit
 from .digest import digest
 
 Record = dict[str, Any]
+
+IS_OPTIONAL = "is_optional"
+"""In a loaded state or record, never in a saved one: if it does not fit, the epoch begins again."""
+LOST_PLACE = "The loader's place is lost, and it begins its epoch again: {}"
 
 _QUICK = 2e-3
 _SHARE_FOR_SAVING = 0.05
@@ -66,6 +72,7 @@ def turn(record: Record) -> None:
 
 def unpacked(record: Record) -> Record:
     """For a state dict. Dials that have never moved need no start."""
+    record = {key: value for key, value in record.items() if key != IS_OPTIONAL}
     moved = record.get("dials", {})
     marks = {key: record[key] for key in ("start", "first") if key in record}
     kept = {key: {n: v for n, v in mark.items() if n in moved} for key, mark in marks.items()}
@@ -111,19 +118,26 @@ class Recorder:
                 "its draws will be others. Make them in __init__ or in the worker_init_fn."
             )
         if saved and self._is_iterable:
-            with dials.put_back({} if self._is_worker else self._dials):
-                fetcher = self._restore(saved, create)
+            try:
+                with dials.put_back({} if self._is_worker else self._dials):
+                    fetcher = self._restore(saved, create)
+            except Misfit as misfit:
+                if not saved.get(IS_OPTIONAL):
+                    raise
+                self._warn(LOST_PLACE.format(misfit))
+                return self.fetcher(create)
         if self._is_worker:
             dials.write(self._dials, saved.get("dials", {}))
         if self._watch is None:
             try:
                 self._watch = dials.Watch(self._dials)
             except Exception as error:
+                pass_on_interruption(error)
                 self._news["flaw"] = _FLAW.format(error)
         if not self._is_iterable:
             fetcher, self._again = create(), list(saved.get("again", self._again))
             for index in saved.get("again", ()):
-                with contextlib.suppress(Exception):  # As it did the first time.
+                with tolerating(Exception):  # As it did the first time.
                     fetcher.fetch(index)
             return fetcher
         if not saved.get("fetched"):
@@ -164,11 +178,12 @@ class Recorder:
                 try:
                     batch = fetcher.fetch(index and [None] * index)
                 except StopIteration:
-                    raise ValueError(
+                    raise Misfit(
                         f"the state does not fit this loader: its dataset ends after {number} "
                         f"batches, but had given {count}"
                     ) from None
-                except Exception:
+                except Exception as error:
+                    pass_on_interruption(error)
                     if (failures := failures - 1) < 0:
                         raise
                     continue
@@ -214,6 +229,7 @@ class Recorder:
             elif not self._is_iterable:
                 news["again"] = self._again = [*self._again, index]
         except Exception as error:
+            pass_on_interruption(error)
             news["flaw"] = _FLAW.format(error)
         # What is slow to get is saved less often, and the batches since then are replayed.
         if is_due and self._is_slow_to_save and (took := time.perf_counter() - start) > _QUICK:
@@ -275,7 +291,8 @@ class _Counting:
         except StopIteration:
             counts["ended"] = True
             raise
-        except Exception:
+        except Exception as error:
+            pass_on_interruption(error)
             counts["failed"] += 1
             self._count()
             raise

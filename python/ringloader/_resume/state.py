@@ -9,20 +9,24 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from .._interruptions import pass_on_interruption
+from .._log import logger
 from .._ranks import rank_and_world_size
-from . import dials, plain, recorder
+from . import dials, lightning, plain, recorder
 from .cursor import stateful_parts, states_of
 from .journal import Journal
 
 VERSION = 1
 _KEY = "ringloader"
+IS_OPTIONAL = recorder.IS_OPTIONAL
 _REPLAYED = ("fetched", "failed", "index")
 
 
 def _length(sized: Any) -> int | None:
     try:
         return len(sized)
-    except Exception:
+    except Exception as error:
+        pass_on_interruption(error)
         return None
 
 
@@ -100,13 +104,16 @@ def save(loader: DataLoader[Any], journal: Journal | None) -> dict[str, Any]:
         state = plain.encode(_describe(loader, journal))
         pickle.dumps(state)
     except Exception as error:
+        pass_on_interruption(error)
         reason = str(error) if type(error) in (RuntimeError, NotImplementedError) else repr(error)
-        warnings.warn(
+        message = (
             f"The loader's place was not saved, since {reason}. With this state, it will begin "
-            "its epoch again.",
-            RuntimeWarning,
-            stacklevel=4,
+            "its epoch again."
         )
+        if lightning.is_saving():  # The user has not asked for it.
+            logger.warning(message)
+        else:
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
         state = {"unsaved": reason}
     return {_KEY: VERSION, **state}
 
@@ -140,7 +147,7 @@ def _keep_only_the_place(state: dict[str, Any], loader: DataLoader[Any], rank: i
         "same batch, but with other augmentations than an uninterrupted run, and in another order "
         "if the ranks' seeds differ. To be exact, save a state on each rank.",
         RuntimeWarning,
-        stacklevel=5,
+        stacklevel=6,
     )
     is_alike, own = state["seeds"] == _seeds_of(loader), _own_dials(loader)
     shared = {"generator", *dials.of_sampler(loader._index_sampler)} if is_alike else set()
@@ -169,13 +176,31 @@ def _journal_of(state: dict[str, Any]) -> Journal:
     return journal
 
 
+def warn_of_lost_place(cause: Exception) -> None:
+    warnings.warn(recorder.LOST_PLACE.format(cause), RuntimeWarning, stacklevel=2)
+
+
 def load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
     """Sets what lives in this process, and returns what `resume` needs. None means a new epoch."""
+    if not lightning.is_loading():
+        return _load(loader, given)
+    try:
+        state = _load(loader, given)
+    except (TypeError, ValueError) as error:
+        pass_on_interruption(error)
+        warn_of_lost_place(error)
+        return None
+    for part in () if state is None else (state, *state.get("workers", ())):
+        part[IS_OPTIONAL] = True
+    return state
+
+
+def _load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
     try:
         state = _decoded(given)
         if "unsaved" in state:
             message = f"The loader begins its epoch again, since {state['unsaved']}."
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
             return None
         _require_fit(loader, state["loader"])
         if state["rank"] != (rank := rank_and_world_size()[0]):
@@ -183,6 +208,7 @@ def load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
         _journal_of(state)
         values = dict(state["dials"])
     except plain.DAMAGE as error:
+        pass_on_interruption(error)
         raise ValueError(f"state_dict is damaged: {error!r}") from error
     own = _own_dials(loader)
     if missing := values.keys() - own.keys():
@@ -190,7 +216,7 @@ def load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
             f"The state has {', '.join(sorted(missing))}, which this loader does not have, so its "
             "batches may be others. Make generators in __init__.",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     parts = stateful_parts(loader._index_sampler)
     for part, saved in zip(parts, state.get("samplers", []), strict=False):

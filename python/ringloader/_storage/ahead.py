@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
+from .._interruptions import pass_on_interruption
+from .._program.values import FAILURES
 from .connection import Connection, is_url
 
 if TYPE_CHECKING:
@@ -64,5 +66,6 @@ class Lookahead:
         try:
             for path, storage in zip(*self._locate(indices), strict=True):
                 self._started.append((path, storage, self._start(path, storage)))
-        except Exception:  # The batch that it belongs to will report it.
+        except FAILURES as error:  # The batch that it belongs to will report it.
+            pass_on_interruption(error)
             self._order = ()

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import with_source
 from .._hybrid.patches import this_thread
+from .._interruptions import pass_on_interruption
 from .archives import RawSample
 from .opener import open_rgb
 
@@ -28,6 +29,7 @@ def _decoded(sample: RawSample, name: str, transform: Callable[[Any], Any] | Non
         try:
             return decoder(value)
         except Exception as error:
+            pass_on_interruption(error)
             raise with_source(error, f"{sample['__url__']} ({sample['__key__']}.{name})") from error
 
     if kind not in _IMAGES:

@@ -12,6 +12,7 @@ from torchvision.datasets import folder
 from .. import _core
 from .._errors import describe_location, with_source
 from .._facts import MISSING, Facts, NotNative
+from .._interruptions import pass_on_interruption
 from .connection import is_url
 from .storage import Storage
 
@@ -44,6 +45,7 @@ class Opener:
         try:
             return open_rgb(self.read(path))
         except Exception as error:
+            pass_on_interruption(error)
             raise with_source(error, describe_location(path)) from error
 
     def read(self, url: str) -> bytes:

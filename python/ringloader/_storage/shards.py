@@ -4,7 +4,6 @@ import itertools
 import operator
 import os
 import random
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +13,7 @@ from braceexpand import braceexpand
 from torch.utils.data import IterableDataset, get_worker_info
 
 from .._errors import describe_location
+from .._log import logger
 from .._ranks import rank_and_world_size
 from .archives import RawSample, read_shards
 from .members import decode_sample
@@ -118,11 +118,9 @@ class TarShards(IterableDataset[Any]):
         if self.counts is not None or self._rank()[1] == 1:
             return
         if get_worker_info() is not None:
-            warnings.warn(
+            logger.warning(
                 "Each worker is reading all shards, to count their samples. Give TarShards its "
-                "counts, or call set_epoch() before the workers start.",
-                RuntimeWarning,
-                stacklevel=2,
+                "counts, or call set_epoch() before the workers start."
             )
 
         def count(shard: str) -> int:

@@ -10,6 +10,7 @@ from torchvision.transforms import InterpolationMode
 
 from .. import _core
 from .._facts import Facts, NotNative, name_of
+from .._interruptions import pass_on_interruption
 
 _FILTERS: dict[object, _core.Filter] = {
     spelling: native
@@ -145,7 +146,8 @@ class Arguments:
         self.read(name)
         try:
             shape = torch.as_tensor(self.facts.field(self.transform, name)).shape
-        except (TypeError, ValueError, RuntimeError):
+        except (TypeError, ValueError, RuntimeError) as error:
+            pass_on_interruption(error)
             self.refuse(name)
         if len(shape) > 1 and shape[1:] != (1, 1):
             self.refuse(name)

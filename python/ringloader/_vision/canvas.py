@@ -14,6 +14,7 @@ from torchvision import tv_tensors
 from .. import _core
 from .._dlpack import ELEMENT_TYPES
 from .._facts import NotNative
+from .._interruptions import LIBRARY_ERRORS, pass_on_interruption
 from .._program.pictures import Form
 from .arguments import Arguments
 
@@ -143,7 +144,8 @@ class Canvas:
         unbounded = unbounded and not bool(((before >= 0) & (before <= 1)).all())
         try:
             self._ramp = transform(before)
-        except Exception as error:
+        except LIBRARY_ERRORS as error:
+            pass_on_interruption(error)
             raise NotNative(f"{name} fails on these images: {error}") from None
         if unbounded and not self._ramp.is_floating_point():
             raise NotNative(f"{name} turns floats outside 0 to 1 into integers")

@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
-from .. import _core, _dialect
+from .. import _core
 from .._facts import NotNative
+from .._oracle import blurs_as_we_do, convolution_settings
 from .arguments import Arguments
 from .canvas import Canvas
 from .geometry import area_and_shape
-from .move import CHANGES_TONES, Entry, Move, Trait, by_chance, style_of
+from .move import Entry, Move, Trait, by_chance, style_of
 
 Tone = _core.Tone
 
@@ -30,7 +32,7 @@ def _jitter(arguments: Arguments, canvas: Canvas) -> Move:
     native = _core.color_jitter(ranges, style_of(arguments, canvas))
     if arguments.read("contrast") is not None:
         canvas.require_known_mean(arguments)
-    return Move(native, CHANGES_TONES | Trait.RANDOM)
+    return Move(native, Trait.COMPUTES | Trait.RANDOM)
 
 
 def _grey(arguments: Arguments, canvas: Canvas, channels: int) -> Move:
@@ -59,9 +61,8 @@ def _random_tone(
 ) -> Entry:
     def plan(arguments: Arguments, canvas: Canvas) -> Move:
         amount = amount_of(arguments, canvas.require_library(arguments))
-        is_continuous = tone is Tone.solarize and amount in (0, 128)
         native = _core.fixed_tone(tone, amount, canvas.medium(arguments))
-        move = Move(native, Trait.COMPUTES if is_continuous else CHANGES_TONES)
+        move = Move(native, Trait.COMPUTES)
         return by_chance(move, arguments, in_double=not arguments.v2)
 
     return Entry(plan, [{"p": p, **example} for p in (0, 1)])
@@ -94,8 +95,14 @@ def _blur(arguments: Arguments, canvas: Canvas) -> Move:
         arguments.refuse("kernel_size")
     if (sigma := arguments.interval("sigma"))[0] < 1e-6:
         arguments.refuse("sigma")
-    native = _core.gaussian_blur((height // 2, width // 2), sigma, _dialect.uniform_rule())
-    return Move(native, CHANGES_TONES | Trait.RANDOM | Trait.INEXACT)
+    if arguments.facts.result(convolution_settings)[-1]:
+        raise NotNative("GaussianBlur would run under autocast")
+    # Each size is probed when it comes. If a likely one fails, the hybrid path does better.
+    side = max(math.isqrt(int(min(canvas.area, 224**2))), width, height)
+    if not blurs_as_we_do((height, width), (canvas.channels, side, side), threads=1):
+        raise NotNative(f"torch {torch.__version__} sums this blur in an unknown order")
+    native = _core.gaussian_blur((height, width), sigma, style_of(arguments, canvas))
+    return Move(native, Trait.COMPUTES | Trait.RANDOM)
 
 
 def _erasing(arguments: Arguments, canvas: Canvas) -> Move:
@@ -134,5 +141,7 @@ COLOURS = {
     "RandomEqualize": _random_tone(Tone.equalize, _none),
     "RandomAdjustSharpness": _random_tone(Tone.sharpness, _sharpness, sharpness_factor=1.7),
     "GaussianBlur": Entry(_blur, [{"kernel_size": (9, 5), "sigma": (0.5, 3)}]),
-    "RandomErasing": Entry(_erasing, [{"p": 0}, {"p": 1, "value": (1, 20, 3)}], repeats=3),
+    "RandomErasing": Entry(
+        _erasing, [{"p": 0}, {"p": 1, "value": 7}, {"p": 1, "value": (1, 20, 3)}], repeats=3
+    ),
 }

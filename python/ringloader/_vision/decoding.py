@@ -13,7 +13,7 @@ from torchvision.datasets import folder
 from .. import _core, _dialect
 from .._facts import Facts
 from .._original import require_attributes, require_function
-from .._program.pictures import Decoding, Pixels, TensorDecoder
+from .._program.pictures import Decoding, Pixels, Setting, TensorDecoder
 from .._program.values import Irregular
 from .._storage.connection import error_of
 from .._storage.opener import open_rgb
@@ -22,6 +22,12 @@ _PLUGINS = {
     _core.Format.jpeg: JpegImagePlugin.JpegImageFile,
     _core.Format.png: PngImagePlugin.PngImageFile,
     _core.Format.webp: WebPImagePlugin.WebPImageFile,
+}
+_DEFAULTS = {
+    (ImageFile, "LOAD_TRUNCATED_IMAGES"): False,
+    (Image, "MAX_IMAGE_PIXELS"): (1 << 30) // 12,
+    (PngImagePlugin, "MAX_TEXT_CHUNK"): 1 << 20,
+    (PngImagePlugin, "MAX_TEXT_MEMORY"): 64 << 20,
 }
 
 
@@ -40,15 +46,16 @@ def plan_decoding(facts: Facts) -> Decoding:
         require_attributes(facts, plugin, "_open", "load", "load_read", "convert")
         if isinstance(opener := facts.entry(Image.OPEN, plugin.format), tuple):
             require_function(facts, opener[0], f"Pillow's {plugin.format}._opener")
-    facts.attribute(ImageFile, "LOAD_TRUNCATED_IMAGES")  # A worker_init_fn may set it.
+    settings = tuple(
+        Setting(*where, facts.attribute(*where), _DEFAULTS[where]) for where in _DEFAULTS
+    )
 
     formats = set(_dialect.native_formats())
-    text_limits = [facts.attribute(PngImagePlugin, f"MAX_TEXT_{n}") for n in ("CHUNK", "MEMORY")]
-    if text_limits[0] < 1 << 20 or text_limits[1] < 64 << 20:
+    if any(s.value < s.default for s in settings if s.module is PngImagePlugin):
         formats.discard(_core.Format.png)
     limit = facts.attribute(Image, "MAX_IMAGE_PIXELS")
     most_pixels = sys.maxsize if limit is None else int(min(limit, sys.maxsize))
-    return Decoding(most_pixels, frozenset(formats), _by_pillow)
+    return Decoding(most_pixels, frozenset(formats), _by_pillow, settings=settings)
 
 
 def _by_torchvision(mode: Any, channels: frozenset[int], path: Any) -> Pixels:

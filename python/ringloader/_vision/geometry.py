@@ -12,7 +12,7 @@ from .canvas import Canvas
 from .move import Entry, Move, Trait
 
 
-def _resampling(arguments: Arguments, canvas: Canvas) -> tuple[_core.Resampling, Trait]:
+def _resampling(arguments: Arguments, canvas: Canvas) -> _core.Resampling:
     library = canvas.require_library(arguments)
     filter = arguments.filter(library)
     antialias = arguments.read("antialias")  # Pillow ignores it.
@@ -23,9 +23,7 @@ def _resampling(arguments: Arguments, canvas: Canvas) -> tuple[_core.Resampling,
         arguments.refuse("interpolation")
     elif antialias is not True and filter is not _core.Filter.nearest:
         arguments.refuse("antialias")
-    overshoots = filter in (_core.Filter.bicubic, _core.Filter.lanczos)
-    traits = Trait.COMPUTES | (Trait.HARSH if overshoots else Trait.NONE)
-    return _core.Resampling(filter, order, library), traits
+    return _core.Resampling(filter, order, library)
 
 
 def _resize(arguments: Arguments, canvas: Canvas) -> Move:
@@ -34,13 +32,13 @@ def _resize(arguments: Arguments, canvas: Canvas) -> Move:
     valid = size[:1] < longest and len(size) < 2 if longest else bool(size)
     if not valid or type(arguments.read("max_size")) is tuple:
         arguments.refuse("max_size")
-    resampling, traits = _resampling(arguments, canvas)
+    resampling = _resampling(arguments, canvas)
     canvas.area = size[0] * size[1] if len(size) == 2 else min((*size, *longest)) ** 2 * 1.5
     if len(size) == 2:
-        return Move(_core.resize_to((size[0], size[1]), resampling), traits)
+        return Move(_core.resize_to((size[0], size[1]), resampling), Trait.COMPUTES)
     shorter = size[0] if size else None
     native = _core.resize_shorter_side(shorter, longest[0] if longest else None, resampling)
-    return Move(native, traits)
+    return Move(native, Trait.COMPUTES)
 
 
 def _require_black(arguments: Arguments, canvas: Canvas, pads_with_zero: bool) -> None:
@@ -108,9 +106,9 @@ def area_and_shape(arguments: Arguments) -> _core.AreaAndShape:
 
 def _random_resized_crop(arguments: Arguments, canvas: Canvas) -> Move:
     crop, ratio = area_and_shape(arguments), arguments.interval("ratio")
-    resampling, traits = _resampling(arguments, canvas)
+    resampling = _resampling(arguments, canvas)
     native = _core.random_resized_crop(_new_size(arguments, canvas), crop, ratio, resampling)
-    return Move(native, traits | Trait.RANDOM)
+    return Move(native, Trait.COMPUTES | Trait.RANDOM)
 
 
 def _flip(axis: _core.Axis) -> Callable[[Arguments, Canvas], Move]:

@@ -63,7 +63,7 @@ def plan_move(facts: Facts, transform: Any, canvas: Canvas) -> Move:
     arguments = Arguments(facts, transform)
     entry, library = MOVES[arguments.name], canvas.library(arguments)
     move = entry.plan(arguments, canvas)
-    require_agreement(type(transform), entry, library, frozenset(facts.proved))
+    require_agreement(type(transform), entry, library, canvas.channels, frozenset(facts.proved))
     traits = move.traits
     if arguments.name not in _CHOICES and Trait.PATCHES not in traits:
         keeps_strides = canvas.is_image or arguments.name == "RandomErasing"

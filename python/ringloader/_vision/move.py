@@ -20,10 +20,6 @@ class Trait(enum.Flag):
     """It draws from Python's `random`."""
     COMPUTES = enum.auto()
     """It does more than to move pixels."""
-    INEXACT = enum.auto()
-    """Its result may be a level off."""
-    HARSH = enum.auto()
-    """It can enlarge a difference of a level."""
     PADS = enum.auto()
     STEPS = enum.auto()
     """It works on the image's bytes."""
@@ -32,9 +28,6 @@ class Trait(enum.Flag):
     ON_TENSOR = enum.auto()
     """Stock's result may be a view of a tensor, or have other strides."""
     IN_PLACE = enum.auto()
-
-
-CHANGES_TONES = Trait.COMPUTES | Trait.HARSH
 
 
 @dataclass(frozen=True)
@@ -58,8 +51,6 @@ def all_traits(moves: Iterable[Move]) -> Trait:
 
 
 def require_may_follow(earlier: Trait, later: Trait, name: str) -> None:
-    if Trait.INEXACT in earlier and Trait.HARSH in later:
-        raise NotNative(f"{name} follows a blur, and could enlarge its difference of a level")
     if Trait.PATCHES in earlier and Trait.STEPS in later:
         raise NotNative(f"{name} follows RandomErasing on a tensor")
 

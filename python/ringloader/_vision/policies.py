@@ -11,7 +11,7 @@ from .._original import require_function
 from .arguments import Arguments
 from .canvas import Canvas
 from .colours import Tone, first_inverted
-from .move import CHANGES_TONES, Entry, Move, Trait, style_of
+from .move import Entry, Move, Trait, style_of
 
 _Kind = _core.OperationKind
 _KINDS = {
@@ -36,7 +36,7 @@ _WITHOUT_MAGNITUDE = {
 _TONES = {**_BLENDS, **_WITHOUT_MAGNITUDE, "Posterize": Tone.posterize, "Solarize": Tone.solarize}
 _SHARE_OF_SIDE = 150.0 / 331.0
 _HEIGHT, _WIDTH = 500, 700
-_TRAITS = CHANGES_TONES | Trait.RANDOM
+_TRAITS = Trait.COMPUTES | Trait.RANDOM
 
 Space = dict[str, tuple[list[float], bool]]
 

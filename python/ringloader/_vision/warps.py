@@ -5,12 +5,9 @@ from torchvision.transforms import InterpolationMode
 from .. import _core
 from .arguments import Arguments
 from .canvas import Canvas
-from .move import CHANGES_TONES, Entry, Move, Trait, by_chance, style_of
+from .move import Entry, Move, Trait, by_chance, style_of
 
-
-def _traits(arguments: Arguments, canvas: Canvas) -> Trait:
-    is_bicubic = arguments.filter(canvas.require_library(arguments)) is _core.Filter.bicubic
-    return Trait.RANDOM | (CHANGES_TONES if is_bicubic else Trait.COMPUTES)
+_TRAITS = Trait.RANDOM | Trait.COMPUTES
 
 
 def _pair(arguments: Arguments, name: str) -> tuple[float, float] | None:
@@ -23,7 +20,7 @@ def _rotation(arguments: Arguments, canvas: Canvas) -> Move:
     if expand and not canvas.is_image:
         arguments.refuse("expand")
     degrees, centre = arguments.interval("degrees"), _pair(arguments, "center")
-    return Move(_core.random_rotation(degrees, centre, expand, style), _traits(arguments, canvas))
+    return Move(_core.random_rotation(degrees, centre, expand, style), _TRAITS)
 
 
 def _affine(arguments: Arguments, canvas: Canvas) -> Move:
@@ -40,14 +37,14 @@ def _affine(arguments: Arguments, canvas: Canvas) -> Move:
     degrees, centre = arguments.interval("degrees"), _pair(arguments, "center")
     style = style_of(arguments, canvas, warps=True)
     native = _core.random_affine(degrees, translate, scale, shears, centre, style)
-    return Move(native, _traits(arguments, canvas))
+    return Move(native, _TRAITS)
 
 
 def _perspective(arguments: Arguments, canvas: Canvas) -> Move:
     if not 0 <= (distortion := arguments.number("distortion_scale")) <= 1:
         arguments.refuse("distortion_scale")
     native = _core.distort_perspective(distortion, style_of(arguments, canvas, warps=True))
-    return by_chance(Move(native, _traits(arguments, canvas)), arguments)
+    return by_chance(Move(native, _TRAITS), arguments)
 
 
 _BRUSHES = [

@@ -1,6 +1,5 @@
 """The trainer's end of the connection to one worker."""
 
-import contextlib
 import gc
 import marshal
 import os
@@ -17,11 +16,12 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._dlpack import lend
+from .._interruptions import pass_on_interruption, tolerating
 from .._meter import Meter
 from .._resume.recorder import Record
 from .messages import Reply, Span, Task
 from .sizes import SlotSizes
-from .wire import LONGEST_INLINE, LONGEST_MESSAGE, PAGE, Encoder, aligned
+from .wire import LONGEST_INLINE, LONGEST_MESSAGE, PAGE, Encoder, aligned, set_aside
 
 _KEPT_APART_BELOW = 1 / 16
 
@@ -72,7 +72,7 @@ class Channel:
     def put(self, item: Any) -> None:
         """Never blocks."""
         self.is_dismissed |= item is None
-        pickled: bytes | int = self._encoder.encode(item)
+        pickled: bytes | int = self._encoder.encode(item, most_buffers=0)[0]
         assert isinstance(pickled, bytes)
         self._count += 1
         capacity, slot = self._sizes.capacity() if item is not None else 0, None
@@ -81,7 +81,7 @@ class Channel:
             lend(slot.address, len(pickled), slot)[:] = np.frombuffer(pickled, np.uint8)
             pickled = len(pickled)
         elif capacity:
-            with contextlib.suppress(MemoryError, RuntimeError):  # Under a ulimit, it can spill.
+            with tolerating(MemoryError, RuntimeError):  # Under a ulimit, it can spill.
                 slot = _core.Slot(self._ring, capacity)
         if slot is not None:
             self._slots.append((self._count, slot))
@@ -98,7 +98,8 @@ class Channel:
                     self._backlog.popleft()
             except BlockingIOError:
                 pass
-            except OSError:  # The worker is gone, which `receive` finds out.
+            except OSError as error:  # The worker is gone, which `receive` finds out.
+                pass_on_interruption(error)
                 self._backlog.clear()
 
     def receive(self) -> Any:
@@ -109,7 +110,7 @@ class Channel:
             message = self.socket.recv(LONGEST_MESSAGE)
         if not message:
             raise EOFError
-        number, used, pickled, spans, work = Reply(*marshal.loads(message))
+        number, used, pickled, spans, aside, work = Reply(*marshal.loads(message))
         start = time.perf_counter()
         self._meter.add_work(work)
         memory = None
@@ -119,16 +120,23 @@ class Channel:
             if assigned == number and used:
                 memory = lend(slot.address, used, slot)
 
-        parts = spans if isinstance(pickled, bytes) else [*spans, pickled]
+        pickles = [pickled] if aside is None else [pickled, aside[0]]
+        parts = [*spans, *(span for span in pickles if not isinstance(span, bytes))]
         self._sizes.note(used + sum(size for is_spilt, _, size in parts if is_spilt))
         buffers = [self._buffer(span, memory) for span in spans]
-        if isinstance(pickled, bytes):
-            result = pickle.loads(pickled, buffers=buffers)
+        if aside is None:
+            result = self._load(pickled, buffers, memory)
         else:
-            result = _load_many_objects(self._bytes(pickled, memory).data, buffers)
+            with set_aside(self._load(aside[0], buffers[len(buffers) - aside[1] :], memory)):
+                result = self._load(pickled, buffers, memory)
         self._meter.seconds["transfer"] += time.perf_counter() - start
         self.changes.append(result[2])
         return result[:2]
+
+    def _load(self, pickled: bytes | Span, buffers: list[Any], memory: Any) -> Any:
+        if isinstance(pickled, bytes):
+            return pickle.loads(pickled, buffers=buffers)
+        return _load_many_objects(self._bytes(pickled, memory).data, buffers)
 
     def _buffer(self, span: Span, memory: Any) -> NDArray[np.uint8]:
         """A small field that is kept must not keep a large slot."""
@@ -151,7 +159,7 @@ class Channel:
     def dismiss(self) -> None:
         """The worker sees this at once, whatever tasks are still waiting."""
         self.is_dismissed = True
-        with contextlib.suppress(OSError):
+        with tolerating(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def release(self) -> None:

@@ -10,10 +10,10 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.reduction import DupFd
-from pickle import PickleBuffer, loads
+from pickle import loads
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,15 @@ from .._meter import Effort
 from .._resume.recorder import Record, Recorder, can_record, unrecorded
 from .._skipping import Skipping
 from .messages import Reply, Span, Task
-from .wire import LONGEST_INLINE, LONGEST_MESSAGE, PAGE, SMALLEST_OUT_OF_BAND, Encoder, aligned
+from .wire import (
+    LONGEST_INLINE,
+    LONGEST_MESSAGE,
+    PAGE,
+    SMALLEST_OUT_OF_BAND,
+    Encoder,
+    aligned,
+    share_those_in_use,
+)
 
 _MOST_VIEWS = 128
 _MOST_SPANS = 1000
@@ -49,10 +57,12 @@ class Connection:
     fetch_threads: int
     record: Record | None
     """Where it is to go on from. None if the trainer keeps no record."""
+    shares_kept: bool
+    """Whether the trainer's writes to tensors that the worker keeps could show in later batches."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         files = DupFd(self.ring), DupFd(self.spill)
-        rest = self.trainer, self.kernels, self.fetch_threads, self.record
+        rest = self.trainer, self.kernels, self.fetch_threads, self.record, self.shares_kept
         return _reconnect, (self.socket, *files, *rest)
 
 
@@ -94,14 +104,15 @@ class Ends:
             functools.partial(_core.ProducerView, self._ring)
         )
         self._encoder, self._effort = Encoder(), Effort()
+        self._shares_kept = connection.shares_kept
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._number = 0
         self._index: Any = None
         self._received: deque[tuple[int, _Slot | None, Any]] = deque()
         self._slot: _Slot | None = None
-        self._reply: tuple[Any, ...] | None = None
-        self._lent: tuple[weakref.ref[Any], _core.ProducerView, int] | None = None
+        self._reply: Callable[[], Reply] | None = None
+        self._lent: tuple[weakref.ref[Any], _core.ProducerView] | None = None
 
     def new_storage(self, size: int) -> torch.UntypedStorage:
         """For `default_collate` and its imitators, which would use /dev/shm."""
@@ -153,14 +164,17 @@ class Ends:
 
     def _send_reply(self) -> None:
         """Only now has stock's loop let go of the batch."""
+        finish, self._reply = self._reply, None
+        if finish is None:
+            return
+        reply = finish()
+        del finish
         if self._lent is not None:
-            (memory, view, used), self._lent = self._lent, None
+            (memory, view), self._lent = self._lent, None
             if memory() is not None:  # The user's code keeps it, as a collate_fn that mixes may.
-                view.detach(used)
+                view.detach(reply.used)
                 self._view.cache_clear()
-        if self._reply is not None:
-            reply, self._reply = self._reply, None
-            self._socket.send(marshal.dumps(reply), socket.MSG_NOSIGNAL)
+        self._socket.send(marshal.dumps(tuple(reply)), socket.MSG_NOSIGNAL)
 
     # The result queue
 
@@ -168,38 +182,53 @@ class Ends:
         effort, start = self._effort.end(), time.perf_counter()
         with self._lock:
             slot, self._slot = self._slot, None
-        is_turn = isinstance(result[0], worker._ResumeIteration)
+        task, is_turn = result[0], isinstance(result[0], worker._ResumeIteration)
         change = (
             self.recorder.changes(is_turn, self._index) if self.recorder else unrecorded(is_turn)
         )
-        try:
-            pickled, buffers = self._encode((*result, change), slot)
-        except Exception:
+        spans: list[Span] = []
+
+        def failure() -> bytes | Span:
             where = f"while sending a batch from DataLoader worker process {self._worker_id}"
-            failure = ExceptionWrapper(where=where)
-            pickled, buffers = self._encode((result[0], failure, change), slot)
+            spans.clear()
+            return self._encode((task, ExceptionWrapper(where=where), change), slot, spans)
+
+        aside: list[torch.UntypedStorage] = []
+        try:
+            pickled = self._encode(
+                (*result, change), slot, spans, aside if self._shares_kept else None
+            )
+        except Exception:
+            pickled, aside = failure(), []
         *seconds, images = self._kernels.collect() if self._kernels else (0, 0, 0, 0)
         work = (*effort, *seconds, time.perf_counter() - start, images)
-        self._reply = tuple(Reply(self._number, slot.used if slot else 0, pickled, buffers, work))
+
+        def finish() -> Reply:
+            body, storages, count = pickled, None, len(spans)
+            try:
+                if aside:
+                    share_those_in_use(aside)
+                    storages = self._encode(aside, slot, spans), len(spans) - count
+            except Exception:
+                body = failure()
+            return Reply(self._number, slot.used if slot else 0, body, spans, storages, work)
+
+        self._reply = finish
         if slot is not None:
-            self._lent = weakref.ref(slot.memory), slot.view, slot.used
+            self._lent = weakref.ref(slot.memory), slot.view
 
-    def _encode(self, result: Any, slot: _Slot | None) -> tuple[bytes | Span, list[Span]]:
-        buffers: list[Span] = []
-
-        def keeps_in_band(buffer: PickleBuffer) -> bool:
-            with buffer.raw() as raw:
-                if raw.nbytes < SMALLEST_OUT_OF_BAND or len(buffers) == _MOST_SPANS:
-                    return True
-                buffers.append(self._place(np.frombuffer(raw, np.uint8), slot, buffers))
-            return False
-
+    def _encode(
+        self, value: Any, slot: _Slot | None, spans: list[Span], aside: list[Any] | None = None
+    ) -> bytes | Span:
+        """Adds to the `spans`."""
         start, used = (slot.view.address, slot.used) if slot else (0, 0)
         self._encoder.free_to_send = range(start, start + used)
-        pickled = self._encoder.encode(result, keeps_in_band)
+        pickled, buffers = self._encoder.encode(value, _MOST_SPANS - len(spans), aside)
+        for buffer in buffers:
+            spans.append(self._place(buffer, slot, spans))
         if len(pickled) <= LONGEST_INLINE:
-            return pickled, buffers
-        return self._place(np.frombuffer(pickled, np.uint8), slot, buffers), buffers
+            return pickled
+        return self._place(np.frombuffer(pickled, np.uint8), slot, spans)
 
     def _place(self, source: NDArray[np.uint8], slot: _Slot | None, placed: list[Span]) -> Span:
         size = len(source)
@@ -242,12 +271,15 @@ def run(connection: Connection, arguments: dict[str, Any]) -> None:
     torch.UntypedStorage._new_shared = staticmethod(new_shared)  # type: ignore[method-assign]
     create = _DatasetKind.create_fetcher
     threaded: list[ThreadedFetcher] = []
+    stack, in_use = contextlib.ExitStack(), list[None]()
     # Since torch 2.16 the loop holds the only reference, so that the dataset is finalised with it.
     own_id = id(arguments["dataset"] if "dataset" in arguments else arguments["dataset_holder"][0])
 
     def create_fetcher(*parts: Any) -> Any:
         if id(dataset := parts[1]) != own_id:  # It is for a loader in the user's code.
             return create(*parts)
+        if connection.kernels and not in_use:  # Only now, so the worker_init_fn sees plain classes.
+            in_use.append(stack.enter_context(connection.kernels.in_use()))
         if ends.recorder is None and connection.record is not None and can_record(dataset):
             own, collate_fn = dataset.code if isinstance(dataset, Skipping) else (dataset, parts[3])
             ends.recorder = Recorder(own, collate_fn, connection.record, is_worker=True)
@@ -259,7 +291,7 @@ def run(connection: Connection, arguments: dict[str, Any]) -> None:
         return fetcher
 
     _DatasetKind.create_fetcher = staticmethod(create_fetcher)  # type: ignore[method-assign]
-    with connection.kernels.in_use() if connection.kernels else contextlib.nullcontext():
+    with stack:
         worker._worker_loop(index_queue=ends, data_queue=ends, done_event=ends, **arguments)
     while threaded:
         threaded.pop().close()

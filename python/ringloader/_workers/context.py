@@ -105,12 +105,19 @@ class Done:
 
 class Context:
     def __init__(
-        self, real: Any, settings: Settings, kernels: Any, fetch_threads: int, journal: Journal
+        self,
+        real: Any,
+        settings: Settings,
+        kernels: Any,
+        fetch_threads: int,
+        journal: Journal,
+        shares_kept: bool,
     ) -> None:
         self.channels: list[Channel] = []
         self._real = real or torch.multiprocessing
         self._settings, self._journal = settings, journal
         self._kernels, self._fetch_threads = kernels, fetch_threads
+        self._shares_kept = shares_kept
         self._results: Results | None = None
 
     def Queue(self) -> Results | Channel:
@@ -133,7 +140,13 @@ class Context:
         files = self._settings.ring.descriptor, channel.spill.descriptor
         record = self._journal.record(arguments["worker_id"]) if self._journal.is_kept else None
         connection = child.Connection(
-            channel.far_end, *files, os.getpid(), self._kernels, self._fetch_threads, record
+            channel.far_end,
+            *files,
+            os.getpid(),
+            self._kernels,
+            self._fetch_threads,
+            record,
+            self._shares_kept,
         )
         channel.process = self._real.Process(target=child.run, args=(connection, dict(arguments)))
         return channel.process

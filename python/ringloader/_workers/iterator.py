@@ -3,13 +3,20 @@
 import signal
 from typing import TYPE_CHECKING, Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import (
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+)
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .._delivery.delivery import Delivery
 from .._feed import Settings
 from .._fetch_threads import batches_in_flight
 from .._options import fetch_threads_of
+from .._resume.dials import innermost
 from .._resume.journal import Journal
 from .._startup import StartupWatch
 from .context import IS_SUPPORTED, Context
@@ -17,6 +24,16 @@ from .scheduling import WithWorkers
 
 if TYPE_CHECKING:
     from .._hybrid.kernels import Kernels
+    from .._seeding import Trial
+
+
+def _may_load_a_sample_again(loader: DataLoader[Any]) -> bool:
+    if loader.persistent_workers or isinstance(loader.dataset, IterableDataset):
+        return bool(loader.persistent_workers)
+    sampler = innermost(loader._index_sampler)
+    if type(sampler) is RandomSampler:
+        return sampler.replacement or sampler._num_samples is not None
+    return type(sampler) not in (SequentialSampler, DistributedSampler, range)
 
 
 class InWorkers(WithWorkers):
@@ -29,12 +46,17 @@ class InWorkers(WithWorkers):
         startup: StartupWatch,
         begun: _BaseDataLoaderIter | None,
         journal: Journal,
+        trial: "Trial | None" = None,
     ) -> None:
-        self._begun, self._journal = begun, journal
+        self._begun, self._journal, self._trial = begun, journal, trial
         threads, factor = fetch_threads_of(loader), loader.prefetch_factor or 0
-        self._context = Context(loader.multiprocessing_context, settings, kernels, threads, journal)
+        real, again = loader.multiprocessing_context, _may_load_a_sample_again(loader)
+        self._context = Context(real, settings, kernels, threads, journal, again)
         self._timer = None if loader.persistent_workers else startup.begin(loader.num_workers)
         replaced = self._replacements(loader, loader.collate_fn, settings.skip)
+        if trial is not None:
+            function: Any = replaced.get("worker_init_fn", loader.worker_init_fn)
+            replaced["worker_init_fn"] = trial.watching(function)
         if IS_SUPPORTED:
             replaced["multiprocessing_context"] = self._context
         if threads > 1 and factor > 0:
@@ -46,6 +68,10 @@ class InWorkers(WithWorkers):
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         self._context.close_far_ends()
         super()._reset(loader, first_iter)
+
+    def _are_needed(self) -> bool:
+        trial, self._trial = self._trial, None
+        return trial is None or trial.needs_workers(self._workers)
 
     def _produce(self, weight: int) -> Any:
         if (timer := self._timer) is None:

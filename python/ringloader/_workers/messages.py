@@ -23,4 +23,6 @@ class Reply(NamedTuple):
     pickled: bytes | Span
     """What stock put in the result queue, and the change to the worker's record."""
     buffers: list[Span]
+    storages: tuple[bytes | Span, int] | None
+    """The pickle of those that were set aside, and how many of the last buffers belong to that."""
     work: tuple[float, ...]

@@ -12,6 +12,7 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from .._delivery.delivery import Delivery
 from .._feed import Settings
+from .._interruptions import pass_on_interruption
 from .._iterator import LoaderView
 from .._resume.recorder import Record, merge
 from .._stock import Begun, PythonIterator
@@ -57,9 +58,13 @@ class WithWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Begun):
             self._worker_pids_set = False
         self._numbers: list[deque[int]] = [deque() for _ in self._workers]
         """Of the batches that each worker owes."""
+        self._senders: dict[int, int] = {}
+        """The workers of the results that stock has received and not handed out."""
         self._workers_to_pass = self._journal.next_worker if first_iter else 0
         if first_iter:
-            super()._reset(loader, first_iter)
+            self._workers_status = [True] * len(self._workers)
+            if self._are_needed():
+                super()._reset(loader, first_iter)
             return
         self._require_workers()
         reset = super()._reset
@@ -67,6 +72,10 @@ class WithWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Begun):
         for worker, channel in enumerate(self._context.channels):
             while channel.changes and "turn" not in self._take_change(worker):
                 pass
+
+    def _are_needed(self) -> bool:
+        """Asked once the workers have started. If not, they get no task and are to be shut down."""
+        return True
 
     def _try_put_index(self) -> None:
         for _ in range(self._workers_to_pass):
@@ -82,8 +91,18 @@ class WithWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Begun):
             merge(self._journal.record(worker), change)
         return change
 
-    def _process_data(self, data: Any, worker_idx: int) -> Any:
+    def _get_data(self) -> Any:
+        result = super()._get_data()
+        is_end = isinstance(result[1], _utils.worker._IterableDatasetStopIteration)
+        if type(task := result[0]) is int and task in self._task_info and not is_end:
+            self._senders[task] = self._task_info[task][0]
+        return result
+
+    def _process_data(self, data: Any, *more: int) -> Any:
+        """Stock has just dropped the task's entry. Only since torch 2.7 does it name the worker."""
         journal, notes = self._journal, []
+        done = [task for task in self._senders if task not in self._task_info]
+        *_, worker_idx = *map(self._senders.pop, done), *more
         journal.next_worker = worker_idx + 1
         if journal.cursor is not None and self._numbers[worker_idx]:
             journal.cursor.pending.pop(self._numbers[worker_idx].popleft(), None)
@@ -91,7 +110,7 @@ class WithWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Begun):
             notes = self._take_change(worker_idx).get("notes", [])
         elif journal.is_kept:
             journal.record(worker_idx)["flaw"] = "this version of torch has unknown workers"
-        batch = super()._process_data(data, worker_idx)
+        batch = super()._process_data(data, *more)
         for message, category in notes:
             warnings.warn(message, category, stacklevel=2)
         return batch
@@ -121,6 +140,7 @@ class WithWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Begun):
         except queue.Empty:
             pass
         except Exception as error:
+            pass_on_interruption(error)
             self._early.append(error)
         arrived = dict(result for result in self._early if not isinstance(result, Exception))
         _, *kept = self._task_info.get(self._rcvd_idx, (None,))
@@ -139,6 +159,7 @@ class WithWorkers(PythonIterator, _MultiProcessingDataLoaderIter, Begun):
                 raise result
             return True, result
         except RuntimeError as error:
+            pass_on_interruption(error)
             if (reason := self._why_lost(error)) is None:
                 raise
         # Stock would go on without the lost worker's batches.

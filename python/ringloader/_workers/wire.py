@@ -1,10 +1,13 @@
 """Pickles objects, but leaves the contents of their arrays and tensors out of the pickle."""
 
+import contextlib
 import copyreg
 import io
+import operator
 import pickle
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -13,8 +16,9 @@ import torch
 from torch.multiprocessing import reductions
 
 from .._dlpack import lend, storage_over
+from .overlap import Part, has_no_overlap, joined_ranges
 
-LONGEST_MESSAGE = 1 << 16
+LONGEST_MESSAGE = 1 << 17
 LONGEST_INLINE = 1 << 15
 """A longer pickle does not travel in the message."""
 SMALLEST_OUT_OF_BAND = 1 << 16
@@ -25,15 +29,6 @@ PAGE = 4096
 
 def aligned(size: int, to: int = 64) -> int:
     return -(-size // to) * to
-
-
-class _Memory:
-    """Arrives as a storage. Views of one storage share one of these, and so arrive as views."""
-
-    __slots__ = ("buffer",)
-
-    def __init__(self, address: int, size: int, owner: object) -> None:
-        self.buffer = pickle.PickleBuffer(lend(address, size, owner).data)
 
 
 def _tensor(storage: Any, dtype: str, offset: int, shape: Any, strides: Any) -> torch.Tensor:
@@ -76,46 +71,114 @@ def _tv_tensor_classes() -> list[type]:
     return [cls for cls in classes if cls.__module__.startswith("torchvision.")]
 
 
-def _has_no_overlap(tensor: torch.Tensor) -> bool:
-    reach = 1
-    for stride, length in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if length > 1 and stride < reach:
-            return False
-        reach += (length - 1) * stride
-    return True
+_this_thread = threading.local()
+
+
+@contextlib.contextmanager
+def set_aside(storages: list[torch.UntypedStorage]) -> Iterator[None]:
+    """For loading a pickle whose storages have been sent apart from it."""
+    _this_thread.storages = storages
+    try:
+        yield
+    finally:
+        del _this_thread.storages
+
+
+def _storage_aside(number: int) -> Any:
+    return _this_thread.storages[number]
+
+
+def share_those_in_use(storages: list[torch.UntypedStorage]) -> None:
+    """Stock moves all to shared memory. It shows only where this process has a tensor on one."""
+    for storage in storages:
+        if torch._C._storage_Use_Count(storage._cdata) > 1:
+            storage.share_memory_()
+
+
+class _Call:
+    """Arrives as the call's result."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.reduced = function, arguments
 
 
 class Encoder:
     pickler = pickle.Pickler
+    is_local = True
+    """Whether the receiver is on this machine, where shared memory can stay shared."""
 
     def __init__(self) -> None:
         self.free_to_send = range(0)
         """Addresses at which a storage costs nothing to send whole."""
-        self._memories: dict[int, _Memory] = {}
+        self._aside: list[torch.UntypedStorage] | None = None
+        self._wholes: dict[int, _Call] = {}
+        self._parts: dict[int, list[Part]] = {}
+        self._joined: dict[int, list[tuple[range, _Call]]] = {}
         self._reducers: dict[type, Callable[[Any], Any]] = {
             torch.Tensor: self._reduce_tensor,
             torch.UntypedStorage: self._reduce_storage,
             np.ndarray: _reduce_array,
             **dict.fromkeys(_tv_tensor_classes(), _reduce_tv_tensor),
-            _Memory: lambda memory: (storage_over, (memory.buffer,)),
+            _Call: lambda call: call.reduced,
         }
 
-    def encode(self, value: Any, keeps_in_band: Callable[[Any], bool] | None = None) -> bytes:
-        """Buffers for which `keeps_in_band` is false have to be passed to `pickle.loads`."""
-        file = io.BytesIO()
+    def encode(
+        self, value: Any, most_buffers: int, aside: list[torch.UntypedStorage] | None = None
+    ) -> tuple[bytes, list["np.ndarray[Any, Any]"]]:
+        """The pickle, and the large buffers that `pickle.loads` needs besides.
+
+        With `aside`, storages that would be copied are put there instead. See `set_aside`.
+        """
+        self._aside = aside
+        try:
+            result = self._dump(value, most_buffers)
+            if self._join_parts():
+                result = self._dump(value, most_buffers)
+            return result
+        finally:
+            self._aside, self._wholes, self._parts, self._joined = None, {}, {}, {}
+
+    def _dump(self, value: Any, most_buffers: int) -> tuple[bytes, list[Any]]:
+        file, buffers = io.BytesIO(), list[Any]()
+
+        def keeps_in_band(buffer: pickle.PickleBuffer) -> bool:
+            if (raw := buffer.raw()).nbytes < SMALLEST_OUT_OF_BAND or len(buffers) >= most_buffers:
+                return True
+            buffers.append(np.frombuffer(raw, np.uint8))
+            return False
+
         pickler = self.pickler(file, 5, buffer_callback=keeps_in_band)
         inherited = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
         pickler.dispatch_table = {**copyreg.dispatch_table, **inherited, **self._reducers}
-        try:
-            pickler.dump(value)
-        finally:
-            self._memories.clear()
-        return file.getvalue()
+        pickler.dump(value)
+        return file.getvalue(), buffers
+
+    def _join_parts(self) -> bool:
+        """Whether some views were sent apart though they have elements in common."""
+        for key, parts in self._parts.items():
+            if len(parts) > 1 and key not in self._wholes and (ranges := joined_ranges(parts)):
+                owner = parts[0].tensor.untyped_storage()
+                self._joined[key] = [(r, _memory(r.start, len(r), owner)) for r in ranges]
+        return bool(self._joined) or not self._parts.keys().isdisjoint(self._wholes)
+
+    def _is_shared(self, storage: torch.UntypedStorage) -> bool:
+        return self.is_local and storage.is_shared()
 
     def _reduce_storage(self, storage: torch.UntypedStorage) -> Any:
-        if storage.device.type != "cpu" or storage.nbytes() == 0:
+        if storage.device.type != "cpu" or storage.nbytes() == 0 or self._is_shared(storage):
             return reductions.reduce_storage(storage)
-        return storage_over, (_Memory(storage.data_ptr(), storage.nbytes(), storage).buffer,)
+        return itself, (self._whole(storage),)
+
+    def _whole(self, storage: torch.UntypedStorage) -> _Call:
+        """Views of one storage share one of these, and so arrive as views."""
+        if (call := self._wholes.get(storage._cdata)) is None:
+            if self._aside is None or storage.data_ptr() in self.free_to_send:
+                call = _memory(storage.data_ptr(), storage.nbytes(), storage)
+            else:
+                call = _Call(_storage_aside, len(self._aside))
+                self._aside.append(storage)
+            self._wholes[storage._cdata] = call
+        return call
 
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
         is_plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.requires_grad
@@ -128,15 +191,29 @@ class Encoder:
         shape, strides = tuple(tensor.shape), tensor.stride()
         if size == 0:
             return _empty, (dtype, shape, strides)
-        key, address, whole = storage._cdata, storage.data_ptr(), storage.nbytes()
-        if key not in self._memories and (whole <= 2 * size + 256 or address in self.free_to_send):
-            self._memories[key] = _Memory(address, whole, storage)
-        if key in self._memories:
-            return _tensor, (self._memories[key], dtype, tensor.storage_offset(), shape, strides)
+        if self._is_shared(storage):
+            return _tensor, (storage, dtype, tensor.storage_offset(), shape, strides)
+        key = storage._cdata
+        is_cheap = storage.nbytes() <= 2 * size + 256 or storage.data_ptr() in self.free_to_send
+        if is_cheap or key in self._wholes or self._aside is not None:
+            return _tensor, (self._whole(storage), dtype, tensor.storage_offset(), shape, strides)
 
         # A small part of something large, such as a row of the dataset.
-        last = sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
-        reach = (last + 1) * tensor.element_size()
-        if reach > 2 * size + PAGE and _has_no_overlap(tensor):
+        self._parts.setdefault(key, []).append(part := Part.of(tensor))
+        for addresses, memory in self._joined.get(key, ()):
+            if part.begin in addresses:
+                own = slice(part.begin - addresses.start, part.end - addresses.start)
+                return _tensor, (_Call(operator.getitem, memory, own), dtype, 0, shape, strides)
+        reach = part.end - part.begin
+        if reach > 2 * size + PAGE and has_no_overlap(tensor):
             return _spread, (tensor.clone(memory_format=torch.contiguous_format), strides)
-        return _tensor, (_Memory(tensor.data_ptr(), reach, storage), dtype, 0, shape, strides)
+        return _tensor, (_memory(part.begin, reach, storage), dtype, 0, shape, strides)
+
+
+def _memory(address: int, size: int, owner: object) -> _Call:
+    """Arrives as a storage."""
+    return _Call(storage_over, pickle.PickleBuffer(lend(address, size, owner).data))
+
+
+def itself(value: Any) -> Any:
+    return value

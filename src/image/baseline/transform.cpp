@@ -2,6 +2,8 @@
 // an integer matrix, which we multiply out directly.
 #include "image/baseline/samples.h"
 
+#include "image/targets.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "image/baseline/transform.cpp"
 #include <hwy/foreach_target.h>
@@ -161,7 +163,7 @@ namespace ringloader::baseline {
 HWY_EXPORT(units_kernel);
 HWY_EXPORT(presence_kernel);
 
-bool has_kernels() { return HWY_DYNAMIC_DISPATCH(presence_kernel)(); }
+bool has_kernels() { return !without_own_decoder && HWY_DYNAMIC_DISPATCH(presence_kernel)(); }
 
 bool transform_units(const Header& header, const std::int16_t* blocks, int units, int row,
                      const Planes& planes) {

@@ -1,0 +1,117 @@
+"""Arrays that are too large to copy, as the snapshot's process holds them.
+
+This process may have changed or freed their memory since, so it never reads it. It works out which
+elements are wanted, and asks for those.
+"""
+
+import mmap
+import operator
+from dataclasses import dataclass, replace
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _core
+from .._dlpack import ELEMENT_TYPES, from_capsule, lend
+from .layout import Layout, dense_strides, strides_of
+from .values import address_of, dtype_of, is_integer
+
+_SMALLEST_SPARSE = 4 << 20
+_form_of = operator.attrgetter("shape", "strides", "dtype", "keys")
+
+
+def _by_place(part: Any) -> Any:
+    """With Python's integers. Raises IndexError unless it gives a view in both libraries."""
+    if is_integer(part):
+        return int(part)
+    if type(part) in (EllipsisType, type(None)):
+        return part
+    if type(part) is slice:
+        numbers = part.start, part.stop, part.step
+        if all(n is None or is_integer(n) for n in numbers) and (
+            part.step is None or part.step > 0
+        ):
+            return slice(*(None if n is None else int(n) for n in numbers))
+    raise IndexError
+
+
+def selects_by_place(key: Any) -> bool:
+    try:
+        for part in key if type(key) is tuple else (key,):
+            _by_place(part)
+    except IndexError:
+        return False
+    return True
+
+
+@dataclass(slots=True, eq=False)
+class Frozen:
+    """An array or a tensor. Subscripts give another, and `thawed` gives the real one."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: Any
+    keys: tuple[Any, ...] = ()
+    """Subscripts that have to wait for the elements."""
+
+    @classmethod
+    def of(cls, array: Any) -> "Frozen":
+        return cls(address_of(array), tuple(array.shape), strides_of(array), array.dtype)
+
+    def __getitem__(self, key: Any) -> "Frozen":
+        if self.keys:
+            return replace(self, keys=(*self.keys, key))
+        is_tensor = isinstance(self.dtype, torch.dtype)
+        try:
+            parts = tuple(map(_by_place, key if type(key) is tuple else (key,)))
+            view = self._outline()[parts if ... in parts else (*parts, ...)]
+        except IndexError:  # A bad key is to raise the library's own error, and before any copy.
+            one = (torch if is_tensor else np).zeros((), dtype=self.dtype)
+            (one.expand(self.shape) if is_tensor else np.broadcast_to(one, self.shape))[key]
+            return replace(self, keys=(key,))
+        is_number = not (is_tensor or view.ndim or ... in parts)
+        return Frozen(address_of(view), view.shape, view.strides, self.dtype, ((),) * is_number)
+
+    def _outline(self) -> Any:
+        layout, size = Layout.of(self.shape, self.strides), self.dtype.itemsize
+        extent = lend(self.address - layout.offset, layout.extent_size(size), None)
+        return layout.over(extent, f"V{size}")
+
+    def _filled(self, elements: bytearray) -> Any:
+        """With its own strides, since some operations depend on them."""
+        size, extent = self.dtype.itemsize, elements
+        layout = dense = Layout(0, self.shape, dense_strides(self.shape, size))
+        if self.strides != dense.strides and elements:
+            layout = Layout.of(self.shape, self.strides)
+            reach = layout.extent_size(size)
+            is_small = reach < _SMALLEST_SPARSE
+            extent = bytearray(reach) if is_small else mmap.mmap(-1, reach, mmap.MAP_PRIVATE)  # type: ignore[assignment]
+            layout.over(extent, f"V{size}")[...] = dense.over(elements, f"V{size}")
+        value = layout.twin(extent, self.dtype)
+        for key in self.keys:
+            value = value[key]
+        return value
+
+
+def thawed(values: list[Any], gatherer: _core.Gatherer) -> list[Any]:
+    """With real arrays in place of frozen ones, also inside tuples, lists and dicts."""
+    found: dict[Frozen, Any] = {}
+    copy: list[Any] = _core.deep_copy(values, (Frozen,), found.setdefault)
+    if not found:
+        return copy
+    contents = gatherer.read([(a.address, a.dtype.itemsize, a.shape, a.strides) for a in found])
+    found = {array: array._filled(part) for array, part in zip(found, contents, strict=True)}
+    return _core.deep_copy(values, (Frozen,), found.__getitem__)  # type: ignore[no-any-return]
+
+
+def stacked(items: list[Any], example: Any, gatherer: _core.Gatherer) -> torch.Tensor | None:
+    """None unless all are frozen and contiguous, and have the example's shape and dtype."""
+    shape, dtype = tuple(example.shape), dtype_of(example)
+    form = shape, dense_strides(shape, example.itemsize), example.dtype, ()
+    if set(map(type, items)) != {Frozen} or set(map(_form_of, items)) != {form}:
+        return None
+    addresses = [item.address for item in items]
+    return from_capsule(gatherer.stack_at(addresses, shape, ELEMENT_TYPES[dtype]))  # type: ignore[index]

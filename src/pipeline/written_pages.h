@@ -1,0 +1,18 @@
+// Tells whether memory has been written since a fork, without reading it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <span>
+#include <vector>
+
+namespace ringloader {
+
+using Ranges = std::vector<std::span<const std::byte>>;
+
+/// Whether `child` and this process still have the same pages in these ranges of private memory. A
+/// write gives the writer a page of its own, which the kernel shows. So no later fork may have
+/// happened, as that would share the page again. False wherever it cannot be told.
+bool shares_pages_with(pid_t child, const Ranges& ranges);
+
+}  // namespace ringloader

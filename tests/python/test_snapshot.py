@@ -1,0 +1,171 @@
+"""Workers see the data as it was when they started, also where it is too large to copy."""
+
+import gc
+import os
+import signal
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from torch.utils import data
+
+from parity import assert_same, compare, compare_whole, drain, epochs
+from ringloader import DataLoader
+
+pytestmark = pytest.mark.usefixtures("nothing_is_copied")
+
+
+class Read(data.Dataset):
+    def __init__(self, held, read):
+        self.held, self.read = held, read
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        return self.read(self.held, index)
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).random(shape)
+
+
+def objects(items):
+    return np.fromiter(items, object)
+
+
+# What a dataset holds, and how it reads a sample from that.
+FORMS = {
+    "rows": (lambda: numbers(24, 3000), lambda x, i: x[i]),
+    "columns": (lambda: torch.from_numpy(numbers(5, 24)), lambda x, i: (x[:, i], x[1, i])),
+    "backwards": (lambda: numbers(24, 6)[::-1, ::-2], lambda x, i: x[i].copy()),
+    "two moving indices": (lambda: numbers(24, 24, 2), lambda x, i: (x[i, 23 - i], x[i, i, 0])),
+    "halves": (lambda: torch.rand(24, 8).bfloat16(), lambda x, i: x[i] * 3),
+    "lookup": (lambda: (numbers(30, 2), np.arange(24)[::-1].copy()), lambda x, i: x[0][x[1][i]]),
+    "list of pairs": (lambda: [(torch.rand(9), n) for n in range(24)], lambda x, i: x[i]),
+    "list of views": (lambda: [t.T for t in torch.rand(24, 2, 3)], lambda x, i: x[i]),
+    "list of records": (lambda: [{"x": row} for row in numbers(24, 4)], lambda x, i: x[i]["x"]),
+    "windows of long items": (
+        lambda: list(numbers(2, 500, 3)),
+        lambda x, i: x[i % 2][i : i + 7, 1],
+    ),
+    "array of arrays": (lambda: objects(numbers(24, 4)), lambda x, i: x[i]),
+    "array of text": (lambda: np.array([f"file {n}" for n in range(24)]), lambda x, i: x[i]),
+}
+
+
+def spoil(value):
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+        value[:] = value[::-1].copy()
+    elif torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype != object):
+        value //= 2
+        value += 1
+    elif not isinstance(value, int):
+        for item in value.values() if isinstance(value, dict) else value:
+            spoil(item)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("persistent", [False, True])
+def test_changes_show_when_they_do_under_stock(form, persistent):
+    def program(loader):
+        def change(loader, step):
+            if step == 1:
+                spoil(loader.dataset.held)
+
+        return [drain(loader), drain(loader, change), drain(loader), drain(loader)]
+
+    make, read = FORMS[form]
+    options = {"batch_size": 3, "shuffle": True, "persistent_workers": persistent}
+    loader, _ = compare_whole(lambda: Read(make(), read), program, num_workers=2, **options)
+    assert persistent or "one forked process holds it" in str(loader.explain())
+
+
+def test_two_live_iterators_each_have_their_own_moment():
+    def program(loader):
+        first = iter(loader)
+        loader.dataset.add_(1)
+        return list(zip(first, loader, strict=True))
+
+    compare(lambda: torch.rand(30, 2), program, batch_size=2, num_workers=1)
+
+
+def test_a_table_that_is_indexed_by_arrays_gets_real_workers():
+    held = numbers(30, 2), np.arange(24 * 3).reshape(24, 3) % 30
+    loader, _ = compare(Read(held, lambda x, i: x[0][x[1][i]]), path="python", num_workers=1)
+    assert "not read a row at a time" in loader.explain().reasons[0]
+
+
+def test_a_tensor_whose_memory_is_freed_in_mid_epoch():
+    def free(loader, step):
+        loader.dataset.untyped_storage().resize_(0)
+
+    compare_whole(lambda: torch.rand(40, 1 << 18), epochs(1, between=free), num_workers=2)
+
+
+@pytest.mark.parametrize("mode", ["r", "r+", "c"])
+@pytest.mark.parametrize("in_a_list", [False, True])
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_the_trainer_may_close_a_memory_map(tmp_path, mode, in_a_list):
+    np.save(tmp_path / "rows.npy", numbers(24, 3000))
+    opened = []
+
+    def make():
+        opened.append(np.load(tmp_path / "rows.npy", mmap_mode=mode))
+        return Read(list(opened[-1]) if in_a_list else opened[-1], lambda x, i: x[i])
+
+    program = epochs(1, between=lambda *_: opened[-1]._mmap.close())
+    loader, _ = compare_whole(make, program, num_workers=2)
+    assert "has been closed" in loader.explain().reasons[0]
+
+
+def test_workers_that_are_not_forked_part_a_tensor_from_its_array():
+    arrays = []
+
+    def make():
+        arrays.append(numbers(24, 2))
+        return data.StackDataset(torch.from_numpy(arrays[-1]), arrays[-1])
+
+    program = epochs(1, between=lambda *_: arrays[-1].fill(7))
+    compare_whole(make, program, num_workers=1, multiprocessing_context="spawn")
+
+
+def children():
+    return set(psutil.Process().children())
+
+
+def test_one_process_serves_unchanged_epochs_and_ends_when_it_is_idle():
+    others, rows = children(), torch.rand(4000, 4000)
+    loader, seen = DataLoader(rows, 500, num_workers=8), []
+    loader.explain()
+    assert children() <= others
+    for change in (0, 0, 1):
+        if change:
+            rows[1234, 5] = -1
+        batches = iter(loader)
+        seen.append(children() - others)
+        assert torch.equal(torch.cat(list(batches)), rows)
+    assert [len(processes) for processes in seen] == [1, 1, 1]
+    assert seen[1] != seen[2]
+    assert seen[0] == seen[1] or not os.path.exists("/proc/self/pagemap")
+    (child,) = seen[2]
+    assert child.num_fds() == 1
+    child.wait(60)
+    assert torch.equal(torch.cat(list(loader)), rows)
+    del loader, batches
+    gc.collect()
+    assert children() <= others
+
+
+def test_signals_are_the_trainers_and_a_death_is_reported():
+    others = children()
+    batches = iter(DataLoader(torch.arange(40), num_workers=1))
+    (child,) = children() - others
+    child.send_signal(signal.SIGINT)
+    child.send_signal(signal.SIGTERM)
+    assert_same([next(batches) for _ in range(10)], list(torch.arange(10)[:, None]))
+    child.kill()
+    with pytest.raises(RuntimeError, match=r"holds the dataset.*signal 9.*out of memory"):
+        list(batches)
