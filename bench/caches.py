@@ -1,6 +1,7 @@
 """The cache modes, and files that are not in the page cache."""
 
 import dataclasses
+import itertools
 import os
 import resource
 import shutil
@@ -12,10 +13,11 @@ from typing import Any
 from torchvision.datasets import ImageFolder
 
 from images import ours, stock, stock_at_best
-from inputs import TRAINING, VALIDATION, linked
-from measure import CORES, Row, best_of, race, race_all
+from inputs import TRAINING, VALIDATION, copied, linked
+from measure import CORES, Row, best_of, epoch_seconds, race, race_all
 
-_ROOM = 4 << 30
+own_room = itertools.count(4 << 30, 4096).__next__
+"""A `cache_bytes` that no other loader has, so that none shares the cache."""
 
 
 class FirstEpochs:
@@ -25,7 +27,7 @@ class FirstEpochs:
         self._loader = ours(dataset, **options)
 
     def __iter__(self) -> Iterator[Any]:
-        self._loader.cache_bytes += 4096
+        self._loader.cache_bytes = own_room()
         return iter(self._loader)
 
     def stats(self) -> Any:
@@ -52,15 +54,16 @@ class Cold:
 
 
 def caches(source: Path, scratch: Path) -> Iterator[Row]:
-    root = linked(source, scratch / "originals")
+    root = copied(source, scratch / "distinct")
     for name, transform, modes in [
-        ("training chain", TRAINING, ("index", "pixels")),
+        ("training chain", TRAINING, ("index", "pixels", "auto")),
         ("validation chain", VALIDATION, ("pixels",)),
     ]:
         dataset = ImageFolder(root, transform)
         setting, peer = stock_at_best(dataset)
         for mode in modes:
-            loader = ours(dataset, cache=mode, cache_bytes=_ROOM)
+            loader = ours(dataset, cache=mode, cache_bytes=own_room())
+            epoch_seconds(loader, 0)  # "auto" keeps the pixels in its second epoch.
             row = race(f"{name}, later epochs", len(dataset), peer, loader, setting)
             yield dataclasses.replace(row, cache=mode)
             files = sum(os.path.getsize(path) for path, _ in dataset.samples) / 1e6
@@ -70,9 +73,9 @@ def caches(source: Path, scratch: Path) -> Iterator[Row]:
 
 def filling(source: Path, scratch: Path) -> Iterator[Row]:
     """The index costs less than the machine's speed drifts, so it gets many rounds."""
-    dataset = ImageFolder(linked(source, scratch / "originals"), TRAINING)
+    dataset = ImageFolder(copied(source, scratch / "distinct"), TRAINING)
     for mode in ("index", "pixels"):
-        without, fresh = (FirstEpochs(dataset, cache=c, cache_bytes=_ROOM) for c in (None, mode))
+        without, fresh = (FirstEpochs(dataset, cache=c) for c in (None, mode))
         peers, rounds = {"ringloader, cache=None": without}, 31 if mode == "index" else 3
         (row,) = race_all("first epoch", len(dataset), peers, fresh, rounds)
         yield dataclasses.replace(row, cache=mode)

@@ -76,8 +76,8 @@ def stock(dataset: Any, batch_size: int, workers: int, **options: Any) -> Any:
 
 
 @contextlib.contextmanager
-def no_processes() -> Iterator[None]:
-    refusal = RuntimeError("this row is meant to start no process")
+def no_workers() -> Iterator[None]:
+    refusal = RuntimeError("this row is meant to start no worker")
     with mock.patch.object(multiprocessing.process.BaseProcess, "start", side_effect=refusal):
         yield
 
@@ -88,7 +88,7 @@ def against_stock(name: str, dataset: Any, batch_size: int, workers: int, **opti
     setting, peer = best_of(settings)
     iter(peer)
     ours = ringloader.DataLoader(dataset, batch_size, True, num_workers=workers, **options)
-    with no_processes():
+    with no_workers():
         return race(name, len(dataset), peer, ours, setting)
 
 

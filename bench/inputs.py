@@ -1,6 +1,7 @@
 """The files and transforms that the image rows share."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 from torchvision import transforms
@@ -19,15 +20,33 @@ TRAINING = transforms.Compose(
 VALIDATION = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), *_FINISH])
 
 
-def linked(source: Path, root: Path, files: int = EPOCH_FILES) -> Path:
-    """An image folder of `files` links, which name the source's images over and over."""
+def _folder(source: Path, root: Path, files: int, make: Callable[[Path, Path], object]) -> Path:
     if not root.exists():
         samples = itertools.cycle(ImageFolder(source.resolve()).samples)
         for number, (path, label) in enumerate(itertools.islice(samples, files)):
-            link = root / str(label) / f"{number}{Path(path).suffix}"
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path)
+            file = root / str(label) / f"{number}{Path(path).suffix}"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            make(file, Path(path))
     return root
+
+
+def linked(source: Path, root: Path, files: int = EPOCH_FILES) -> Path:
+    """An image folder of `files` links, which name the source's images over and over."""
+    return _folder(source, root, files, Path.symlink_to)
+
+
+def _copy_with_a_comment(copy: Path, original: Path) -> None:
+    contents, text = original.read_bytes(), copy.name.encode()
+    if contents.startswith(b"\xff\xd8"):
+        comment = b"\xff\xfe" + (2 + len(text)).to_bytes(2, "big") + text
+        copy.write_bytes(contents[:2] + comment + contents[2:])
+    else:
+        copy.write_bytes(contents + text)
+
+
+def copied(source: Path, root: Path, files: int = EPOCH_FILES) -> Path:
+    """Likewise, for rows with a cache. Each file has bytes of its own, so no two share an entry."""
+    return _folder(source, root, files, _copy_with_a_comment)
 
 
 def subsampled(source: Path, root: Path) -> Path:

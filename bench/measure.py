@@ -79,8 +79,12 @@ def race(
 
 
 def require_path(loader: Any, path: str = "native") -> None:
+    """A native row has to have made every batch natively."""
     stats = loader.stats()
-    if path != (
-        "native" if stats.native_batches else "hybrid" if stats.hybrid_images else "python"
-    ):
-        raise RuntimeError(f"this row is meant for the {path} path, but ran as\n{loader.explain()}")
+    ran = "hybrid" if stats.hybrid_images else "python"
+    if stats.native_batches:
+        ran = "native" if stats.native_batches >= stats.batches else "partly native"
+    if ran != path:
+        raise RuntimeError(
+            f"this row is meant for the {path} path, but was {ran}:\n{loader.explain()}"
+        )

@@ -3,10 +3,12 @@
 import contextlib
 import multiprocessing
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 from torchvision.datasets import ImageFolder
 
@@ -15,8 +17,12 @@ from inputs import EPOCH_FILES, TRAINING, linked
 from measure import CORES, Row, require_path
 
 
-def _load(root: Path, workers: int | None, epochs: int, current_epoch: Any) -> None:
-    dataset = ImageFolder(root, TRAINING)
+def _large_array() -> Any:
+    return np.ones((1_000_000, 1_000), np.float32)
+
+
+def _load(make: Callable[[], Any], workers: int | None, epochs: int, current_epoch: Any) -> None:
+    dataset = make()
     loader = ours(dataset) if workers is None else stock(dataset, workers)
     for epoch in range(epochs):
         current_epoch.value = epoch
@@ -27,11 +33,11 @@ def _load(root: Path, workers: int | None, epochs: int, current_epoch: Any) -> N
         require_path(loader)
 
 
-def _peaks(root: Path, workers: int | None, epochs: int) -> list[float]:
+def _peaks(make: Callable[[], Any], workers: int | None, epochs: int) -> list[float]:
     """In MB, for each epoch, sampled every 50 ms in a fresh process."""
     context = multiprocessing.get_context("spawn")
     current_epoch = context.Value("i", -1)
-    child = context.Process(target=_start, args=(root, workers, epochs, current_epoch))
+    child = context.Process(target=_start, args=(make, workers, epochs, current_epoch))
     child.start()
     peaks = [0.0] * epochs
     while child.is_alive():
@@ -52,11 +58,17 @@ def _start(*arguments: Any) -> None:
 
 
 def memory(source: Path, scratch: Path) -> Iterator[Row]:
-    root = linked(source, scratch / "originals")
-    mine = _peaks(root, None, 20)
+    folder = partial(ImageFolder, linked(source, scratch / "originals"), TRAINING)
+    mine = _peaks(folder, None, 20)
     for workers in (CORES, 10):
-        theirs = max(_peaks(root, workers, 2))
+        theirs = max(_peaks(folder, workers, 2))
         yield Row("peak memory", "MB", theirs, max(mine), theirs / max(mine), f"{workers} workers")
     yield Row("peak memory, epoch 20", "MB", mine[1], mine[-1], mine[1] / mine[-1], "our epoch 2")
-    larger = _peaks(linked(source, scratch / "tenfold", 10 * EPOCH_FILES), None, 1)[0]
+    tenfold = linked(source, scratch / "tenfold", 10 * EPOCH_FILES)
+    larger = _peaks(partial(ImageFolder, tenfold, TRAINING), None, 1)[0]
     yield Row("peak memory, 10x the files", "MB", mine[1], larger, mine[1] / larger, "our epoch 2")
+
+
+def large_array(source: Path, scratch: Path) -> Iterator[Row]:
+    theirs, mine = (max(_peaks(_large_array, workers, 2)) for workers in (CORES, None))
+    yield Row("peak memory, a 4 GB array", "MB", theirs, mine, theirs / mine, f"{CORES} workers")

@@ -5,6 +5,7 @@ import functools
 import io
 import os
 import random
+import ssl
 import statistics
 import subprocess
 import sys
@@ -80,7 +81,8 @@ def clients(pid: int) -> tuple[Any, Any]:
     import urllib3
 
     s3 = boto3.Session().client("s3", config=botocore.config.Config(max_pool_connections=128))
-    return s3, urllib3.PoolManager(maxsize=128)
+    trusted = ssl.create_default_context()  # Or each connection would read the authorities.
+    return s3, urllib3.PoolManager(maxsize=128, ssl_context=trusted)
 
 
 def read(key: str, web: str | None = None) -> bytes:
@@ -178,6 +180,31 @@ def files(source: Path, scratch: Path) -> Iterator[Row]:
         shards = ours(datasets.TarShards(pattern, TRAINING, shuffle=100), 2)
         peers = at_its_best("webdataset", theirs, (2, 4, 8))
         yield from race_all("tar shards over HTTP", FILES, peers, shards, ROUNDS, "hybrid")
+
+
+def https(source: Path, scratch: Path) -> Iterator[Row]:
+    """No delay is added, and the server ends each connection after 16 requests."""
+    import certifi
+
+    from ringloader import datasets
+
+    sys.path.append(str(HELPERS))
+    import servers
+
+    local = ImageFolder(linked(source, scratch / "network", FILES), TRAINING)
+    with servers.Nginx(scratch / "secure") as nginx:
+        (nginx.root / "images").symlink_to(local.root)
+        bundle = scratch / "authorities.pem"  # As many as a system has.
+        bundle.write_text(Path(certifi.where()).read_text() + nginx.ca_bundle.read_text())
+        for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR"):
+            os.environ.pop(name, None)
+        os.environ.update(servers.offline_environment(), SSL_CERT_FILE=str(bundle))
+        keys, url = keys_of(local), f"{nginx.secure_url}/brief"
+        dataset = datasets.ImageList([f"{url}/{key}" for key, _ in keys], local.targets, TRAINING)
+        ours = functools.partial(with_workers, ringloader.DataLoader, workers=2, cache=None)
+        yield cpu_per_sample("HTTPS", ours(local), ours(dataset))
+        peers = at_its_best("stock", Handwritten(keys, url), (2, 4, 8))
+        yield from race_all("HTTPS", FILES, peers, ours(dataset), ROUNDS)
 
 
 class WithItsOwnThreads(data.IterableDataset[bytes]):

@@ -41,6 +41,7 @@ GROUPS = {
     "scaling": images.scaling,
     "stalls": images.stalls,
     "memory": memory.memory,
+    "array": memory.large_array,
     "small": in_memory.small,
     "recipes": recipes.recipes,
     "sizes": sizes.sizes,
@@ -50,11 +51,12 @@ GROUPS = {
     "cpp": libtorch.cpp,
     "gpu": gpu.gpu,
     "network": network.files,
+    "https": network.https,
     "waiting": network.waiting,
     "remote": remote.remote,
 }
 # These run others' clients and servers, some of which would contact outside addresses.
-ON_LOOPBACK = {"network", "waiting", "remote"}
+ON_LOOPBACK = {"network", "https", "waiting", "remote"}
 
 
 def default_photographs(scratch: Path) -> Path:

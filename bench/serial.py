@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from caches import own_room
 from images import ours
-from inputs import EPOCH_FILES, TRAINING, linked
+from inputs import EPOCH_FILES, TRAINING, copied
 from measure import Row, require_path
 from ringloader import _core
 from ringloader._engine import engine_of
@@ -44,17 +45,17 @@ def _busy_consumer(source: Path, scratch: Path) -> float:
     (folder := scratch / "thumbnail" / "0").mkdir(parents=True)
     ImageFolder(source)[0][0].resize((16, 12)).save(folder / "0.jpg")
     chain = transforms.Compose([transforms.RandomResizedCrop(4), *TRAINING.transforms[1:]])
-    dataset = ImageFolder(linked(folder.parent, scratch / "thumbnails", 10 * EPOCH_FILES), chain)
+    dataset = ImageFolder(copied(folder.parent, scratch / "thumbnails", 10 * EPOCH_FILES), chain)
     return _per_sample(ours(dataset, cache="pixels", num_threads=1), 15).consumer
 
 
 def serial(source: Path, scratch: Path) -> Iterator[Row]:
     """The ratio is the number of cores. The two parts overlap, so the longer one is the limit."""
-    dataset = ImageFolder(linked(source, scratch / "originals"), TRAINING)
+    dataset = ImageFolder(copied(source, scratch / "distinct"), TRAINING)
     busy = _busy_consumer(source, scratch)
     _core.time_locks(True)
     for mode in (None, "index", "pixels"):
-        idle, locked, total = _per_sample(ours(dataset, cache=mode, cache_bytes=4 << 30), 7)
+        idle, locked, total = _per_sample(ours(dataset, cache=mode, cache_bytes=own_room()), 7)
         parts = f"all threads; lock {locked:.2f}, consumer {busy:.2f} (woken from sleep {idle:.2f})"
         alone = max(busy, locked)
         yield Row("serial time", "µs/sample", total, alone, total / alone, parts, str(mode))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torchvision.datasets import ImageFolder
 
-from inputs import BATCH_SIZE, EPOCH_FILES, linked
+from inputs import BATCH_SIZE, EPOCH_FILES, copied
 from peers import report
 from peers.catalogue import BASELINE, PEERS
 from peers.contender import Contender
@@ -73,7 +73,7 @@ def main() -> None:
     files = 4 * BATCH_SIZE if arguments.smoke else EPOCH_FILES
     with tempfile.TemporaryDirectory() as scratch:
         source = arguments.data or default_photographs(Path(scratch))
-        root = linked(source, Path(scratch, "originals"), files)
+        root = copied(source, Path(scratch, "originals"), files)
         results = race(Job(str(root), ImageFolder(root).samples, BATCH_SIZE, scratch), arguments)
 
     setting = {**machine(), "photographs": source.name, "files": files, "batch": BATCH_SIZE}

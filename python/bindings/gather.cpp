@@ -8,6 +8,7 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <sstream>
 #include <variant>
 
 #include "bindings.h"
@@ -109,6 +110,7 @@ struct PendingImages {
   nb::object finish(std::size_t view, ElementType type) {
     {
       const WithoutGil unlocked;
+      batch.await_sources();  // Here, where Ctrl-C is noticed.
       batch.work.finish();
     }
     batch.views.at(view).hand_over();
@@ -124,7 +126,7 @@ struct Gatherer {
   /// same in the `ranges`, each of which is an address and a size.
   [[nodiscard]] Gatherer with_snapshot(
       const KeptSnapshot* earlier,
-      const std::vector<std::pair<std::uintptr_t, std::size_t>>& ranges) const {
+      const std::vector<std::pair<std::uintptr_t, std::size_t>>& ranges, double timeout) const {
     Ranges spans;
     for (const auto& [address, size] : ranges) {
       spans.emplace_back(std::bit_cast<const std::byte*>(address), size);
@@ -132,6 +134,16 @@ struct Gatherer {
     Gatherer copy = *this;
     copy.snapshot = earlier != nullptr ? earlier->snapshot->use_again(spans) : nullptr;
     if (!copy.snapshot) copy.snapshot = Snapshot::take(ring, threads);
+    copy.snapshot->while_waiting([timeout](double seconds) {
+      if (timeout > 0 && seconds > timeout) {
+        std::ostringstream message;
+        message << "DataLoader timed out after " << timeout << " seconds";
+        throw std::runtime_error(message.str());
+      }
+      if (PyGILState_GetThisThreadState() == nullptr) return;  // It is a thread of the pool.
+      const nb::gil_scoped_acquire locked;
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
     return copy;
   }
 
@@ -292,7 +304,7 @@ void bind_gather(nb::module_& module) {
   nb::class_<Gatherer>(module, "Gatherer")
       .def(nb::init<const SharedRing&, int, int>())
       .def_prop_ro("ring", [](const Gatherer& self) { return SharedRing{self.ring}; })
-      .def("with_snapshot", &Gatherer::with_snapshot, nb::arg().none(), nb::arg())
+      .def("with_snapshot", &Gatherer::with_snapshot, nb::arg().none(), nb::arg(), nb::arg())
       .def("drop_snapshot", [](Gatherer& self) { self.snapshot.reset(); })
       .def("start", &Gatherer::start)
       .def("take", [](const Gatherer& self, nb::pointer_and_handle<Array> array,

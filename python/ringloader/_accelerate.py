@@ -41,7 +41,7 @@ class Rebuilt(torch.utils.data.DataLoader[Any]):
 def _loader_being_replaced() -> Any:
     """By `prepare_data_loader` or `skip_first_batches`. Callers import those by name."""
     frame = inspect.currentframe()
-    while frame is not None and frame.f_globals["__name__"] in (__name__, _MODULE):
+    while frame is not None and frame.f_globals.get("__name__") in (__name__, _MODULE):
         if (loader := frame.f_locals.get("dataloader")) is not None:
             return getattr(loader, "base_dataloader", loader)
         frame = frame.f_back

@@ -18,6 +18,7 @@ from ._delivery.delivery import Delivery, describe
 from ._explain import explain_native, explain_python
 from ._facts import Facts, NotNative
 from ._feed import Settings
+from ._interruptions import pass_on_interruption
 from ._meter import Meter
 from ._native import WithoutWorkers, WithStreams
 from ._options import own_options, remote_of
@@ -26,7 +27,6 @@ from ._program.sources import Data
 from ._ranks import note_ranks
 from ._reports import Explanation, Stats
 from ._resume import lightning, state
-from ._resume.cursor import Misfit
 from ._resume.journal import Journal
 from ._sampling import gives_ints
 from ._seeding import Seeding, Trial
@@ -97,7 +97,12 @@ class Engine:
             raise NotNative(plan.needs_fork)
         if plan.program.position.has_fixed_type and not gives_ints(loader.batch_sampler):
             raise NotNative("the dataset depends on its index's type, and the sampler is unknown")
-        return plan.sources.snapshot(forked, settings.gatherer)
+        data = plan.sources.snapshot(forked, settings.gatherer)
+        for source in data.frozen if plan.reads_in_vain else ():
+            raise NotNative(
+                f"{source.label} cannot be copied, and a sample uses a large part of it"
+            )
+        return data
 
     def _current_settings(self, *key: Any) -> Settings:
         threads, prefetch_factor, skip, *_ = key
@@ -140,10 +145,11 @@ class Engine:
         journal.is_kept = getattr(type(loader), "_has_state", False)
         try:
             iterator = self._new_iterator(loader, journal)
-        except Misfit as misfit:
+        except Exception as error:  # A sampler's own `load_state_dict` may raise anything.
+            pass_on_interruption(error)
             if self._loaded is None or not self._loaded[1].get(state.IS_OPTIONAL):
                 raise
-            state.warn_of_lost_place(misfit)
+            lightning.report_lost_place(error)
             self._loaded = None
             return self._iterate(loader)
         self._journal, self._loaded = journal, None
@@ -206,7 +212,7 @@ class Engine:
                     return workers
                 workers._shutdown_workers()
                 streams = trial.streams
-            data = plan.sources.begin(data, settings.gatherer)
+            data = plan.sources.begin(data, settings.gatherer, loader.timeout)
         except NotNative:
             pass
         else:

@@ -13,6 +13,7 @@ from ._engine import engine_of
 from ._ray.cluster import Ray, checked_remote
 from ._ray.made import is_factory
 from ._reports import Explanation, Stats
+from ._resume.lightning import follow_lightning
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -100,6 +101,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         remote: Ray | None = None,
     ) -> None:
         follow_accelerate()
+        follow_lightning()
         if remote is not None:
             num_workers = num_workers or checked_remote(remote)._size()
             dataset = checked_remote(remote).dataset(dataset) if is_factory(dataset) else dataset

@@ -1,9 +1,8 @@
 """Iterators of the native path. They pull indices and draw seeds exactly when stock's do."""
 
-import contextlib
 import os
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import Any
 
@@ -24,18 +23,9 @@ from ._resume.journal import Journal, Journalled
 from ._sampling import as_given, known_order, requests_of
 from ._stock import fetch_here
 from ._streams import claim_draws, global_stream, private_stream
+from ._torch_settings import StartingSettings
 
 _MOST_PLANS_IN_AN_EPOCH = 16
-
-_count_modes = torch._C._len_torch_function_stack
-
-
-@contextlib.contextmanager
-def _without_modes() -> Generator[None, None, None]:
-    with contextlib.ExitStack() as stack:
-        for _ in range(_count_modes()):
-            stack.enter_context(torch.overrides._pop_mode_temporarily())
-        yield
 
 
 def _feed_for(plan: Plan, data: Data, streams: list[_core.Stream], settings: Settings) -> Feed:
@@ -186,7 +176,7 @@ class WithStreams(NativeIterator):
         self._journal.restore_streams(streams, plan.python_random)
         self._feed = _feed_for(plan, data, streams, settings)
         self._meter, self._gatherer, self.plan = settings.meter, settings.gatherer, plan
-        self._cache = settings.cache
+        self._cache, self._torch = settings.cache, StartingSettings(bool(plan.collation.images))
         self._may_sample, self._delivery = plan.decoding is None, delivery
         self._begin_epoch(loader, first_iter=True)
 
@@ -238,8 +228,8 @@ class WithStreams(NativeIterator):
             if not self._persistent_workers:
                 feed.close()
             raise StopIteration
-        if _count_modes():  # Workers never see a mode that began later.
-            with _without_modes():
+        if self._torch.have_changed():
+            with self._torch.restored():
                 return self._take(feed)
         return self._take(feed)
 
@@ -266,7 +256,7 @@ class WithStreams(NativeIterator):
 
     def _coming(self) -> Any:
         feed = self._feed
-        if not feed.count() or not feed.is_ready() or _count_modes():
+        if not feed.count() or not feed.is_ready() or self._torch.have_changed():
             return None
         try:
             self._early = feed.take(), None

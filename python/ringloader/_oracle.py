@@ -8,6 +8,7 @@ import torch
 
 from . import _core
 from ._interruptions import tolerating
+from ._torch_settings import convolution_settings
 
 _CPU = torch.device("cpu")
 _TILE = 8
@@ -26,12 +27,6 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def convolution_settings() -> tuple[object, ...]:
-    backend = torch.backends.mkldnn
-    precision = getattr(getattr(backend, "conv", None), "fp32_precision", None)
-    return backend.enabled, precision, torch.is_autocast_enabled("cpu")
 
 
 def _sums_in_order(kernel: Sequence[int], shape: Sequence[int]) -> bool:

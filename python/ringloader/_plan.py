@@ -14,11 +14,14 @@ from ._program.collation import Collation
 from ._program.nodes import Position, Program
 from ._program.pictures import Decoding, Images, Picture
 from ._program.sources import Sources
+from ._program.waste import reads_in_vain
 from ._reader import datasets
 from ._reader.reader import Reader
 from ._sampling import samplers_are_torchs
 
 _DEFAULT_START_METHOD = multiprocessing.get_all_start_methods()[0]
+
+_LARGEST_ROW, _LARGEST_IMAGE = 1 << 16, 1 << 23
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Plan:
     """Whether a transform also draws from Python's `random`."""
     needs_fork: str | None
     samplers_are_torchs: bool
+    reads_in_vain: bool
     description: str
 
 
@@ -96,6 +100,7 @@ def make_plan(dataset: object, collate_fn: object, facts: Facts | None = None) -
         any(group.python_random for group in images),
         reader.needs_fork or (decoding.why_only_forked() if decoding else None),
         samplers_are_torchs(facts),
+        reads_in_vain(program, _LARGEST_IMAGE if images else _LARGEST_ROW),
         description,
     )
 

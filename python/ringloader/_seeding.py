@@ -8,10 +8,12 @@ import random
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
@@ -124,12 +126,13 @@ class Trial:
 
 
 def _surroundings() -> tuple[object, ...]:
-    """What decides which file a path names and whether it opens, how torch rounds, and who else
-    could act later."""
+    """What decides which file a path names and whether it opens, how torch rounds, what
+    counts as an error, and who else could act later."""
     places = [os.stat(path)[1:3] for path in (".", "/")]
     rounding = torch.get_num_threads(), sys.float_info.min / 2 > 0
     identity = os.geteuid(), os.getegid()
-    return (*places, *identity, *rounding, threading.active_count(), _pillow_plugins())
+    errors = np.geterr(), [rule for rule in warnings.filters if rule[0] == "error"]
+    return (*places, *identity, *rounding, *errors, threading.active_count(), _pillow_plugins())
 
 
 def _pillow_plugins() -> set[object]:

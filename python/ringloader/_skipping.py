@@ -20,27 +20,25 @@ from ._streams import is_sharing_generators
 NEVER_SKIPPED = (IndexError, MemoryError)
 
 
-def _cpu_time(thread: int) -> int:
-    try:
-        return time.clock_gettime_ns(~thread << 3 | 6)  # As Linux numbers a thread's clock.
-    except OSError as error:  # It has ended.
-        pass_on_interruption(error)
+def _trainers_time() -> int:
+    """How long the main thread has run, unless this is it."""
+    if (main := threading.main_thread()) is threading.current_thread():
         return 0
+    return time.clock_gettime_ns(~(main.native_id or 0) << 3 | 6)  # Linux's number for its clock.
 
 
 @contextlib.contextmanager
 def _undo_draws_on_error() -> Iterator[None]:
-    """Unless another thread has run meanwhile, whose draws would then come again."""
+    """Unless the main thread has run meanwhile, whose draws would then come again."""
     if is_sharing_generators():
         yield
         return
-    others = [t.native_id for t in threading.enumerate() if t is not threading.current_thread()]
-    times = {thread: _cpu_time(thread) for thread in others if thread}
+    before = _trainers_time()
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()
     try:
         yield
     except Exception:
-        if all(_cpu_time(thread) == then for thread, then in times.items()):
+        if _trainers_time() == before:
             torch.set_rng_state(states[0])
             random.setstate(states[1])
             np.random.set_state(states[2])

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "augment/transforms.h"
@@ -39,10 +40,21 @@ bool depends_on_the_build(View in, const ToneStep& step, float mean) {
     };
     return to_byte(own + mean * rest) != to_byte(std::fma(mean, rest, own));
   };
-  const std::int64_t area = in.size.area();
   const std::int64_t count = values_in(in.size, step.medium);
-  const auto level_of = [&](std::int64_t pixel, std::int64_t number) {
-    return channel(in.row(pixel / in.size.width)[pixel % in.size.width], number);
+  // The tensor's axes may lie in any order in its memory.
+  const auto may_differ_at = [&](std::int64_t place) {
+    const std::array<int, 3> lengths{step.medium.is_grey ? 1 : 3, in.size.height, in.size.width};
+    std::array<std::size_t, 3> order{0, 1, 2};
+    do {
+      std::array<int, 3> index{};
+      auto rest_of_place = static_cast<int>(place);
+      for (const std::size_t axis : order) {
+        index[axis] = rest_of_place % lengths[axis];
+        rest_of_place /= lengths[axis];
+      }
+      if (differs(channel(in.row(index[1])[index[2]], index[0]))) return true;
+    } while (std::ranges::next_permutation(order).found);
+    return false;
   };
   constexpr std::int64_t kWidestLoop = 32;
   const std::int64_t most = std::min<std::int64_t>(step.threads, (count + kGrain - 1) / kGrain);
@@ -51,9 +63,7 @@ bool depends_on_the_build(View in, const ToneStep& step, float mean) {
     for (std::int64_t begin = 0; begin < count; begin += length) {
       const std::int64_t end = std::min(begin + length, count);
       for (std::int64_t at = end - (end - begin) % kWidestLoop; at < end; ++at) {
-        // The channels may come first or last in the tensor's memory.
-        if (differs(level_of(at % area, at / area))) return true;
-        if (!step.medium.is_grey && differs(level_of(at / 3, at % 3))) return true;
+        if (may_differ_at(at)) return true;
       }
     }
   }

@@ -127,10 +127,8 @@ DiskCache::DiskCache(const fs::path& folder, std::uint64_t capacity, std::int64_
     : root_(fs::absolute(folder) / "ringloader-1"), capacity_(capacity), began_(began) {
   std::error_code error;
   // The files may have needed credentials. A folder that is there already keeps its permissions.
-  for (const fs::path& own : {root_.parent_path(), root_}) {
-    if (!error && fs::create_directories(own, error))
-      fs::permissions(own, fs::perms::owner_all, error);
-  }
+  fs::create_directories(root_.parent_path().parent_path(), error);
+  for (const fs::path& own : {root_.parent_path(), root_}) mkdir(own.c_str(), S_IRWXU);
   if (!error) fs::create_directories(root_ / "new", error);
   if (error) throw std::invalid_argument("cache_dir " + folder.string() + ": " + error.message());
 }

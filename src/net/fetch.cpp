@@ -136,7 +136,7 @@ Exchange Fetch::prepare() {
   std::string home = request_.url;
   if (is_s3(request_.url)) {
     S3Object object(request_.url);
-    signer_ = storage_->signer_for(object.bucket);
+    if (!vague_redirect_) signer_ = storage_->signer_for(object.bucket);
     const bool is_valid = object.flaw() == nullptr;
     if (vague_redirect_) object.key.clear();
     home =
@@ -176,7 +176,7 @@ void Fetch::on_outcome(Outcome outcome) {
   if (outcome.fault != Outcome::Fault::none) return on_fault(outcome);
   has_answered(url_) = true;
   if (std::optional<Outcome> vague = std::exchange(vague_redirect_, std::nullopt)) {
-    vague->bucket_region = outcome.bucket_region;
+    storage_->note_region(S3Object(request_.url).bucket, outcome.bucket_region);
     outcome = std::move(*vague);
   }
   if (outcome.status == 200 || (outcome.status == 206 && request_.length > 0)) {
@@ -190,7 +190,7 @@ void Fetch::on_outcome(Outcome outcome) {
     });
   }
   if (outcome.status == 416 && request_.offset == 0) return deliver({});  // The file is empty.
-  if (moves_to_region(outcome) || follows(outcome) || asks_for_region(outcome)) return;
+  if (moves_to_region(outcome) || asks_for_region(outcome) || follows(outcome)) return;
   on_refusal(outcome);
 }
 
@@ -240,10 +240,13 @@ void Fetch::on_body(Outcome outcome) {
 
 bool Fetch::moves_to_region(const Outcome& outcome) {
   if (!is_s3(request_.url) || !redirect_.empty() || outcome.status >= 500) return false;
-  const std::string region =
+  const std::string bucket = S3Object(request_.url).bucket;
+  const std::string named =
       outcome.bucket_region.empty() ? xml_text(outcome.text, "Region") : outcome.bucket_region;
-  if (!is_region(region) || region == signer_.region || ++detours_ > kMostDetours) return false;
-  storage_->note_region(S3Object(request_.url).bucket, region);
+  if (is_region(named)) storage_->note_region(bucket, named);
+  // Another request may have learnt it meanwhile.
+  if (storage_->signer_for(bucket).region == signer_.region || ++detours_ > kMostDetours)
+    return false;
   send();
   return true;
 }
@@ -254,7 +257,7 @@ bool Fetch::asks_for_region(Outcome& outcome) {
       outcome.status == 301 || outcome.status == 302 || outcome.status == 307 ||
       is_among(code, {"AuthorizationHeaderMalformed", "IllegalLocationConstraintException"});
   if (!is_s3(request_.url) || !redirect_.empty() || !is_elsewhere ||
-      std::exchange(has_asked_for_region_, true)) {
+      storage_->has_noted_region(S3Object(request_.url).bucket)) {
     return false;
   }
   vague_redirect_ = std::move(outcome);

@@ -49,7 +49,6 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   int detours_ = 0;  ///< To other URLs, regions and credentials.
   /// A redirect that names no region, while HeadBucket asks for that.
   std::optional<Outcome> vague_redirect_;
-  bool has_asked_for_region_ = false;
   bool is_too_long_ = false;
   bool was_throttled_ = false;
 };

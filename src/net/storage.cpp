@@ -97,7 +97,13 @@ Signer Storage::signer_for(const std::string& bucket) {
 
 void Storage::note_region(const std::string& bucket, const std::string& region) {
   const std::scoped_lock guard(lock_);
-  regions_[bucket] = region;
+  std::string& known = regions_.try_emplace(bucket, settings_.region).first->second;
+  if (is_region(region)) known = region;
+}
+
+bool Storage::has_noted_region(const std::string& bucket) {
+  const std::scoped_lock guard(lock_);
+  return regions_.contains(bucket);
 }
 
 }  // namespace ringloader::net

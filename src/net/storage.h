@@ -54,7 +54,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
   friend class Fetch;
 
   Signer signer_for(const std::string& bucket);
+  /// If it is no region, this notes only that the bucket has been asked.
   void note_region(const std::string& bucket, const std::string& region);
+  bool has_noted_region(const std::string& bucket);
   /// `resume` learns whether there are other credentials now.
   void await_credentials(const Credentials& stale, std::function<void(bool)> resume);
   /// For a receiver that has lost interest, when no host may be left to bring any.

@@ -80,6 +80,8 @@ CURLcode Transfer::prepare() {
   set(CURLOPT_LOW_SPEED_TIME, std::min((milliseconds(exchange_.timeout) + 999) / 1000, 60000L));
   const Authorities& trusted = exchange_.authorities;
   if (trusted.file) set(CURLOPT_CAINFO, text_or_null(*trusted.file));
+  const bool has_bundle = trusted.file || curl_version_info(CURLVERSION_NOW)->cainfo != nullptr;
+  if (!has_bundle && trusted.folder.empty()) return code;
   // With a folder, even one that was built in, libcurl parses the bundle for each connection.
   const CURLcode with_folder =
       curl_easy_setopt(handle_, CURLOPT_CAPATH, text_or_null(trusted.folder));
@@ -159,13 +161,13 @@ Outcome Transfer::finish(CURLcode code) {
   }
   if (body_ == nullptr) std::ranges::copy(unsized_, outcome_.body.reset(unsized_.size()));
   outcome_.status = info<long>(CURLINFO_RESPONSE_CODE);
+  outcome_.bucket_region = fields_["x-amz-bucket-region"];
   outcome_.etag = fields_["etag"];
   outcome_.last_modified = fields_["last-modified"];
   outcome_.content_range = fields_["content-range"];
   if (outcome_.status / 100 != 2) {
     const char* const redirect = info<const char*>(CURLINFO_REDIRECT_URL);
     outcome_.redirect = redirect != nullptr ? redirect : "";
-    outcome_.bucket_region = fields_["x-amz-bucket-region"];
     outcome_.retry_after = Seconds(info<curl_off_t>(CURLINFO_RETRY_AFTER));
   }
   return std::move(outcome_);

@@ -43,6 +43,11 @@ struct Fetched {
   Snapshot::Gathering gathering;
   std::deque<Rows> arrays;
   std::atomic<bool> has_arrived = false;
+
+  void await() {
+    if (!has_arrived) snapshot->wait(gathering);
+    has_arrived = true;
+  }
 };
 
 /// Points the images that lie in the snapshot to where they will arrive. Null if none does.
@@ -137,10 +142,7 @@ ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Or
   Loop loop{count, pixels * kCostOfAPixel,
             [images = std::move(images), recipes = std::move(recipes), views, fetched](
                 std::size_t begin, std::size_t end, Scratch& scratch) mutable {
-              if (fetched && !fetched->has_arrived) {
-                fetched->snapshot->wait(fetched->gathering);
-                fetched->has_arrived = true;
-              }
+              if (fetched) fetched->await();
               boost::container::small_vector<std::byte*, 4> outputs(views.size());
               for (std::size_t i = begin; i < end; ++i) {
                 if (i + 1 < images.size()) images[i + 1].source->prefetch(images[i + 1].row);
@@ -155,7 +157,9 @@ ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Or
                 chain.render(recipes[i], source, region, scratch, {outputs.data(), outputs.size()});
               }
             }};
-  return {std::move(views), std::move(shapes), pool.start(std::move(loop))};
+  return {std::move(views), std::move(shapes), pool.start(std::move(loop)), [=] {
+            if (fetched) fetched->await();
+          }};
 }
 
 }  // namespace ringloader

@@ -60,6 +60,7 @@ struct ImageBatch {
   std::vector<Field> views;
   std::vector<std::vector<std::int64_t>> shapes;
   RunningLoop work;
+  std::function<void()> await_sources;  ///< If they come from a snapshot. `work` does that too.
 };
 
 /// Draws for all `images` (not empty) before it returns. Their chains have views of the same types.

@@ -52,6 +52,7 @@ struct Snapshot::Parts {
 
   std::mutex ending;  ///< So that the child's id is not given to another before we kill it.
   pid_t child = 0;
+  std::function<void(double)> look;
   std::string last_words;
   std::atomic<bool> has_ended = false;
   std::thread guardian;
@@ -87,8 +88,16 @@ struct Snapshot::Parts {
   }
 
   void wait(std::uint32_t number, bool is_short) {
-    while (!queue.finished.wait_for(number, std::chrono::milliseconds(50), is_short)) {
+    constexpr std::chrono::milliseconds kStep(50);
+    if (queue.finished.has_reached(number)) return;
+    const auto start = std::chrono::steady_clock::now();
+    while (!queue.finished.wait_for(number, kStep, is_short)) {
       if (has_ended) throw std::runtime_error(last_words);
+      const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+      std::unique_lock lock(ending);
+      const std::function<void(double)> look_now = look;
+      lock.unlock();
+      if (look_now && waited >= kStep) look_now(waited.count());
     }
   }
 };
@@ -170,15 +179,17 @@ Snapshot::Gathering Snapshot::start(std::span<const Wanted> parts) {
   gathering.slot = own.ring->acquire(indices_at + count * sizeof(std::int64_t));
   const std::span<std::byte> slot = gathering.slot.bytes();
 
-  const std::scoped_lock guard(own.adding);
-  while (!own.under_way.empty() && own.queue.finished.has_reached(own.under_way.front().number)) {
-    own.under_way.pop_front();
-  }
-  gathering.number = own.submitted + parts.size();
-  own.under_way.push_back(gathering);
   std::size_t rows_at = 0;
   for (const auto& [source, rows] : parts) {
-    own.wait(own.submitted + 1 - SnapshotQueue::kLength, true);
+    std::unique_lock guard(own.adding);
+    for (std::uint32_t oldest = 0;
+         !own.queue.finished.has_reached(oldest = own.submitted + 1 - SnapshotQueue::kLength);) {
+      guard.unlock();
+      own.wait(oldest, true);
+      guard.lock();
+    }
+    gathering.number = own.submitted + 1;
+    own.under_way.push_back(gathering);
     SnapshotQueue::Request& request = own.queue.requests[own.submitted++ % SnapshotQueue::kLength];
     request.data = source->data();
     request.element_size = source->element_size();
@@ -195,12 +206,19 @@ Snapshot::Gathering Snapshot::start(std::span<const Wanted> parts) {
   return gathering;
 }
 
+void Snapshot::while_waiting(std::function<void(double)> look) {
+  const std::scoped_lock guard(parts_->ending);
+  parts_->look = std::move(look);
+}
+
 void Snapshot::wait(const Gathering& gathering) {
   Parts& own = *parts_;
   own.require_owner();
   own.wait(gathering.number, gathering.bytes < Pool::kWorthAThread);
   const std::scoped_lock guard(own.adding);
-  std::erase_if(own.under_way, [&](const auto& each) { return each.number == gathering.number; });
+  while (!own.under_way.empty() && own.queue.finished.has_reached(own.under_way.front().number)) {
+    own.under_way.pop_front();
+  }
 }
 
 }  // namespace ringloader

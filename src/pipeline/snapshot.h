@@ -7,6 +7,7 @@
 // Any thread may call it. In a forked child of this process, all but dropping it throws.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "pipeline/rows.h"
@@ -40,8 +41,12 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
     std::size_t bytes = 0;
     std::uint32_t number = 0;
   };
-  /// Waits only if the child is far behind.
+  /// There is at least one part. Waits only if the child is far behind.
   Gathering start(std::span<const Wanted> parts);
+
+  /// A thread that waits for the child calls this now and then, with the seconds so far. It may
+  /// throw, to end the wait.
+  void while_waiting(std::function<void(double)> look);
 
   /// This and `start` throw std::runtime_error if the child has died.
   void wait(const Gathering& gathering);

@@ -74,11 +74,18 @@ TEST_F(SnapshotTest, ServesAgainOnlyWhileNoPageHasChanged) {
       }};
   for (const auto& change : changes) {
     const Snapshot::Use snapshot = Snapshot::take(ring_, 1);
-    EXPECT_EQ(gather(*snapshot, {{9, 800}}), (std::vector{9, 0}));
+    EXPECT_EQ(gather(*snapshot, {{9}}), std::vector{9});
     EXPECT_NE(snapshot->use_again({memory_}), nullptr);
     change();
     EXPECT_EQ(snapshot->use_again({memory_}), nullptr) << &change - changes.data();
   }
+}
+
+TEST_F(SnapshotTest, SeesADroppedPageThatAnOlderChildStillShares) {
+  const Snapshot::Use older = Snapshot::take(ring_, 1);
+  const Snapshot::Use snapshot = Snapshot::take(ring_, 1);
+  madvise(&memory_[kRowBytes], kRowBytes, MADV_DONTNEED);
+  EXPECT_EQ(snapshot->use_again({memory_}), nullptr);
 }
 
 }  // namespace

@@ -106,7 +106,10 @@ class Minio(Server):
 
 
 class Nginx(Server):
-    """Serves `root`, also with TLS. /whole/ ignores ranges, and /chunked/ gives no length."""
+    """Serves `root`, also with TLS.
+
+    /whole/ ignores ranges, /chunked/ gives no length, and /brief/ soon ends a connection.
+    """
 
     name, ready_at = "nginx", "/ready"
 
@@ -134,6 +137,7 @@ class Nginx(Server):
                 location = /downgrade {{ return 302 {self.url}/ready; }}
                 location /forbidden/ {{ return 403; }}
                 location /whole/ {{ alias {self.root}/; max_ranges 0; }}
+                location /brief/ {{ alias {self.root}/; keepalive_requests 16; }}
                 location /chunked/ {{ alias {self.root}/; ssi on; ssi_types *; }}
               }}
             }}""")

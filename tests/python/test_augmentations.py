@@ -1,6 +1,7 @@
 """Colours, warps, policies and containers against torchvision, on each kind of image."""
 
 import functools
+import itertools
 import re
 from pathlib import Path
 
@@ -216,6 +217,15 @@ def test_every_colour_turns_and_fades_as_in_torchvision(api, medium, vector_targ
 def test_contrast_on_a_tensor_equals_torchvision(size, workers):
     dataset = Pictures(3, [v2.ColorJitter(contrast=0.9), v2.RandomEqualize(1)], [size] * 9)
     compare(dataset, num_workers=workers)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_contrast_on_a_tensor_in_any_layout(order):
+    dataset = Pictures(3, [v2.ColorJitter(contrast=(0.7, 0.7))])
+    stored = torch.randint(256, (500, 3, 5, 6), dtype=torch.uint8)
+    back = np.argsort(order).tolist()
+    dataset.items = [item.permute(order).contiguous().permute(back) for item in stored]
+    compare(dataset, epochs(1), is_partly_native=True)
 
 
 def factor_that_rounds_two_ways(pixels):

@@ -3,8 +3,10 @@
 import builtins
 import functools
 import os
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFile
@@ -187,6 +189,8 @@ EFFECTS = {
     "directory": lambda _: os.chdir(Path.cwd().parent),
     "dtype": lambda _: torch.set_default_dtype(torch.float64),
     "plugin": lambda _: Image.register_open("OWN", lambda *_: None, lambda prefix: False),
+    "NumPy's errors": lambda _: np.seterr(all="raise"),
+    "warnings": lambda _: warnings.simplefilter("error", BytesWarning),
     "raises": fail,
 }
 

@@ -100,11 +100,11 @@ def test_virtual_addressing_at_an_endpoint(s3, tmp_path, monkeypatch, in_the_con
     assert_signed_as_by_botocore(dataclasses.replace(sent, target="/a%2Bb.jpg"))
 
 
-@pytest.mark.parametrize("is_named", [True, False])
-def test_a_redirect_without_a_region_asks_the_bucket(s3, is_named):
+@pytest.mark.parametrize(("status", "is_named"), [(301, True), (200, True), (301, False)])
+def test_a_redirect_without_a_region_asks_the_bucket(s3, status, is_named):
     def rule(request):
         if request.target == "/data/":
-            return answer(301, **({"x_amz_bucket_region": REGION} if is_named else {}))
+            return answer(status, **({"x_amz_bucket_region": REGION} if is_named else {}))
         if REGION not in request.headers["authorization"]:
             return s3_error(301, "PermanentRedirect")
 

@@ -1,11 +1,15 @@
 """The trainer's writes to what a worker has returned show wherever they do under stock."""
 
+import copy
+import os
+
 import pytest
 import torch
 from torch.utils import data
 from torchvision import tv_tensors
 
 from parity import compare, drain
+from ringloader import DataLoader
 
 
 class Returns(data.Dataset):
@@ -97,3 +101,27 @@ def test_small_views_that_overlap_still_do(views, persistent):
     dataset = Returns(None, lambda _, i: VIEWS[views](torch.zeros(100, 2000), i))
     _, (seen, _) = compare(dataset, write_to_all, persistent_workers=persistent, **UNCOLLATED)
     assert seen[0][1].count_nonzero() > 0
+
+
+@pytest.mark.parametrize(
+    "twice", [lambda d: data.ConcatDataset([d, d]), lambda d: data.Subset(d, [*range(6)] * 2)]
+)
+def test_a_dataset_that_repeats_a_sample_sees_writes_too(twice):
+    def program(loader):
+        return [fields[0].add_(1).clone() for fields in loader]
+
+    options = {**UNCOLLATED, "num_workers": 1, "prefetch_factor": 1}
+    _, seen = compare(lambda: twice(Returns(torch.zeros(6, 2), row)), program, **options)
+    assert seen[6][0] == 2
+
+
+def test_overlapping_views_beside_a_shared_tensor_leave_no_descriptor_open():
+    def pick(held, i):
+        return held[0][i : i + 8], held[0][i + 1 : i + 9], held[1], len(os.listdir("/proc/self/fd"))
+
+    dataset = Returns((torch.arange(10**5), torch.zeros(2).share_memory_()), pick)
+    loader = DataLoader(
+        data.ConcatDataset([copy.copy(dataset) for _ in range(20)]), None, num_workers=1
+    )
+    counts = [count for *_, count in loader]
+    assert counts[-1] < counts[0] + 20

@@ -1,17 +1,22 @@
 """Workers see the data as it was when they started, also where it is too large to copy."""
 
+import contextlib
 import gc
 import os
 import signal
+import threading
 
 import numpy as np
 import psutil
 import pytest
 import torch
 from torch.utils import data
+from torchvision.transforms import v2
 
 from parity import assert_same, compare, compare_whole, drain, epochs
 from ringloader import DataLoader
+from ringloader._program import frozen
+from ringloader._torch_settings import convolution_settings
 
 pytestmark = pytest.mark.usefixtures("nothing_is_copied")
 
@@ -169,3 +174,110 @@ def test_signals_are_the_trainers_and_a_death_is_reported():
     child.kill()
     with pytest.raises(RuntimeError, match=r"holds the dataset.*signal 9.*out of memory"):
         list(batches)
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_process_that_has_stopped_does_not_hang_the_trainer(interrupted):
+    others = children()
+    batches = iter(DataLoader(torch.arange(4000), num_workers=1, timeout=0 if interrupted else 0.5))
+    (child,) = children() - others
+    child.suspend()
+    if interrupted:
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    kind, text = (KeyboardInterrupt, None) if interrupted else (RuntimeError, r"after 0\.5 seconds")
+    try:
+        with pytest.raises(kind, match=text):
+            list(batches)
+    finally:
+        child.kill()
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The size of each piece that has been read for a frozen array."""
+    sizes, fill = [], frozen.Frozen._filled
+
+    def counted(array, parts):
+        sizes.extend(map(len, parts))
+        return fill(array, parts)
+
+    monkeypatch.setattr(frozen.Frozen, "_filled", counted)
+    return sizes
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize(
+    "sampler",
+    [np.arange(24, dtype=np.uint64), [[n, -1, n] for n in range(24)]],
+    ids=["uint", "list"],
+)
+def test_other_indices_fetch_only_their_rows(kind, sampler, fetched):
+    dataset = Read(kind(numbers(2400, 100)), lambda x, i: x[i])
+    loader = DataLoader(dataset, 4, sampler=sampler, num_workers=1)
+    assert_same(list(loader), list(data.DataLoader(dataset, 4, sampler=sampler)))
+    assert set(fetched) == {800}
+
+
+SHARDS = {
+    "length": (lambda x, i: x[i % 2][i % len(x[i % 2])], "python"),
+    "tensor of the whole": (lambda x, i: torch.from_numpy(x[i % 2])[i], "python"),
+    "tensor of a row": (lambda x, i: torch.from_numpy(x[i % 2][i]), "native"),
+    "some of a row": (lambda x, i: x[i % 2][i, [0, 3]], "native"),
+}
+
+
+@pytest.mark.parametrize("form", SHARDS)
+def test_a_shard_is_never_fetched_whole_for_a_row(form, fetched):
+    read, path = SHARDS[form]
+    compare(Read(list(numbers(2, 2400, 100)), read), path=path, batch_size=4, num_workers=1)
+    assert set(fetched) <= {800}
+
+
+def test_a_column_in_shared_memory_is_seen_live():
+    pandas = pytest.importorskip("pandas")
+
+    def make():
+        shared = torch.zeros(24).share_memory_()
+        return Read((pandas.Series(shared.numpy(), copy=False), shared), lambda x, i: x[0].iloc[i])
+
+    def program(loader):
+        first = drain(loader)
+        loader.dataset.held[1].add_(1)
+        return first, drain(loader)
+
+    options = {"batch_size": 24, "num_workers": 1, "persistent_workers": True}
+    _, (_, second) = compare(make, program, path="python", **options)
+    assert second[0].sum() == 24
+
+
+@contextlib.contextmanager
+def doubles():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+LATER_SETTINGS = {
+    "dtype": doubles,
+    "autocast": lambda: torch.autocast("cpu"),
+    "no oneDNN": lambda: torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+}
+
+
+@pytest.mark.parametrize("setting", LATER_SETTINGS)
+def test_workers_do_not_see_later_settings_of_torch(setting):
+    blur = v2.GaussianBlur(23, 2.0)
+    images = torch.randint(256, (24, 3, 32, 32), dtype=torch.uint8), torch.arange(24)
+
+    def program(loader):
+        batches = iter(loader)
+        with LATER_SETTINGS[setting]():
+            inside = torch.get_default_dtype(), convolution_settings()
+            result = list(batches)
+            assert (torch.get_default_dtype(), convolution_settings()) == inside
+        return result
+
+    dataset = Read(images, lambda x, i: (blur(x[0][i]), x[1][i] / 7))
+    compare(dataset, program, batch_size=4, num_workers=1, is_partly_native=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import multiprocessing
 import os
 import random
@@ -178,6 +179,13 @@ def lightning_goes_on_without_the_place(root, scratch):
         def __iter__(self):
             return iter(random.SystemRandom().sample(range(10**6), len(self)))
 
+    class Renamed(torch.utils.data.SequentialSampler):
+        def state_dict(self):
+            return {"old": 0}
+
+        def load_state_dict(self, state):
+            self.place = state["new"]
+
     class Stream(torch.utils.data.IterableDataset):
         def __init__(self, length):
             self.length = length
@@ -197,17 +205,21 @@ def lightning_goes_on_without_the_place(root, scratch):
         lambda cls, later: cls(range(10**6), 2, sampler=Unseeded(range(20))),
         lambda cls, later: cls(Stream(4 if later else 20), 2),
         lambda cls, later: cls(Stream(4 if later else 20), 2, num_workers=1),
+        lambda cls, later: cls(range(20), 2, sampler=Renamed(range(20))),
+        lambda cls, later: [cls(range(20), 2) for _ in range(1 + later)],
     ]
     for number, make in enumerate(cases):
         steps = []
         for cls in (Stock, ringloader.DataLoader):
             folder = f"{scratch}/{number}-{len(steps)}"
             fit(make(cls, 0), folder)
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
+            log = logging.FileHandler(f"{folder}/log")  # Workers write to it too.
+            logging.getLogger("ringloader").addHandler(log)
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", RuntimeWarning)
                 steps.append(fit(make(cls, 1), folder, f"{folder}/step=4.ckpt"))
         assert steps[0] == steps[1] > 0, (number, steps)
-        assert any("place is lost" in str(warning.message) for warning in caught), number
+        assert "place is lost" in Path(f"{folder}/log").read_text(), number
 
 
 def report_threads(rank, port, counts):

@@ -24,7 +24,12 @@ def watch_captures() -> None:
     def capture_begin(self: Any, *arguments: Any, **keywords: Any) -> Any:
         with _lock:
             _graphs.add(self)
-        return begin(self, *arguments, **keywords)
+        try:
+            return begin(self, *arguments, **keywords)
+        except BaseException:
+            with _lock:
+                _graphs.discard(self)
+            raise
 
     @functools.wraps(end)
     def capture_end(self: Any, *arguments: Any, **keywords: Any) -> Any:

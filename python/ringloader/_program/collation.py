@@ -13,8 +13,9 @@ from .. import _core
 from .._facts import NotNative
 from .._interruptions import LIBRARY_ERRORS, pass_on_interruption
 from .arrays import Taken
-from .lists import require_plain
+from .lists import Picked, Record, require_plain
 from .nodes import Container, Node, Program, Run, itself
+from .packing import dense_part, item_of
 from .pictures import Images, Picture
 from .sources import Data
 from .values import ARRAYS, Dense, Irregular, as_tensor, dtype_of
@@ -51,18 +52,11 @@ class _Field:
     container: type
     """What stock passes the samples in, and returns strings in."""
     stacks_densely: bool
+    item: Picked | None = None
+    """If it is a fixed part of an item of a list."""
 
-
-class _Record(Node):
-    """Passes on tuples, lists or dicts from a source, if they all have the example's form."""
-
-    def listed(self, run: Run) -> list[Any]:
-        records, example = run.unthawed(self.arguments[0]), self.example
-        if set(map(type, records)) != {type(example)} or set(map(len, records)) != {len(example)}:
-            raise Irregular
-        if type(example) is dict and [*map(repr, records[0])] != [*map(repr, example)]:
-            raise Irregular
-        return records
+    def dense(self, run: Run) -> Dense | None:
+        return dense_part(self.node, self.item, run) if self.item else run.dense(self.node)
 
 
 def _opened(node: Node) -> Node:
@@ -72,7 +66,7 @@ def _opened(node: Node) -> Node:
     example, kind = node.example, type(node.example)
     if node.is_ragged or kind not in (tuple, list, dict) or not 0 < len(example) <= _MOST_FIELDS:
         return node
-    record = _Record(itself, (node,), example)
+    record = Record(itself, (node,), example)
     keys = tuple(example if kind is dict else range(len(example)))
     items = (_opened(Node(operator.getitem, (record, key), example[key])) for key in keys)
     return Container(kind, keys, items)
@@ -98,6 +92,7 @@ def _fields(node: Node, container: type = list) -> Iterator[_Field]:
             and batch.numel() > 0
             and batch.stride()
             == torch.empty_like(batch, memory_format=torch.contiguous_format).stride(),
+            item_of(node),
         )
 
 
@@ -184,7 +179,7 @@ class Collation:
                 values.append(None)
             elif field.stacks_densely and isinstance(node, Taken):
                 values.append(node.start(run) if ahead else node.dense(run))
-            elif field.stacks_densely and (batch := run.dense(node)) is not None:
+            elif field.stacks_densely and (batch := field.dense(run)) is not None:
                 values.append(_own_tensor(batch, handed_out))
             else:
                 stack = collate_as_workers_do if run.data.is_snapshot else collate.default_collate

@@ -9,8 +9,11 @@ from .. import _core
 from .._facts import NotNative, same_objects
 from .lists import require_plain, survey
 from .nodes import Node, Run
+from .sharing import SharedMemory
 from .sources import Data, Held, Source
 from .values import SCALARS, Irregular, is_integer
+
+_LARGEST_COLUMN = 64 << 20
 
 
 class _LiveColumn:
@@ -42,6 +45,12 @@ class ColumnSource(Source):
 
     def measure(self, forked: bool) -> int:
         self.check()
+        series = self._live.value
+        if isinstance(series.dtype, np.dtype) and series.dtype != object:
+            if SharedMemory(forked).holds(array := series.to_numpy()):
+                raise NotNative(f"{self.label} is in shared memory")
+            if forked and array.nbytes > _LARGEST_COLUMN:
+                raise NotNative(f"{self.label} is too large to copy")
         return 0  # One column is like the top level of a list, which is always copied.
 
     def snapshot(self, data: Data, copy: bool, forked: bool) -> Held:

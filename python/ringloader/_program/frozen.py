@@ -7,6 +7,7 @@ elements are wanted, and asks for those.
 import mmap
 import operator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from types import EllipsisType
 from typing import Any
 
@@ -18,8 +19,9 @@ from .._dlpack import ELEMENT_TYPES, from_capsule, lend
 from .layout import Layout, dense_strides, strides_of
 from .values import address_of, dtype_of, is_integer
 
-_SMALLEST_SPARSE = 4 << 20
-_form_of = operator.attrgetter("shape", "strides", "dtype", "keys")
+_SMALLEST_SPARSE = 1 << 20
+_form_of = operator.attrgetter("shape", "strides", "dtype")
+_keys_of = operator.attrgetter("keys")
 
 
 def _by_place(part: Any) -> Any:
@@ -46,6 +48,18 @@ def selects_by_place(key: Any) -> bool:
     return True
 
 
+def _rows_picked(key: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """For a valid key. None unless it begins with an integer or a flat sequence of them."""
+    first = key[0] if type(key) is tuple else key
+    if type(first) is list and not all(map(is_integer, first)):
+        return None
+    rows = np.asarray(first)
+    is_mask = rows.dtype == np.uint8 and rows.ndim > 0  # As torch takes it.
+    if rows.dtype.kind not in "iu" or rows.ndim > 1 or is_mask or not rows.size:
+        return None
+    return tuple({row % shape[0] for row in rows.ravel().tolist()})
+
+
 @dataclass(slots=True, eq=False)
 class Frozen:
     """An array or a tensor. Subscripts give another, and `thawed` gives the real one."""
@@ -56,6 +70,8 @@ class Frozen:
     dtype: Any
     keys: tuple[Any, ...] = ()
     """Subscripts that have to wait for the elements."""
+    rows: tuple[int, ...] | None = None
+    """Along the first axis, all that the first of those can pick."""
 
     @classmethod
     def of(cls, array: Any) -> "Frozen":
@@ -71,7 +87,7 @@ class Frozen:
         except IndexError:  # A bad key is to raise the library's own error, and before any copy.
             one = (torch if is_tensor else np).zeros((), dtype=self.dtype)
             (one.expand(self.shape) if is_tensor else np.broadcast_to(one, self.shape))[key]
-            return replace(self, keys=(key,))
+            return replace(self, keys=(key,), rows=_rows_picked(key, self.shape))
         is_number = not (is_tensor or view.ndim or ... in parts)
         return Frozen(address_of(view), view.shape, view.strides, self.dtype, ((),) * is_number)
 
@@ -80,16 +96,25 @@ class Frozen:
         extent = lend(self.address - layout.offset, layout.extent_size(size), None)
         return layout.over(extent, f"V{size}")
 
-    def _filled(self, elements: bytearray) -> Any:
+    def _requests(self) -> list[tuple[int, int, tuple[int, ...], tuple[int, ...]]]:
+        size, shape, strides = self.dtype.itemsize, self.shape, self.strides
+        if self.rows is None:
+            return [(self.address, size, shape, strides)]
+        return [(self.address + r * strides[0], size, shape[1:], strides[1:]) for r in self.rows]
+
+    def _filled(self, parts: list[bytearray]) -> Any:
         """With its own strides, since some operations depend on them."""
-        size, extent = self.dtype.itemsize, elements
-        layout = dense = Layout(0, self.shape, dense_strides(self.shape, size))
-        if self.strides != dense.strides and elements:
+        size, extent = self.dtype.itemsize, parts[0]
+        layout = Layout(0, self.shape, dense_strides(self.shape, size))
+        if extent and (self.strides != layout.strides or self.rows is not None):
             layout = Layout.of(self.shape, self.strides)
             reach = layout.extent_size(size)
             is_small = reach < _SMALLEST_SPARSE
             extent = bytearray(reach) if is_small else mmap.mmap(-1, reach, mmap.MAP_PRIVATE)  # type: ignore[assignment]
-            layout.over(extent, f"V{size}")[...] = dense.over(elements, f"V{size}")
+            whole = layout.over(extent, f"V{size}")
+            places = [whole] if self.rows is None else [whole[row, ...] for row in self.rows]
+            for place, part in zip(places, parts, strict=True):
+                place[...] = np.frombuffer(part, place.dtype).reshape(place.shape)
         value = layout.twin(extent, self.dtype)
         for key in self.keys:
             value = value[key]
@@ -102,16 +127,19 @@ def thawed(values: list[Any], gatherer: _core.Gatherer) -> list[Any]:
     copy: list[Any] = _core.deep_copy(values, (Frozen,), found.setdefault)
     if not found:
         return copy
-    contents = gatherer.read([(a.address, a.dtype.itemsize, a.shape, a.strides) for a in found])
-    found = {array: array._filled(part) for array, part in zip(found, contents, strict=True)}
+    requests = {array: array._requests() for array in found}
+    contents = iter(gatherer.read(list(chain.from_iterable(requests.values()))))
+    found = {a: a._filled(list(islice(contents, len(own)))) for a, own in requests.items()}
     return _core.deep_copy(values, (Frozen,), found.__getitem__)  # type: ignore[no-any-return]
 
 
 def stacked(items: list[Any], example: Any, gatherer: _core.Gatherer) -> torch.Tensor | None:
     """None unless all are frozen and contiguous, and have the example's shape and dtype."""
     shape, dtype = tuple(example.shape), dtype_of(example)
-    form = shape, dense_strides(shape, example.itemsize), example.dtype, ()
+    form = shape, dense_strides(shape, example.itemsize), example.dtype
     if set(map(type, items)) != {Frozen} or set(map(_form_of, items)) != {form}:
+        return None
+    if any(map(_keys_of, items)):
         return None
     addresses = [item.address for item in items]
     return from_capsule(gatherer.stack_at(addresses, shape, ELEMENT_TYPES[dtype]))  # type: ignore[index]

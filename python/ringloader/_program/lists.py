@@ -14,7 +14,7 @@ from .frozen import Frozen
 from .nodes import Node, Run
 from .sharing import SharedMemory
 from .sources import Data, Held, Source
-from .values import ARRAYS, SCALARS, Dense, Indices, Irregular, flaw_of
+from .values import ARRAYS, SCALARS, Dense, Indices, Irregular, flaw_of, memory_map_of
 
 _SMALL = 1 << 31
 
@@ -42,9 +42,12 @@ class _Copy(Held):
     tensors: list[torch.Tensor] = field(default_factory=list)
     originals: list[Any] = field(default_factory=list)
     """All its arrays and tensors, with those that were copied first."""
+    memory_maps: set[Any] = field(default_factory=set)
     record: _core.ItemRecord | None = None
     integers: Indices | None = None
     """If that is all that it holds."""
+    packable_items: int = 0
+    """Their number, if it is a list or a tuple and all was copied."""
 
 
 class ListSource(Source):
@@ -114,9 +117,12 @@ class ListSource(Source):
             value = np.fromiter(value, object, len(value)).reshape(container.shape)
         held = _Copy(value, _core.identity_digest(contents), originals=copied + others)
         held.tensors = [array for array in arrays if type(array) is torch.Tensor]
+        held.memory_maps = set(map(memory_map_of, arrays)) - {None}
         held.record = _core.ItemRecord(held.originals, len(copied), EXCHANGE_API)
         if (integers := _core.integers(value)) is not None:
             held.integers = np.frombuffer(integers, np.int64)
+        elif type(value) in (list, tuple) and not others:
+            held.packable_items = len(value)
         return held
 
     def _view(self, array: Any, data: Data, forked: bool) -> Any:
@@ -132,6 +138,7 @@ class ListSource(Source):
     def equals(self, held: _Copy, gatherer: _core.Gatherer) -> bool:
         return (
             held.digest == _core.identity_digest(self._contents())
+            and not any(mapping.closed for mapping in held.memory_maps)
             and (held.record is None or held.record.matches(held.originals))
             and not any(map(attrgetter("requires_grad"), held.tensors))
         )
@@ -148,7 +155,7 @@ class Picked(Node):
         super().__init__(call.function, call.arguments, call.example)
         self._source: ListSource = call.arguments[0]
         self._key: Node = call.arguments[1]
-        self._is_row = is_subscript and type(self._key.example) is int
+        self.is_row = is_subscript and type(self._key.example) is int
 
     def listed(self, run: Run) -> list[Any]:
         items = super().listed(run)
@@ -159,7 +166,7 @@ class Picked(Node):
         return items
 
     def dense(self, run: Run) -> Dense | None:
-        if self._is_row and type(self.example) is int and run.dense(self._key) is not None:
+        if self.is_row and type(self.example) is int and run.dense(self._key) is not None:
             container, rows = run.data.resolve(self._source), run.indices(self._key)
             if run.data.is_snapshot and (table := run.data.held[self._source].integers) is not None:
                 return table[rows]  # type: ignore[no-any-return]
@@ -173,7 +180,19 @@ class Picked(Node):
         return super().dense(run)
 
     def fix_type(self) -> None:
-        if not self._is_row or type(self._source.live().value) in ARRAYS:
+        if not self.is_row or type(self._source.live().value) in ARRAYS:
             super().fix_type()
         self._key.fix_type()
         self._source.item_type = type(self.example)
+
+
+class Record(Node):
+    """Passes on tuples, lists or dicts from a source, if they all have the example's form."""
+
+    def listed(self, run: Run) -> list[Any]:
+        records, example = run.unthawed(self.arguments[0]), self.example
+        if set(map(type, records)) != {type(example)} or set(map(len, records)) != {len(example)}:
+            raise Irregular
+        if type(example) is dict and [*map(repr, records[0])] != [*map(repr, example)]:
+            raise Irregular
+        return records

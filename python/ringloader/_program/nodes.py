@@ -109,6 +109,11 @@ def _stacked(node: Node, dtype: torch.dtype, run: "Run") -> Dense | None:
     return None if capsule is None else from_capsule(capsule)
 
 
+def whole_arguments(node: Node) -> list[Node]:
+    """Those that it needs all of, as it does not of what it subscripts."""
+    return [a for a in node.arguments[node.function is getitem :] if isinstance(a, Node)]
+
+
 def example_of(argument: Any) -> Any:
     if isinstance(argument, Source):
         return argument.live().value
@@ -166,6 +171,8 @@ class Program:
         used = {a for node in steps for a in node.arguments if isinstance(a, Node)}
         self.result = result
         self.unused = [node for node in steps if node not in used and node is not result]
+        taken_whole = {a for node in steps for a in whole_arguments(node)}
+        self._stay_frozen = used - taken_whole - {result}
         if not all(node.may_be_unused for node in self.unused):
             raise NotNative("the dataset makes an image that it does not return")
 
@@ -176,7 +183,7 @@ class Program:
             for values in samples:
                 for node in phase:
                     values[node] = node.single(values, data)
-                    if data.reader is not None:
+                    if data.reader is not None and node not in self._stay_frozen:
                         (values[node],) = frozen.thawed([values[node]], data.reader)
         return samples
 

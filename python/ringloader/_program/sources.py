@@ -43,6 +43,8 @@ class Data:
     """Tensors that pickling would part from the NumPy arrays whose memory they have."""
     direct_arrays: tuple[Any, ...] | None = None
     """A cache of the collation's."""
+    packed: dict[object, _core.Array | int | None] = field(default_factory=dict)
+    """By field. Until it is packed, how many samples have been made. None if it cannot be."""
 
     def resolve(self, argument: Any) -> Any:
         return self.held[argument].value if isinstance(argument, Source) else argument
@@ -120,7 +122,7 @@ class Sources:
         self._kept = {forked: data}
         return data
 
-    def begin(self, data: Data, gatherer: _core.Gatherer) -> Data:
+    def begin(self, data: Data, gatherer: _core.Gatherer, timeout: float) -> Data:
         """The snapshot, for one iterator. Raises NotNative if no process can be started."""
         while data.to_share:
             data.to_share.pop().share_memory_()
@@ -129,7 +131,7 @@ class Sources:
         extents = list(filter(None, data.frozen.values()))
         earlier = self._process.get(gatherer) if len(extents) == len(data.frozen) else None
         try:
-            reader = gatherer.with_snapshot(earlier, extents)
+            reader = gatherer.with_snapshot(earlier, extents, timeout)
         except RuntimeError as error:
             pass_on_interruption(error)
             raise NotNative(f"no process can hold the dataset: {error}") from None

@@ -77,10 +77,14 @@ def is_integer(value: Any) -> bool:
     return type(value) in _INTEGERS
 
 
-def is_closed(array: Any) -> bool:
+def memory_map_of(array: Any) -> mmap.mmap | None:
     while isinstance(array, np.ndarray):
         array = array.base
-    return isinstance(array, mmap.mmap) and array.closed
+    return array if isinstance(array, mmap.mmap) else None
+
+
+def is_closed(array: Any) -> bool:
+    return (mapping := memory_map_of(array)) is not None and mapping.closed
 
 
 def flaw_of(array: Any) -> str | None:

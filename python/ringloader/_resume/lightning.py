@@ -1,7 +1,13 @@
 """What Lightning expects of a loader whose state it saves and loads without being asked to."""
 
+import functools
 import inspect
+import sys
 from types import FrameType
+from typing import Any
+
+from .._log import logger
+from .plain import STATE_KEY
 
 _MOST_FRAMES = 10
 
@@ -36,3 +42,31 @@ def goes_on_to_the_next_epoch() -> bool:
         return bool(progress.is_last_batch and progress.total.completed < progress.total.processed)
     except (KeyError, AttributeError):
         return False
+
+
+def report_lost_place(cause: object) -> None:
+    """It is no warning, which could be set to stop the run."""
+    logger.warning("The loader's place is lost, and it begins its epoch again: %s", cause)
+
+
+def follow_lightning() -> None:
+    """Lets a run go on with other loaders than were saved, as it would with stock's."""
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        module = sys.modules.get(f"{package}.utilities.combined_loader")
+        combined: Any = getattr(module, "CombinedLoader", None)
+        if (load := getattr(combined, "_load_state_dicts", None)) and not hasattr(load, "is_ours"):
+            combined._load_state_dicts = _whatever_the_count(load)
+
+
+def _whatever_the_count(original: Any) -> Any:
+    @functools.wraps(original)
+    def load(self: Any, states: list[Any]) -> None:
+        loaders = [loader for loader in self.flattened if hasattr(loader, "load_state_dict")]
+        are_ours = all(isinstance(state, dict) and STATE_KEY in state for state in states)
+        if states and are_ours and len(states) != len(loaders):
+            report_lost_place(f"{len(states)} loaders were saved, and there are {len(loaders)}")
+        else:
+            original(self, states)
+
+    load.is_ours = True  # type: ignore[attr-defined]
+    return load

@@ -13,6 +13,8 @@ _SCALARS = (type(None), bool, int, float, str)
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _FEWEST_PACKED = 64
 
+STATE_KEY = "ringloader"
+"""Under which a state dict has the version of its format."""
 DAMAGE = (KeyError, AttributeError, binascii.Error, zlib.error)
 """What reading damaged data raises, apart from errors that already say so."""
 

@@ -29,12 +29,12 @@ from .._interruptions import pass_on_interruption, tolerating
 from . import dials
 from .cursor import Misfit
 from .digest import digest
+from .lightning import report_lost_place
 
 Record = dict[str, Any]
 
 IS_OPTIONAL = "is_optional"
 """In a loaded state or record, never in a saved one: if it does not fit, the epoch begins again."""
-LOST_PLACE = "The loader's place is lost, and it begins its epoch again: {}"
 
 _QUICK = 2e-3
 _SHARE_FOR_SAVING = 0.05
@@ -124,7 +124,7 @@ class Recorder:
             except Misfit as misfit:
                 if not saved.get(IS_OPTIONAL):
                     raise
-                self._warn(LOST_PLACE.format(misfit))
+                report_lost_place(misfit)
                 return self.fetcher(create)
         if self._is_worker:
             dials.write(self._dials, saved.get("dials", {}))

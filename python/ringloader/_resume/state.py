@@ -17,7 +17,6 @@ from .cursor import stateful_parts, states_of
 from .journal import Journal
 
 VERSION = 1
-_KEY = "ringloader"
 IS_OPTIONAL = recorder.IS_OPTIONAL
 _REPLAYED = ("fetched", "failed", "index")
 
@@ -115,17 +114,17 @@ def save(loader: DataLoader[Any], journal: Journal | None) -> dict[str, Any]:
         else:
             warnings.warn(message, RuntimeWarning, stacklevel=4)
         state = {"unsaved": reason}
-    return {_KEY: VERSION, **state}
+    return {plain.STATE_KEY: VERSION, **state}
 
 
 def _decoded(given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f"state_dict should be a dict, but is a {type(given).__name__}")
-    if _KEY not in given:
+    if plain.STATE_KEY not in given:
         raise ValueError("state_dict is not one that a ringloader.DataLoader has saved")
-    if given[_KEY] != VERSION:
+    if (version := given[plain.STATE_KEY]) != VERSION:
         raise ValueError(
-            f"state_dict has format {given[_KEY]!r}, but this ringloader reads only {VERSION}"
+            f"state_dict has format {version!r}, but this ringloader reads only {VERSION}"
         )
     state: dict[str, Any] = plain.decode(dict(given))
     return state
@@ -176,19 +175,15 @@ def _journal_of(state: dict[str, Any]) -> Journal:
     return journal
 
 
-def warn_of_lost_place(cause: Exception) -> None:
-    warnings.warn(recorder.LOST_PLACE.format(cause), RuntimeWarning, stacklevel=2)
-
-
 def load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
     """Sets what lives in this process, and returns what `resume` needs. None means a new epoch."""
     if not lightning.is_loading():
         return _load(loader, given)
     try:
         state = _load(loader, given)
-    except (TypeError, ValueError) as error:
+    except Exception as error:  # A sampler's own `load_state_dict` may raise anything.
         pass_on_interruption(error)
-        warn_of_lost_place(error)
+        lightning.report_lost_place(error)
         return None
     for part in () if state is None else (state, *state.get("workers", ())):
         part[IS_OPTIONAL] = True
@@ -200,7 +195,10 @@ def _load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
         state = _decoded(given)
         if "unsaved" in state:
             message = f"The loader begins its epoch again, since {state['unsaved']}."
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+            if lightning.is_loading():
+                logger.warning(message)
+            else:
+                warnings.warn(message, RuntimeWarning, stacklevel=5)
             return None
         _require_fit(loader, state["loader"])
         if state["rank"] != (rank := rank_and_world_size()[0]):

@@ -3,18 +3,23 @@
 import signal
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from torch.utils.data import (
+    ConcatDataset,
     DataLoader,
     DistributedSampler,
     IterableDataset,
     RandomSampler,
     SequentialSampler,
+    Subset,
+    default_collate,
 )
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .._delivery.delivery import Delivery
 from .._feed import Settings
 from .._fetch_threads import batches_in_flight
+from .._interruptions import tolerating
 from .._options import fetch_threads_of
 from .._resume.dials import innermost
 from .._resume.journal import Journal
@@ -27,9 +32,24 @@ if TYPE_CHECKING:
     from .._seeding import Trial
 
 
+def _repeats_samples(dataset: Any, seen: set[int]) -> bool:
+    if isinstance(dataset, ConcatDataset):
+        return any(_repeats_samples(part, seen) for part in dataset.datasets)
+    if isinstance(dataset, Subset):
+        with tolerating(TypeError, ValueError):  # Its indices may be anything.
+            if len(np.unique(dataset.indices)) == len(dataset.indices):
+                return _repeats_samples(dataset.dataset, seen)
+        return True
+    is_known = id(dataset) in seen
+    seen.add(id(dataset))
+    return is_known
+
+
 def _may_load_a_sample_again(loader: DataLoader[Any]) -> bool:
     if loader.persistent_workers or isinstance(loader.dataset, IterableDataset):
-        return bool(loader.persistent_workers)
+        return True
+    if loader.collate_fn is not default_collate and _repeats_samples(loader.dataset, set()):
+        return True
     sampler = innermost(loader._index_sampler)
     if type(sampler) is RandomSampler:
         return sampler.replacement or sampler._num_samples is not None

@@ -114,6 +114,7 @@ class Encoder:
         self._wholes: dict[int, _Call] = {}
         self._parts: dict[int, list[Part]] = {}
         self._joined: dict[int, list[tuple[range, _Call]]] = {}
+        self._by_torch: dict[int, tuple[Any, Any]] = {}
         self._reducers: dict[type, Callable[[Any], Any]] = {
             torch.Tensor: self._reduce_tensor,
             torch.UntypedStorage: self._reduce_storage,
@@ -137,6 +138,13 @@ class Encoder:
             return result
         finally:
             self._aside, self._wholes, self._parts, self._joined = None, {}, {}, {}
+            self._by_torch = {}
+
+    def _once(self, reduce: Callable[[Any], Any], value: Any) -> Any:
+        """torch's reducers open descriptors for the receiver, so a second pass must not."""
+        if id(value) not in self._by_torch:
+            self._by_torch[id(value)] = value, reduce(value)
+        return self._by_torch[id(value)][1]
 
     def _dump(self, value: Any, most_buffers: int) -> tuple[bytes, list[Any]]:
         file, buffers = io.BytesIO(), list[Any]()
@@ -166,7 +174,7 @@ class Encoder:
 
     def _reduce_storage(self, storage: torch.UntypedStorage) -> Any:
         if storage.device.type != "cpu" or storage.nbytes() == 0 or self._is_shared(storage):
-            return reductions.reduce_storage(storage)
+            return self._once(reductions.reduce_storage, storage)
         return itself, (self._whole(storage),)
 
     def _whole(self, storage: torch.UntypedStorage) -> _Call:
@@ -183,7 +191,7 @@ class Encoder:
     def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
         is_plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.requires_grad
         if not is_plain or tensor.is_nested or tensor.is_quantized:
-            return reductions.reduce_tensor(tensor)
+            return self._once(reductions.reduce_tensor, tensor)
         if tensor.is_conj() or tensor.is_neg():
             tensor = tensor.resolve_conj().resolve_neg()
         storage, size = tensor.untyped_storage(), tensor.nbytes
