@@ -3,6 +3,7 @@
 import atexit
 import gc
 import itertools
+import logging
 import os
 import random
 import resource
@@ -364,5 +365,6 @@ def enormous_image(dataset):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)  # OpenMP's pool would hang in a forked child, whatever the loader.
+    logging.getLogger("ringloader").setLevel(logging.ERROR)  # Its advice depends on timing.
     globals()[sys.argv[1]](ImageFolder(sys.argv[2], training_chain()))
     print("finished")

@@ -251,7 +251,9 @@ def test_a_contrast_whose_rounding_shows_is_left_to_torch(from_files, workers, t
         (tmp_path / "a").mkdir()
         for number, item in enumerate(dataset.items):
             v2.functional.to_pil_image(item).save(tmp_path / "a" / f"{number}.png")
-        dataset = ImageFolder(tmp_path, v2.Compose([v2.ToImage(), *steps]))
+        dataset = ImageFolder(
+            tmp_path, v2.Compose([v2.CenterCrop(image.size[::-1]), v2.ToImage(), *steps])
+        )
     loader, _ = compare(dataset, epochs(1), num_workers=workers, is_partly_native=True)
     assert loader.stats().native_batches == 3
 

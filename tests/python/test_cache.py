@@ -407,7 +407,7 @@ def test_a_subclass_may_keep_its_own_attribute_called_cache(root):
 
     stock = torch.utils.data.DataLoader(loader.dataset, 4)
     stock.cache, stock.cache_bytes = "ram", "8G"
-    assert hits_by_epoch(ringloader.convert(stock), 2) == [0, COUNT]
+    assert hits_by_epoch(ringloader.convert(stock), 1) == [COUNT]  # The first loader filled it.
 
 
 @pytest.mark.parametrize(

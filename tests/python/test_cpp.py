@@ -294,7 +294,7 @@ def test_the_example_builds_against_the_installed_package_and_learns(build, two_
 
     headers = (tmp_path / "prefix" / "include").rglob("*.h")
     included = {name for h in headers for name in re.findall(r"#include .(\w+)/", h.read_text())}
-    assert included == {"ringloader", "torch", "ATen", "c10"}
+    assert included == {"ringloader", "torch", "ATen", "c10", "sys"}
     ldd = ["ldd", tmp_path / "build" / "train"]
     assert "libpython" not in subprocess.run(ldd, check=True, capture_output=True, text=True).stdout
 

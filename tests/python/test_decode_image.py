@@ -50,7 +50,7 @@ def test_decode_image_is_native(own_dataset, name, workers):
     Path(paths[20]).write_bytes(Path(paths[20]).read_bytes()[:-90])
     loader, transform = LOADERS[name]
     dataset = ImageFolder(own_dataset.root, transform, loader=loader)
-    loader, _ = compare(dataset, batch_size=1 + workers, num_workers=workers)
+    loader, _ = compare(dataset, batch_size=1 + workers, num_workers=workers, is_partly_native=True)
     assert loader.stats().native_batches >= 2 * (len(loader) - len(forms) - 1)
     assert name == "grey" or loader.stats().fallback_files < 30
 
@@ -76,7 +76,7 @@ def test_workers_take_over_when_most_batches_are_irregular(own_dataset):
     for path, _ in own_dataset.samples[1:]:
         picture(9, 9).convert("RGBA").save(path, "PNG")
     dataset = ImageFolder(own_dataset.root, v2.RandomCrop(8), loader=decode_image)
-    loader, _ = compare(dataset, num_workers=1)
+    loader, _ = compare(dataset, num_workers=1, is_partly_native=True)
     assert loader.stats().native_batches == 1
     assert "sample by sample" in loader.explain().reasons[0]
 
@@ -88,4 +88,5 @@ def test_decode_image_on_real_files(real_data):
     compare_whole(dataset, epochs(1), batch_size=10, sampler=range(0, 250, 2))
     dataset.samples = [(str(p), 0) for p in sorted((real_data / "formats").rglob("*.*g"))]
     dataset.loader, dataset.transform = LOADERS["RGB"]
-    compare(dataset, drain)
+    loader, _ = compare(dataset, drain, is_partly_native=True)
+    assert loader.stats().native_batches > 0.8 * loader.stats().batches

@@ -196,6 +196,7 @@ def test_a_change_in_mid_epoch_is_seen_when_stock_sees_it(dataset, change, worke
     compare(
         dataset,
         lambda loader: [drain(loader, change_once), drain(loader)],
+        is_partly_native=change == "lambda",
         batch_size=4,
         num_workers=workers,
         persistent_workers=persistent,

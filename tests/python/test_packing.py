@@ -6,7 +6,10 @@ import torch
 from torch.utils import data
 
 from parity import compare, drain, epochs
+from ringloader._dlpack import EXCHANGE_API
 from ringloader._program import packing
+
+pytestmark = pytest.mark.skipif(EXCHANGE_API is None, reason="this torch cannot describe a tensor")
 
 ITEMS = {
     "pairs": lambda n: (torch.rand(3, 2), n),

@@ -140,7 +140,7 @@ def test_other_collation_is_left_to_stock(dataset, options):
 def test_a_torchvision_that_behaves_otherwise_is_noticed(dataset, monkeypatch):
     vertical = known.MOVES["RandomVerticalFlip"]
     monkeypatch.setitem(known.MOVES, "RandomHorizontalFlip", vertical)
-    monkeypatch.setattr(selfcheck, "_agrees", selfcheck._agrees.__wrapped__)
+    monkeypatch.setattr(selfcheck, "_flaw", selfcheck._flaw.__wrapped__)
     loader, _ = compare(dataset, drain, path="not native", batch_size=8)
     assert "differs from the native one" in loader.explain().reasons[0]
 
@@ -198,12 +198,14 @@ EFFECTS = {
 @pytest.mark.parametrize("effect", EFFECTS)
 def test_a_worker_init_fn_with_effects_gets_real_workers(dataset, effect):
     options = {"batch_size": 8, "num_workers": 2, "worker_init_fn": EFFECTS[effect]}
-    loader, _ = compare(dataset, path="not native", shuffle=True, **options)
+    loader, _ = compare(dataset, path="not native", explains_late=True, shuffle=True, **options)
     assert "worker_init_fn" in loader.explain().reasons[0]
 
 
 def test_a_worker_init_fn_that_ends_its_process(dataset):
     loader = DataLoader(dataset, num_workers=1, worker_init_fn=lambda _: os._exit(3))
+    with pytest.raises(RuntimeError, match="exited unexpectedly"):
+        list(loader)
     assert "ends its process" in loader.explain().reasons[0]
 
 

@@ -81,6 +81,7 @@ def test_a_worker_sees_writes_to_a_tensor_that_it_keeps(as_list, again):
     assert seen[6][0][0] == 2
 
 
+@pytest.mark.skipif(not hasattr(torch._C, "_storage_Use_Count"), reason="torch cannot tell")
 def test_what_a_persistent_worker_does_not_keep_takes_no_shared_memory():
     dataset = Returns(None, lambda _, i: [torch.rand(20_000), *torch.rand(3, 2)])
     _, fields = compare(dataset, drain, persistent_workers=True, **UNCOLLATED)

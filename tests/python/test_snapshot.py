@@ -259,10 +259,19 @@ def doubles():
         torch.set_default_dtype(torch.float32)
 
 
+@contextlib.contextmanager
+def without_onednn():
+    torch.backends.mkldnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = True
+
+
 LATER_SETTINGS = {
     "dtype": doubles,
     "autocast": lambda: torch.autocast("cpu"),
-    "no oneDNN": lambda: torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+    "no oneDNN": without_onednn,
 }
 
 

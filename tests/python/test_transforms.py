@@ -72,7 +72,10 @@ GEOMETRY = [
 @pytest.mark.parametrize("api", [v1, v2], ids=["v1", "v2"])
 @pytest.mark.parametrize(("name", "arguments"), GEOMETRY, ids=str)
 def test_geometry_equals_torchvision(awkward, api, name, arguments):
-    check(awkward, [getattr(api, name)(**arguments), api.PILToTensor()], api=api)
+    steps = [getattr(api, name)(**arguments), api.PILToTensor()]
+    has_empty_crop = arguments.get("ratio") == (2.0, 3.0)  # Of the image with one pixel.
+    loader, _ = check(awkward, steps, api=api, is_partly_native=has_empty_crop)
+    assert loader.stats().native_batches >= len(loader) - has_empty_crop
 
 
 def test_resizing_the_longer_side_equals_torchvision(awkward):

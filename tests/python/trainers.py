@@ -108,7 +108,8 @@ def lightning(root, scratch, ranks=1):
         )
         trainer.fit(module, loader)
         assert cls is Stock or trainer.train_dataloader.num_threads == 3
-        assert _core.default_thread_count() <= max(len(os.sched_getaffinity(0)) // ranks, 1)
+        share = max(len(os.sched_getaffinity(0)) // ranks, 1)
+        assert cls is Stock or _core.default_thread_count() <= share
         return module
 
     check(train, "native", 12 // ranks, installed=False)

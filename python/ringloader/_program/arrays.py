@@ -38,7 +38,7 @@ def require_ordinary(facts: Facts, array: Any, label: str) -> None:
 
 class ArraySource(Source):
     is_read_by_place = True
-    """False if a subscript holds a list, an array or a mask."""
+    """False if a subscript picks rows by a list, an array or a mask."""
 
     def __init__(self, facts: Facts, array: Any, label: str) -> None:
         super().__init__(label)

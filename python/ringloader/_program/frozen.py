@@ -40,8 +40,12 @@ def _by_place(part: Any) -> Any:
 
 
 def selects_by_place(key: Any) -> bool:
+    """Or within one row, which is then all that has to be fetched."""
+    parts = key if type(key) is tuple else (key,)
+    if parts and is_integer(parts[0]):
+        return True
     try:
-        for part in key if type(key) is tuple else (key,):
+        for part in parts:
             _by_place(part)
     except IndexError:
         return False

@@ -90,8 +90,9 @@ def _storage_aside(number: int) -> Any:
 
 def share_those_in_use(storages: list[torch.UntypedStorage]) -> None:
     """Stock moves all to shared memory. It shows only where this process has a tensor on one."""
+    count_users = getattr(torch._C, "_storage_Use_Count", None)  # torch 2.6 has it only with CUDA.
     for storage in storages:
-        if torch._C._storage_Use_Count(storage._cdata) > 1:
+        if count_users is None or count_users(storage._cdata) > 1:
             storage.share_memory_()
 
 
