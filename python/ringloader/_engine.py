@@ -23,7 +23,7 @@ from ._meter import Meter
 from ._native import WithoutWorkers, WithStreams
 from ._options import own_options, remote_of
 from ._plan import Plan, make_plan, require_native_arguments, start_method
-from ._program.sources import Data
+from ._program.sources import Data, room_for_copies
 from ._ranks import note_ranks
 from ._reports import Explanation, Stats
 from ._resume import lightning, state
@@ -97,7 +97,8 @@ class Engine:
             raise NotNative(plan.needs_fork)
         if plan.program.position.has_fixed_type and not gives_ints(loader.batch_sampler):
             raise NotNative("the dataset depends on its index's type, and the sampler is unknown")
-        data = plan.sources.snapshot(forked, settings.gatherer)
+        room = room_for_copies(bool(plan.collation.images), loader.num_workers)
+        data = plan.sources.snapshot(forked, room, settings.gatherer)
         for source in data.frozen if plan.reads_in_vain else ():
             raise NotNative(
                 f"{source.label} cannot be copied, and a sample uses a large part of it"

@@ -68,7 +68,8 @@ class MemoryFeed(Feed):
             except FAILURES as error:
                 pass_on_interruption(error)
             else:
-                return self._hand_out(fields)
+                self._settings.meter.native_batches += 1
+                return collation.arrange(fields)
         finish = self._start(request, stream, ahead=False)
         self._taken = self._after.pop() if self._after else None
         return finish(wanted)

@@ -177,7 +177,8 @@ class WithStreams(NativeIterator):
         self._feed = _feed_for(plan, data, streams, settings)
         self._meter, self._gatherer, self.plan = settings.meter, settings.gatherer, plan
         self._cache, self._torch = settings.cache, StartingSettings(bool(plan.collation.images))
-        self._may_sample, self._delivery = plan.decoding is None, delivery
+        self._reads_files = plan.decoding is not None
+        self._may_sample, self._delivery = not self._reads_files, delivery
         self._begin_epoch(loader, first_iter=True)
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
@@ -235,7 +236,7 @@ class WithStreams(NativeIterator):
 
     def _take(self, feed: Feed) -> Any:
         early, self._early = self._early, None
-        if early is None:
+        if early is None and self._reads_files:
             feed.wait(self._timeout)
         is_owed = False
         try:
@@ -252,7 +253,8 @@ class WithStreams(NativeIterator):
         finally:
             if not is_owed:
                 self._cursor.keep_pending(feed.count())
-                self._note_stream()
+                if self.plan.random:
+                    self._note_stream()
 
     def _coming(self) -> Any:
         feed = self._feed

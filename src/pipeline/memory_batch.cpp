@@ -61,12 +61,15 @@ std::shared_ptr<Fetched> fetch(std::span<ArrayImage> images, const Snapshot::Use
   if (wanted.empty()) return nullptr;
   std::vector<Snapshot::Wanted> parts;
   parts.reserve(wanted.size());
-  for (const auto& [source, rows] : wanted) parts.push_back({source, rows});
+  std::deque<Rows> sorted;
+  for (const auto& [source, rows] : wanted) {
+    parts.push_back({&sorted.emplace_back(source->in_memory_order()), rows});
+  }
   auto fetched = std::make_shared<Fetched>();
   fetched->snapshot = snapshot;
   fetched->gathering = snapshot->start(parts);
   const std::byte* place = fetched->gathering.slot.bytes().data();
-  for (const auto& [source, rows] : parts) {
+  for (const auto& [source, rows] : wanted) {
     const Rows& copy = fetched->arrays.emplace_back(source->gathered(place, std::ssize(rows)));
     for (ArrayImage& image : images) image.source = image.source == source ? &copy : image.source;
     place += rows.size() * source->row_bytes();

@@ -19,9 +19,14 @@ namespace ringloader {
 struct RunningLoop::State {
   explicit State(Loop given)
       : loop(std::move(given)),
-        grain(std::max<std::size_t>(kChunkCost / std::max<std::size_t>(loop.cost, 1), 1)) {}
+        grain(std::max({kChunkCost / std::max<std::size_t>(loop.cost, 1), std::size_t{1},
+                        std::min(loop.count / kMostChunks,
+                                 kLargestChunkCost / std::max<std::size_t>(loop.cost, 1))})) {}
 
   static constexpr std::size_t kChunkCost = std::size_t{32} << 10;
+  /// Each claim waits for the last chunk's stores, so a long loop has larger chunks.
+  static constexpr std::size_t kLargestChunkCost = std::size_t{256} << 10;
+  static constexpr std::size_t kMostChunks = 8;
 
   Loop loop;
   std::size_t grain;

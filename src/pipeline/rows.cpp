@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <stdexcept>
 #include <type_traits>
 
@@ -67,12 +68,29 @@ Rows::Rows(const std::byte* data, std::span<const Dimension> dimensions, std::si
   std::ranges::reverse(loops_);
 }
 
+Rows::Axes Rows::axes_by_stride() const {
+  Axes axes(dimensions_.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::sort(axes.begin() + 1, axes.end(), {}, [this](std::size_t axis) {
+    return std::pair(-std::abs(dimensions_[axis].stride), axis);
+  });
+  return axes;
+}
+
+Rows Rows::in_memory_order() const {
+  decltype(dimensions_) sorted;
+  for (const std::size_t axis : axes_by_stride()) sorted.push_back(dimensions_[axis]);
+  return {data_, {sorted.data(), sorted.size()}, element_size_};
+}
+
 Rows Rows::gathered(const std::byte* out, std::int64_t count) const {
   auto dense = dimensions_;
   dense.front().length = count;
   auto stride = static_cast<std::int64_t>(element_size_);
-  for (std::size_t axis = dense.size(); axis-- > 0; stride *= dense[axis].length) {
-    dense[axis].stride = stride;
+  const Axes axes = axes_by_stride();
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    dense[*axis].stride = stride;
+    stride *= dense[*axis].length;
   }
   return {out, {dense.data(), dense.size()}, element_size_};
 }

@@ -31,7 +31,10 @@ class Rows {
     return dimensions().subspan(1);
   }
 
-  /// What `gather` makes of `count` rows at `out`.
+  /// With each row's dimensions in the order in which they are quickest to copy.
+  [[nodiscard]] Rows in_memory_order() const;
+
+  /// With these dimensions, what `in_memory_order().gather` makes of `count` rows at `out`.
   [[nodiscard]] Rows gathered(const std::byte* out, std::int64_t count) const;
 
   /// Throws std::out_of_range unless all are rows. If `wrap`, negative ones count from the end, and
@@ -49,6 +52,9 @@ class Rows {
   [[nodiscard]] ByteImage image(std::int64_t row) const;
 
  private:
+  using Axes = boost::container::small_vector<std::size_t, 5>;
+  [[nodiscard]] Axes axes_by_stride() const;
+
   [[nodiscard]] const std::byte* row(std::int64_t at) const {
     return data_ + at * dimensions_.front().stride;
   }

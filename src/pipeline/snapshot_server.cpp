@@ -7,6 +7,7 @@
 
 #include <bit>
 #include <climits>
+#include <deque>
 #include <map>
 
 #include "pipeline/pool.h"
@@ -33,8 +34,11 @@ class Server {
  public:
   explicit Server(int threads) : pool_(threads - 1) {}
 
-  /// Returns the bytes that it has copied.
-  std::size_t serve(const SnapshotQueue::Request& request) {
+  [[nodiscard]] bool is_idle() const { return running_.empty(); }
+  [[nodiscard]] bool has_room() const { return is_idle() || views_.size() < kMostViews; }
+
+  /// Other threads begin at once, so that they do not fall asleep between two requests.
+  void start(const SnapshotQueue::Request& request) {
     if (views_.size() == kMostViews) views_.clear();
     const std::pair place(request.slot_offset, std::bit_ceil(request.slot_bytes));
     ProducerView& view = views_.try_emplace(place, ring_, place.first, place.second).first->second;
@@ -43,18 +47,27 @@ class Server {
     const Rows source(request.data, std::span(request.dimensions).first(request.rank),
                       request.element_size);
     const auto* const rows = reinterpret_cast<const std::int64_t*>(slot + request.indices_at);
-    const auto gather = [&](std::size_t begin, std::size_t end, Scratch&) {
-      source.gather({rows + begin, rows + end},
-                    slot + request.rows_at + begin * source.row_bytes());
+    std::byte* const out = slot + request.rows_at;
+    const auto gather = [source, rows, out](std::size_t begin, std::size_t end, Scratch&) {
+      source.gather({rows + begin, rows + end}, out + begin * source.row_bytes());
     };
-    pool_.start({request.count, source.row_bytes(), gather}).finish();
-    return request.count * source.row_bytes();
+    running_.emplace_back(pool_.start({request.count, source.row_bytes(), gather}),
+                          request.count * source.row_bytes());
+  }
+
+  /// The oldest request. Returns the bytes that it has copied.
+  std::size_t finish() {
+    running_.front().first.finish();
+    const std::size_t bytes = running_.front().second;
+    running_.pop_front();
+    return bytes;
   }
 
  private:
   SharedFile ring_{0};
   std::map<std::pair<std::uint64_t, std::size_t>, ProducerView> views_;
   Pool pool_;
+  std::deque<std::pair<RunningLoop, std::size_t>> running_;
 };
 
 }  // namespace
@@ -82,10 +95,12 @@ void serve_snapshot(SnapshotQueue& queue, int ring_descriptor, int threads) noex
     keep_only(ring_descriptor);
     Server server(threads);
     bool was_small = true;
-    for (std::uint32_t done = 0;;) {
-      if (queue.submitted.wait_for(done + 1, kPatience, was_small)) {
-        const auto& request = queue.requests[done++ % SnapshotQueue::kLength];
-        was_small = server.serve(request) < Pool::kWorthAThread;
+    for (std::uint32_t started = 0;;) {
+      if (!server.is_idle() || queue.submitted.wait_for(started + 1, kPatience, was_small)) {
+        while (server.has_room() && queue.submitted.has_reached(started + 1)) {
+          server.start(queue.requests[started++ % SnapshotQueue::kLength]);
+        }
+        was_small = server.finish() < Pool::kWorthAThread;
         queue.finished.raise();
       } else if (int none = 0; queue.users.compare_exchange_strong(none, -1)) {
         _exit(0);

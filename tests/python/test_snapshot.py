@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import signal
 import threading
@@ -10,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from PIL import Image
 from torch.utils import data
 from torchvision.transforms import v2
 
@@ -290,3 +292,14 @@ def test_workers_do_not_see_later_settings_of_torch(setting):
 
     dataset = Read(images, lambda x, i: (blur(x[0][i]), x[1][i] / 7))
     compare(dataset, program, batch_size=4, num_workers=1, is_partly_native=True)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("order", list(itertools.permutations((1, 2, 3))))
+def test_images_in_any_layout(order):
+    stored = (numbers(24, 9, 7, 3) * 256).astype(np.uint8).transpose(0, *order).copy()
+    images = stored.transpose(np.argsort((0, *order)))[:, ::-1]
+    steps = v2.Compose([v2.RandomCrop(6), v2.PILToTensor()])
+    dataset = Read(images, lambda x, i: steps(Image.fromarray(x[i])))
+    loader, _ = compare_whole(lambda: dataset, batch_size=5, num_workers=1)
+    assert "too large to copy" in str(loader.explain())

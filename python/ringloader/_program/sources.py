@@ -17,6 +17,16 @@ from .._interruptions import pass_on_interruption
 
 MOST_COPIED_BYTES = 16 << 20
 """To compare more with its copy at each epoch would take longer than a fork."""
+_MOST_TIMES_FOR_IMAGES = 16
+_TIMES_FOR_A_WORKER = 3
+"""Each of stock's workers takes more memory than so many times that."""
+
+
+def room_for_copies(has_images: bool, workers: int) -> int:
+    """Frozen images are copied at each epoch before they are transformed, so more is worth it."""
+    times = min(_TIMES_FOR_A_WORKER * workers, _MOST_TIMES_FOR_IMAGES) if has_images else 1
+    return times * MOST_COPIED_BYTES
+
 
 S = TypeVar("S", bound="Source")
 
@@ -106,14 +116,14 @@ class Sources:
             self._live = Data({source: source.live() for source in self._all.values()})
         return self._live
 
-    def snapshot(self, forked: bool, gatherer: _core.Gatherer) -> Data:
+    def snapshot(self, forked: bool, room: int, gatherer: _core.Gatherer) -> Data:
         """Raises NotNative. It has no effect yet, and is of use only after `begin`."""
         data = self._kept.get(forked)
         if data is not None and data.equals_sources(gatherer):
             return data
         self._kept = {}
         sizes = {source: source.measure(forked) for source in self._all.values()}
-        data, room = Data(is_snapshot=True), MOST_COPIED_BYTES
+        data = Data(is_snapshot=True)
         for source in sorted(sizes, key=sizes.__getitem__):
             room -= sizes[source]
             # Each worker that is not forked has a copy, and its user may have reason not to fork.
