@@ -135,12 +135,12 @@ struct Gatherer {
     copy.snapshot = earlier != nullptr ? earlier->snapshot->use_again(spans) : nullptr;
     if (!copy.snapshot) copy.snapshot = Snapshot::take(ring, threads);
     copy.snapshot->while_waiting([timeout](double seconds) {
+      if (PyGILState_GetThisThreadState() == nullptr) return;  // It is a thread of the pool.
       if (timeout > 0 && seconds > timeout) {
         std::ostringstream message;
         message << "DataLoader timed out after " << timeout << " seconds";
         throw std::runtime_error(message.str());
       }
-      if (PyGILState_GetThisThreadState() == nullptr) return;  // It is a thread of the pool.
       const nb::gil_scoped_acquire locked;
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
     });

@@ -11,6 +11,7 @@ from ._cache import Mode, checked_mode
 from ._engine import engine_of
 from ._loader import DataLoader
 from ._ray.cluster import Ray, checked_remote
+from ._resume.lightning import follow_lightning
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -87,6 +88,7 @@ def convert(
     if owner not in (_Stock, DataLoader, Rebuilt):
         raise TypeError(f"a {cls.__name__} makes its own iterators, so it cannot be converted")
     follow_accelerate()
+    follow_lightning()
     converted: DataLoader[T_co] = _new(cls)
     vars(converted).update({"num_threads": None, "on_error": "raise"}, **vars(loader))
     vars(converted).pop("_ringloader", None)

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from types import GeneratorType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import DataLoader
@@ -23,7 +23,7 @@ from ._resume.journal import Journal, Journalled
 from ._sampling import as_given, known_order, requests_of
 from ._stock import fetch_here
 from ._streams import claim_draws, global_stream, private_stream
-from ._torch_settings import StartingSettings
+from ._torch_settings import StartingSettings, UnderSettings
 
 _MOST_PLANS_IN_AN_EPOCH = 16
 
@@ -176,7 +176,8 @@ class WithStreams(NativeIterator):
         self._journal.restore_streams(streams, plan.python_random)
         self._feed = _feed_for(plan, data, streams, settings)
         self._meter, self._gatherer, self.plan = settings.meter, settings.gatherer, plan
-        self._cache, self._torch = settings.cache, StartingSettings(bool(plan.collation.images))
+        self._cache = settings.cache
+        self._torch = StartingSettings(not plan.collation.is_direct, bool(plan.collation.images))
         self._reads_files = plan.decoding is not None
         self._may_sample, self._delivery = not self._reads_files, delivery
         self._begin_epoch(loader, first_iter=True)
@@ -187,11 +188,12 @@ class WithStreams(NativeIterator):
     def _begin_epoch(self, loader: DataLoader[Any], first_iter: bool) -> None:
         super()._reset(loader, first_iter)
         self._note_stream()
+        feed = self._shielded() if not first_iter and self._torch.have_changed() else self._feed
         # Persistent workers run through the batches that an early break left them.
-        while self._feed.count():
-            self._feed.wait(self._timeout)
+        while feed.count():
+            feed.wait(self._timeout)
             with tolerating(Exception):
-                self._feed.take(wanted=False)
+                feed.take(wanted=False)
             self._note_stream()
         if not first_iter:
             self._cache.follow(loader)
@@ -200,10 +202,14 @@ class WithStreams(NativeIterator):
         """A batch that was taken from the feed before its turn, or its error."""
         self._has_hinted = self.plan.decoding is None
         self._may_have_more = True
-        self._submit(self._window)
+        self._submit(feed, self._window)
 
-    def _submit(self, count: int) -> None:
-        cursor, feed = self._cursor, self._feed
+    def _shielded(self) -> Feed:
+        """Workers never see a setting that began later, but the sampler does."""
+        return cast(Feed, UnderSettings(self._feed, self._torch))
+
+    def _submit(self, feed: Feed, count: int) -> None:
+        cursor = self._cursor
         for _ in range(count):
             try:
                 cursor.__next__()
@@ -230,11 +236,7 @@ class WithStreams(NativeIterator):
                 feed.close()
             raise StopIteration
         if self._torch.have_changed():
-            with self._torch.restored():
-                return self._take(feed)
-        return self._take(feed)
-
-    def _take(self, feed: Feed) -> Any:
+            feed = self._shielded()
         early, self._early = self._early, None
         if early is None and self._reads_files:
             feed.wait(self._timeout)
@@ -246,7 +248,7 @@ class WithStreams(NativeIterator):
                 return feed.take() if early is None else early[0]
             finally:
                 if self._may_have_more:
-                    self._submit(1)
+                    self._submit(feed, 1)
         except BaseException as error:
             is_owed = is_interruption(error)  # By a state that is saved now.
             raise

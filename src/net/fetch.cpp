@@ -176,6 +176,9 @@ void Fetch::on_outcome(Outcome outcome) {
   if (outcome.fault != Outcome::Fault::none) return on_fault(outcome);
   has_answered(url_) = true;
   if (std::optional<Outcome> vague = std::exchange(vague_redirect_, std::nullopt)) {
+    if (outcome.bucket_region.empty() && (outcome.status >= 500 || outcome.status == 429)) {
+      return on_refusal(outcome);  // Which tries again, and then asks again.
+    }
     storage_->note_region(S3Object(request_.url).bucket, outcome.bucket_region);
     outcome = std::move(*vague);
   }

@@ -43,9 +43,10 @@ struct Fetched {
   Snapshot::Gathering gathering;
   std::deque<Rows> arrays;
   std::atomic<bool> has_arrived = false;
+  std::atomic<bool> is_abandoned = false;
 
   void await() {
-    if (!has_arrived) snapshot->wait(gathering);
+    if (!has_arrived) snapshot->wait(gathering, &is_abandoned);
     has_arrived = true;
   }
 };
@@ -160,9 +161,12 @@ ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Or
                 chain.render(recipes[i], source, region, scratch, {outputs.data(), outputs.size()});
               }
             }};
-  return {std::move(views), std::move(shapes), pool.start(std::move(loop)), [=] {
-            if (fetched) fetched->await();
-          }};
+  ImageBatch batch{std::move(views), std::move(shapes), pool.start(std::move(loop)), [] {}, {}};
+  if (fetched) {
+    batch.await_sources = [fetched] { fetched->await(); };
+    batch.interest = {nullptr, [fetched](void*) { fetched->is_abandoned = true; }};
+  }
+  return batch;
 }
 
 }  // namespace ringloader

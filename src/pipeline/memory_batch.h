@@ -61,6 +61,7 @@ struct ImageBatch {
   std::vector<std::vector<std::int64_t>> shapes;
   RunningLoop work;
   std::function<void()> await_sources;  ///< If they come from a snapshot. `work` does that too.
+  std::shared_ptr<void> interest;  ///< It ends before `work`, so that no thread goes on waiting.
 };
 
 /// Draws for all `images` (not empty) before it returns. Their chains have views of the same types.

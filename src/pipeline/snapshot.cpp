@@ -87,12 +87,13 @@ struct Snapshot::Parts {
         "this iterator belongs to the parent process; after a fork, call iter() again");
   }
 
-  void wait(std::uint32_t number, bool is_short) {
+  void wait(std::uint32_t number, bool is_short, const std::atomic<bool>* is_abandoned = nullptr) {
     constexpr std::chrono::milliseconds kStep(50);
     if (queue.finished.has_reached(number)) return;
     const auto start = std::chrono::steady_clock::now();
     while (!queue.finished.wait_for(number, kStep, is_short)) {
       if (has_ended) throw std::runtime_error(last_words);
+      if (is_abandoned != nullptr && *is_abandoned) throw std::runtime_error("nobody wants it");
       const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
       std::unique_lock lock(ending);
       const std::function<void(double)> look_now = look;
@@ -211,10 +212,10 @@ void Snapshot::while_waiting(std::function<void(double)> look) {
   parts_->look = std::move(look);
 }
 
-void Snapshot::wait(const Gathering& gathering) {
+void Snapshot::wait(const Gathering& gathering, const std::atomic<bool>* is_abandoned) {
   Parts& own = *parts_;
   own.require_owner();
-  own.wait(gathering.number, gathering.bytes < Pool::kWorthAThread);
+  own.wait(gathering.number, gathering.bytes < Pool::kWorthAThread, is_abandoned);
   const std::scoped_lock guard(own.adding);
   while (!own.under_way.empty() && own.queue.finished.has_reached(own.under_way.front().number)) {
     own.under_way.pop_front();

@@ -7,6 +7,7 @@
 // Any thread may call it. In a forked child of this process, all but dropping it throws.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -48,8 +49,9 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   /// throw, to end the wait.
   void while_waiting(std::function<void(double)> look);
 
-  /// This and `start` throw std::runtime_error if the child has died.
-  void wait(const Gathering& gathering);
+  /// This and `start` throw std::runtime_error if the child has died. This also does once
+  /// `is_abandoned` is set.
+  void wait(const Gathering& gathering, const std::atomic<bool>* is_abandoned = nullptr);
 
  private:
   struct Parts;

@@ -58,3 +58,14 @@ def test_an_index_past_the_end_raises(packed):
     _, batches = compare(items, drain, sampler=sampler, num_workers=1, is_partly_native=True)
     assert batches[-1] is IndexError
     assert packed == [True, True]
+
+
+def test_dicts_in_mixed_orders_keep_them(packed):
+    items = [{"a": n, "b": -n} if n < 4 else {"b": -n, "a": n} for n in range(8)]
+
+    def program(loader):
+        return [[list(batch) for batch in loader] for _ in range(4)]
+
+    _, orders = compare(items, program, batch_size=4, num_workers=1, is_partly_native=True)
+    assert orders[-1] == [["a", "b"], ["b", "a"]]
+    assert True not in packed

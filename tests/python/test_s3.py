@@ -116,6 +116,20 @@ def test_a_redirect_without_a_region_asks_the_bucket(s3, status, is_named):
     assert_signed_as_by_botocore(s3.requests[1], "HEAD", "ap-south-1")
 
 
+def test_a_bucket_that_fails_to_name_its_region_is_asked_again(s3):
+    statuses = [503]
+
+    def rule(request):
+        if request.target == "/data/":
+            return answer(statuses.pop()) if statuses else answer(301, x_amz_bucket_region=REGION)
+        if REGION not in request.headers["authorization"]:
+            return s3_error(301, "PermanentRedirect")
+
+    s3.rule = rule
+    assert ImageList([FIRST], storage=Storage(region="ap-south-1"))[0][0].size == (24, 24)
+    assert [request.target for request in s3.requests].count("/data/") == 2
+
+
 def test_a_listing_of_many_pages_is_whole(s3, minio, capsys, monkeypatch):
     keys = [f"many/big/{number:04}.jpg" for number in range(1100)]
     keys += [f"many/class{number:04}/a.jpg" for number in range(1005)]

@@ -303,3 +303,30 @@ def test_images_in_any_layout(order):
     dataset = Read(images, lambda x, i: steps(Image.fromarray(x[i])))
     loader, _ = compare_whole(lambda: dataset, batch_size=5, num_workers=1)
     assert "too large to copy" in str(loader.explain())
+
+
+def test_persistent_workers_keep_their_dtype_and_the_sampler_gets_the_new_one():
+    class Lazy(data.Sampler):
+        def __iter__(self):
+            return (int(torch.rand(()) * 24) for _ in range(24))
+
+    def program(loader):
+        first = drain(loader)
+        with doubles():
+            return first, drain(loader)
+
+    dataset = Read(torch.arange(24), lambda x, i: x[i] / 3)
+    compare_whole(dataset, program, sampler=Lazy(), num_workers=1, persistent_workers=True)
+
+
+def test_images_that_wait_for_a_stopped_process_can_be_dropped():
+    steps, others = v2.Compose([v2.RandomCrop(60), v2.PILToTensor()]), children()
+    images = np.zeros((24, 64, 64, 3), np.uint8)
+    dataset = Read(images, lambda x, i: steps(Image.fromarray(x[i % 24])))
+    batches = iter(DataLoader(dataset, 64, sampler=range(6400), num_workers=1, timeout=0.3))
+    (child,) = children() - others
+    child.suspend()
+    with pytest.raises(RuntimeError, match="timed out"):
+        list(batches)
+    batches._shutdown_workers()
+    assert not child.is_running() or child.status() == psutil.STATUS_STOPPED

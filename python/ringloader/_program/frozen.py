@@ -58,7 +58,7 @@ def _rows_picked(key: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     if type(first) is list and not all(map(is_integer, first)):
         return None
     rows = np.asarray(first)
-    is_mask = rows.dtype == np.uint8 and rows.ndim > 0  # As torch takes it.
+    is_mask = rows.dtype == np.uint8 and not isinstance(first, np.generic)  # As torch takes it.
     if rows.dtype.kind not in "iu" or rows.ndim > 1 or is_mask or not rows.size:
         return None
     return tuple({row % shape[0] for row in rows.ravel().tolist()})

@@ -46,9 +46,18 @@ def _pack(node: Node, key: Node, count: int, run: Run) -> _core.Array | None:
     whole = Run(run.data, run.gatherer, count)
     whole.known_dense[key], whole.known_listed[key] = np.arange(count), list(range(count))
     with tolerating(*FAILURES):  # Some item is unlike the others.
-        if (dense := whole.dense(node)) is not None:
+        if (dense := whole.dense(node)) is not None and _keys_are_in_one_order(whole):
             tensor = as_tensor(dense).contiguous()
             elements = lend(tensor.data_ptr(), tensor.nbytes, tensor).copy()
             rows = elements.view(NUMPY_CARRIERS[dtype.itemsize]).reshape(shape)
             return _core.Array(rows, ELEMENT_TYPES[dtype], True, False, False)
     return None
+
+
+def _keys_are_in_one_order(run: Run) -> bool:
+    """A batch has the order of its first sample, which nothing looks at once all is packed."""
+    return all(
+        len({repr(list(record)) for record in records}) == 1
+        for node, records in run.known_listed.items()
+        if type(node) is Record and type(node.example) is dict
+    )
