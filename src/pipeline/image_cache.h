@@ -91,8 +91,8 @@ class ImageCache {
 
   /// A file that has been read, with what `find` gave for it.
   struct Candidate {
-    Digest digest;
-    std::size_t bytes;
+    Digest digest{};
+    std::size_t bytes = 0;
     ImageInfo info;
     Beginning beginning;
     Found found;

@@ -60,7 +60,8 @@ struct Snapshot::Parts {
   /// The body of a thread that lives as long as the child, whose death signal follows that thread.
   void guard(int ring_descriptor, int threads, std::promise<int> started) {
     prepare_own_thread("ringloader-fork");
-    if ((child = fork()) == 0) {
+    child = fork();
+    if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != owner) _exit(0);
       serve_snapshot(queue, ring_descriptor, threads);

@@ -30,14 +30,14 @@ class SharedCounter {
 struct SnapshotQueue {
   /// To gather rows of an array into a slot. Offsets are from the slot's start.
   struct Request {
-    const std::byte* data;
-    std::size_t element_size;
-    std::size_t rank;
-    std::size_t count;
-    std::size_t indices_at;
-    std::size_t rows_at;
-    std::uint64_t slot_offset;
-    std::size_t slot_bytes;
+    const std::byte* data = nullptr;
+    std::size_t element_size = 0;
+    std::size_t rank = 0;
+    std::size_t count = 0;
+    std::size_t indices_at = 0;
+    std::size_t rows_at = 0;
+    std::uint64_t slot_offset = 0;
+    std::size_t slot_bytes = 0;
     std::array<Dimension, 65> dimensions;  ///< One more than NumPy allows.
   };
   static constexpr std::uint32_t kLength = 128;
