@@ -14,7 +14,7 @@ CPP_FILES = $(shell find include src python tests bench examples -name '*.cpp' -
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(CPP_FILES) \
 	$(shell find python tests bench -name CMakeLists.txt) $(shell find python -name '*.py')
 
-.PHONY: setup test test-gpu demo demo-cpp bench bench-peers lint format sanitize fuzz test-install clean
+.PHONY: setup test test-gpu demo demo-cpp bench bench-peers docs lint format sanitize fuzz test-install clean
 
 setup: $(VENV)/.installed
 
@@ -35,7 +35,7 @@ test: setup
 test-gpu: setup
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch in .venv/ finds no GPU. CONTRIBUTING.md says how to set one up.")'
 	RINGLOADER_REQUIRE_GPU=1 build/dev/tests/cpp/torch_tests --gtest_filter='Gpu.*'
-	$(PYTHON) -m pytest tests/python/test_gpu.py
+	$(PYTHON) -m pytest tests/python/_runtime/test_gpu.py
 	$(PYTHON) bench/run.py gpu
 
 demo-cpp: setup
@@ -55,11 +55,15 @@ bench-peers: setup
 	PYTHONPATH=bench $(PYTHON) -m peers $(if $(DATA),--data "$(DATA)") \
 		$(if $(ENVIRONMENTS),--environments "$(ENVIRONMENTS)") --json build/bench-peers.json $(PEERS)
 
-lint: setup
+docs: $(VENV)/.environment
+	mkdocs build
+
+lint: setup docs
 	clang-format --dry-run --Werror $(CPP_FILES)
 	ruff check .
 	ruff format --check .
 	mypy
+	lint-imports --no-cache --no-logo
 	scripts/tidy.sh build/dev $(filter %.cpp,$(CPP_FILES))
 
 format: $(VENV)/.environment

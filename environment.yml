@@ -25,6 +25,8 @@ dependencies:
   - libcurl
   - openssl
   - xxhash
+  - pugixml
+  - dlpack
   - gtest
   - benchmark
   # The servers that the tests start on loopback

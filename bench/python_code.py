@@ -16,7 +16,8 @@ import ringloader
 from in_memory import Points
 from inputs import BATCH_SIZE, TRAINING, linked
 from measure import CORES, Row, best_of, epoch_seconds, race
-from ringloader import _iterator, _meter
+from ringloader import _iterator
+from ringloader._runtime.meter import Meter, WorkTimer
 
 
 class Made(Dataset[Any]):
@@ -109,22 +110,22 @@ def metering(source: Path, scratch: Path) -> Iterator[Row]:
     So the meter runs alone, with a fetch that does nothing, and is set against a real batch.
     """
 
-    class Idle(_iterator.Iterator):
+    class Idle(_iterator.LoaderIterator):
         def __init__(self, may_sample: bool) -> None:
-            self._meter, self._may_sample, self._effort = (
-                _meter.Meter(),
+            self._meter, self._may_sample, self._timer = (
+                Meter(),
                 may_sample,
-                _meter.Effort(),
+                WorkTimer(),
             )
 
         def _deliver(self, weight: int) -> None:
             if weight:
-                self._effort.begin()
-                self._meter.add_work((*self._effort.end(), 0, 0, 0, 0, 0), weight)
+                self._timer.begin()
+                self._meter.add_work((*self._timer.end(), 0, 0, 0, 0, 0), weight)
 
     class Unmetered(Idle):
         def __next__(self) -> None:
-            return None if _iterator._is_profiling() else self._deliver(0)
+            return None if _iterator.is_profiling() else self._deliver(0)
 
     def step_seconds(iterator: Any) -> float:
         return min(timeit.repeat(iterator.__next__, number=127_000, repeat=5)) / 127_000

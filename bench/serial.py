@@ -17,7 +17,7 @@ from images import ours
 from inputs import EPOCH_FILES, TRAINING, copied
 from measure import Row, require_path
 from ringloader import _core
-from ringloader._engine import engine_of
+from ringloader._base_loader import engine_of
 
 
 class Microseconds(NamedTuple):

@@ -8,8 +8,8 @@ venv=$PWD/.venv
 apt_packages=(
   g++ cmake ninja-build ccache python3-dev python3-venv
   libtbb-dev libboost-dev libhwy-dev libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
-  libcurl4-openssl-dev libssl-dev libxxhash-dev libgtest-dev libbenchmark-dev
-  clang libclang-rt-dev nginx
+  libcurl4-openssl-dev libssl-dev libxxhash-dev libpugixml-dev libdlpack-dev
+  libgtest-dev libbenchmark-dev clang libclang-rt-dev nginx
 )
 
 conda_client() {

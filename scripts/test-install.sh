@@ -21,13 +21,13 @@ check() {
 
 echo "== the README's command"
 (cd source && pip install ".[vision]")
-check source/tests/python/test_{formats,memory,hybrid,install}.py
+check source/tests/python/{_native/test_formats,_native/test_memory,_python/test_hybrid,test_install}.py
 
 echo "== a wheel"
 pip wheel --no-deps --wheel-dir wheels ./source
 pip install wheels/ringloader-*.whl
-check source/tests/python/test_formats.py
+check source/tests/python/_native/test_formats.py
 
 echo "== pip install git+file://"
 pip install "git+file://$checkout"
-check source/tests/python/test_formats.py
+check source/tests/python/_native/test_formats.py

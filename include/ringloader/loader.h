@@ -67,7 +67,7 @@ struct Options {
 class RINGLOADER_API Loader {
  public:
   /// Throws std::invalid_argument for a bad option.
-  explicit Loader(const Dataset& dataset, Options options = {}, detail::Host host = {});
+  explicit Loader(const Dataset& dataset, Options options = {}, detail::TorchHooks hooks = {});
   Loader(Loader&&) = default;
   Loader& operator=(Loader&&) = default;
   ~Loader() = default;

@@ -51,7 +51,7 @@ class DataLoader {
                       std::optional<at::Device> device = {})
       : device_(checked(device)),
         pins_(settle_pinning(options, device_)),
-        core_(dataset, options, detail::torch_host(options.cuda_device)) {}
+        core_(dataset, options, detail::torch_hooks(options.cuda_device)) {}
 
   /// Any map dataset of torch::data. No `Stack` is needed. It gets one thread unless `options` ask
   /// for more, as each works on its own copy, and copies of a random engine draw alike.

@@ -61,7 +61,7 @@ inline nb::tuple collect_seconds(StageTimes& times) {
 }
 
 /// `function` takes a query's kind and arguments. The result takes the GIL to call it.
-Oracle oracle_of(nb::handle function);
+TorchMath torch_math_of(nb::handle function);
 
 /// Takes what `open` takes. A name that cannot be encoded becomes one that cannot be opened, so
 /// that the fallback decoder reports it.

@@ -1,7 +1,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "bindings.h"
-#include "pipeline/cache_keeper.h"
+#include "cache/cache_keeper.h"
 
 namespace ringloader::python {
 

@@ -88,12 +88,12 @@ void make_chain(SharedChain* self,
 
 /// For the self-check: one image through a chain of one view, on the calling thread.
 nb::tuple apply_chain(const SharedChain& self, const nb::bytes& rgb, std::array<int, 2> size,
-                      Stream& stream, nb::handle oracle) {
+                      Stream& stream, nb::handle torch_math) {
   const Chain& chain = *self.chain;
   const Size source = checked_size(size[0], size[1]);
   if (std::cmp_not_equal(rgb.size(), source.area() * 3)) throw nb::value_error("wrong byte count");
   if (chain.tables.size() != 1) throw nb::value_error("the chain has several views");
-  Recipes recipes = chain.draw(source, stream, oracle_of(oracle), Stream(stream));
+  Recipes recipes = chain.draw(source, stream, torch_math_of(torch_math), Stream(stream));
   Scratch scratch;
   const View image = make_image(scratch.source, source);
   unpack(ByteImage::rgb(as_span(rgb).data(), source.width), image);
@@ -108,7 +108,7 @@ nb::tuple apply_chain(const SharedChain& self, const nb::bytes& rgb, std::array<
 
 }  // namespace
 
-Oracle oracle_of(nb::handle function) {
+TorchMath torch_math_of(nb::handle function) {
   return [function](const Query& query) {
     const nb::gil_scoped_acquire locked;
     return nb::cast<Answer>(function(query.kind, query.arguments));
@@ -138,7 +138,7 @@ void bind_chain(nb::module_& module) {
              return SharedChain{std::make_shared<Chain>(
                  Chain{self.chain->links, self.chain->tables, other.chain})};
            })
-      .def("apply", apply_chain, "rgb"_a, "size"_a, "stream"_a, "oracle"_a = nb::none());
+      .def("apply", apply_chain, "rgb"_a, "size"_a, "stream"_a, "torch_math"_a = nb::none());
 }
 
 }  // namespace ringloader::python

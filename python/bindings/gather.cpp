@@ -13,7 +13,7 @@
 
 #include "bindings.h"
 #include "borrowed.h"
-#include "dlpack.h"
+#include "capsule.h"
 #include "pipeline/memory_batch.h"
 
 namespace ringloader::python {
@@ -233,7 +233,7 @@ struct Gatherer {
     std::ranges::copy(values, reinterpret_cast<std::int64_t*>(field.data()));
     field.hand_over();
     const std::array shape{static_cast<std::int64_t>(values.size())};
-    return to_dlpack(field, shape, {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Int), 64});
+    return to_dlpack(field, shape, {kDLInt, 64});
   }
 
   [[nodiscard]] bool same_bytes(nb::handle first, nb::handle second) const {
@@ -253,7 +253,7 @@ struct Gatherer {
 
   /// Each share is an array, a chain, rows of the array, and their places in the batch or None.
   std::optional<PendingImages> augment(const nb::tuple& shares, std::size_t count, Stream& stream,
-                                       nb::handle oracle) const {
+                                       nb::handle torch_math) const {
     std::vector<ArrayImage> images(count);
     Snapshot::Use use;
     for (const nb::handle share : shares) {
@@ -271,8 +271,8 @@ struct Gatherer {
       throw nb::value_error("the shares do not fill the batch");
     }
     try {
-      return PendingImages{
-          shares, start_images(std::move(images), stream, oracle_of(oracle), *ring, *pool, use)};
+      return PendingImages{shares, start_images(std::move(images), stream,
+                                                torch_math_of(torch_math), *ring, *pool, use)};
     } catch (const UnsuitableImage&) {
       return std::nullopt;
     } catch (const DegenerateImage&) {

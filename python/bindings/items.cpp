@@ -10,18 +10,19 @@
 
 #include "bindings.h"
 #include "borrowed.h"
-#include "dlpack.h"
+#include "capsule.h"
 
 namespace ringloader::python {
 namespace {
 
-/// DLPackExchangeAPI of DLPack 1.3. It describes a tensor without allocating anything.
+/// DLPackExchangeAPI of DLPack 1.3, which Debian's dlpack.h lacks. It describes a tensor without
+/// allocating anything.
 struct ExchangeApi {
   std::uint32_t major_version;
   std::uint32_t minor_version;
   void* older_api;
   std::array<void*, 3> unused;
-  int (*describe)(void* object, nb::dlpack::dltensor* out);
+  int (*describe)(void* object, DLTensor* out);
 };
 
 /// Null if `capsule` is None, as with an older torch.
@@ -90,13 +91,13 @@ std::optional<Item> describe_array(nb::handle array) {
 /// `object` is a NumPy array or a tensor.
 std::optional<Item> describe(nb::handle object, const ExchangeApi* api) {
   if (PyObject_CheckBuffer(object.ptr()) != 0) return describe_array(object);
-  nb::dlpack::dltensor tensor;
+  DLTensor tensor{};
   if (api == nullptr || api->describe(object.ptr(), &tensor) != 0) {
     PyErr_Clear();
     return std::nullopt;
   }
-  const bool readable = tensor.device.device_type == nb::device::cpu::value &&
-                        tensor.data != nullptr && tensor.dtype.bits % 8 == 0;
+  const bool readable =
+      tensor.device.device_type == kDLCPU && tensor.data != nullptr && tensor.dtype.bits % 8 == 0;
   if (!readable || tensor.ndim > kMostDimensions) return std::nullopt;
   Item item{static_cast<const std::byte*>(tensor.data) + tensor.byte_offset,
             tensor.dtype.bits / 8,

@@ -3,7 +3,7 @@
 
 #include "bindings.h"
 #include "image/targets.h"
-#include "pipeline/share.h"
+#include "io/machine_share.h"
 
 NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);  // Daemon threads and forked children keep objects for good.

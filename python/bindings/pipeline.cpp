@@ -8,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "dlpack.h"
+#include "capsule.h"
 
 namespace ringloader::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "bindings.h"
-#include "dlpack.h"
+#include "capsule.h"
 #include "pipeline/sample.h"
 
 namespace ringloader::python {
@@ -15,9 +15,10 @@ using HeightAndWidth = std::optional<std::array<int, 2>>;
 
 /// Keeps the image that it made last, to hand it out in either form.
 struct Maker {
-  explicit Maker(nb::object function) : oracle(std::move(function)), maker(oracle_of(oracle)) {}
+  explicit Maker(nb::object function)
+      : torch_math(std::move(function)), maker(torch_math_of(torch_math)) {}
 
-  nb::object oracle;
+  nb::object torch_math;
   SampleMaker maker;
   std::optional<MadeSample> sample;
 

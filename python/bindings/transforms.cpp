@@ -50,7 +50,7 @@ void bind_options(nb::module_& module) {
            });
   nb::class_<Operation>(module, "Operation")
       .def(nb::init<Operation::Kind, Tone, bool, std::vector<double>, double>());
-  nb::class_<Trial>(module, "Trial").def(nb::init<std::size_t, float, std::size_t>());
+  nb::class_<PolicyStep>(module, "PolicyStep").def(nb::init<std::size_t, float, std::size_t>());
   module.attr("MOST_PIXELS_FOR_CONTRAST") = kMostPixelsForContrast;
   module.attr("LONGEST_SIDE") = kLongestSide;
 }

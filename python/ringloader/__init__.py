@@ -3,14 +3,14 @@
 import importlib
 from types import ModuleType
 
-from . import _libraries
+from ringloader import _libraries
 
 _libraries.load_core()
 
-from ._install import convert, install, uninstall  # noqa: E402
-from ._interleave import interleave  # noqa: E402
-from ._loader import DataLoader  # noqa: E402
-from ._ray.cluster import Ray  # noqa: E402
+from ringloader._install import convert, install, uninstall  # noqa: E402
+from ringloader._interleave import interleave  # noqa: E402
+from ringloader._loader import DataLoader  # noqa: E402
+from ringloader._ray.cluster import Ray  # noqa: E402
 
 __all__ = ["DataLoader", "Ray", "convert", "install", "interleave", "uninstall"]
 

@@ -5,23 +5,20 @@ import multiprocessing.spawn
 import os
 import runpy
 import sys
-from typing import Any
 
-from . import install
+from ringloader import install
 
 
 class _Installer:
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return install, ()
 
 
 def _install_in_spawned_processes() -> None:
     """Such as the ranks that `torch.multiprocessing.spawn` starts. They unpickle this first."""
     prepare = multiprocessing.spawn.get_preparation_data
-    multiprocessing.spawn.get_preparation_data = lambda name: {
-        **prepare(name),
-        "ringloader": _Installer(),
-    }
+    extra = {"ringloader": _Installer()}
+    multiprocessing.spawn.get_preparation_data = lambda name: prepare(name) | extra
 
 
 def main() -> None:

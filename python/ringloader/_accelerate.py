@@ -3,42 +3,18 @@
 import functools
 import inspect
 import sys
-import warnings
 from typing import Any
 
 import torch.utils.data
 
-from ._engine import engine_of
-from ._options import own_options
-from ._reports import Explanation, Stats
+from ringloader._base_loader import BaseLoader
+from ringloader._runtime.errors import warn
+from ringloader._runtime.options import Options
 
 _MODULE = "accelerate.data_loader"
-_DEFAULTS = {
-    "num_threads": None,
-    "on_error": "raise",
-    "cache": "auto",
-    "cache_bytes": None,
-    "fetch_threads": 1,
-    "remote": None,
-}
 
 
-class Rebuilt(torch.utils.data.DataLoader[Any]):
-    """It has no `state_dict`, which accelerate would call for each batch."""
-
-    _has_options = True
-
-    def explain(self) -> Explanation:
-        return engine_of(self).explain(self)  # type: ignore[arg-type]
-
-    def stats(self) -> Stats:
-        return engine_of(self).report(self)  # type: ignore[arg-type]
-
-    def _get_iterator(self) -> Any:
-        return engine_of(self).iterate(self)  # type: ignore[arg-type]
-
-
-def _loader_being_replaced() -> Any:
+def _loader_being_replaced() -> object:
     """By `prepare_data_loader` or `skip_first_batches`. Callers import those by name."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__") in (__name__, _MODULE):
@@ -48,17 +24,17 @@ def _loader_being_replaced() -> Any:
     return None
 
 
-def _carry_over(old: Any, new: Any) -> None:
-    if not (own := own_options(old)):
+def _carry_over(old: object, new: object) -> None:
+    if not isinstance(old, BaseLoader):
         return
-    names = [*_DEFAULTS, *(("_moves", "device") if "_moves" in own else ())]
-    options = {name: own[name] for name in names if name in own}
+    options, defaults = Options.of(old)._asdict(), Options()._asdict()
+    chosen = {name: value for name, value in options.items() if value != defaults[name]}
     if type(new) is torch.utils.data.DataLoader:
-        new.__class__ = Rebuilt
-        vars(new).update(options)
-    elif lost := [n for n in options if n != "_moves" and options[n] != _DEFAULTS.get(n)]:
+        new.__class__ = BaseLoader
+        vars(new).update(chosen, _moves="device" in chosen)
+    elif lost := list(chosen):
         message = f"accelerate loads with a {type(new).__name__}, without {', '.join(lost)}."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(message)
 
 
 def follow_accelerate() -> None:
@@ -68,7 +44,7 @@ def follow_accelerate() -> None:
         return
 
     @functools.wraps(original)
-    def initialise(self: Any, *arguments: Any, **keywords: Any) -> None:
+    def initialise(self: Any, *arguments: object, **keywords: object) -> None:
         original(self, *arguments, **keywords)
         _carry_over(_loader_being_replaced(), self.base_dataloader)
 

@@ -190,7 +190,7 @@ class Operation:
         /,
     ) -> None: ...
 
-class Trial:
+class PolicyStep:
     def __init__(self, operation: int, probability: float, magnitude: int, /) -> None: ...
 
 class Transform: ...
@@ -233,7 +233,10 @@ def rand_augment(
     operations: Sequence[Operation], count: int, magnitude: int, style: Style, /
 ) -> Transform: ...
 def auto_augment(
-    operations: Sequence[Operation], policies: Sequence[tuple[Trial, Trial]], style: Style, /
+    operations: Sequence[Operation],
+    policies: Sequence[tuple[PolicyStep, PolicyStep]],
+    style: Style,
+    /,
 ) -> Transform: ...
 
 class Table:
@@ -254,7 +257,7 @@ class Chain:
     def computes(self) -> bool: ...
     def or_for_grey(self, other: Chain, /) -> Chain: ...
     def apply(
-        self, rgb: bytes, size: _Size, stream: Stream, oracle: _Oracle | None = None
+        self, rgb: bytes, size: _Size, stream: Stream, torch_math: _Oracle | None = None
     ) -> tuple[bytes, int, int]: ...
 
 class Format(enum.Enum):
@@ -395,7 +398,7 @@ class Pipeline:
     def close(self) -> None: ...
 
 class SampleMaker:
-    def __init__(self, oracle: _Oracle, /) -> None: ...
+    def __init__(self, torch_math: _Oracle, /) -> None: ...
     def from_file(
         self,
         chain: Chain,
@@ -477,6 +480,6 @@ class Gatherer:
         shares: tuple[tuple[Array, Chain, Any, Any], ...],
         count: int,
         stream: Stream,
-        oracle: _Oracle,
+        torch_math: _Oracle,
         /,
     ) -> PendingImages | None: ...

@@ -1,304 +1,241 @@
-"""What a loader keeps from epoch to epoch, and how it chooses a path for the next."""
+"""What a loader keeps from epoch to epoch, and how it opens the backend for a path."""
 
 import copy
 import dataclasses
 import functools
+import logging
 import os
 import sys
 import uuid
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
-import torch.utils.data
-from torch.utils.data.dataloader import _BaseDataLoaderIter
+import torch
 
-from . import _core
-from ._cache import Cache
-from ._caller import InCaller
-from ._delivery.delivery import Delivery, describe
-from ._explain import explain_native, explain_python
-from ._facts import Facts, NotNative
-from ._feed import Settings
-from ._interruptions import pass_on_interruption
-from ._meter import Meter
-from ._native import WithoutWorkers, WithStreams
-from ._options import own_options, remote_of
-from ._plan import Plan, make_plan, require_native_arguments, start_method
-from ._program.sources import Data, room_for_copies
-from ._ranks import note_ranks
-from ._reports import Explanation, Stats
-from ._resume import lightning, state
-from ._resume.journal import Journal
-from ._sampling import gives_ints
-from ._seeding import Seeding, Trial
-from ._startup import StartupWatch
-from ._workers.iterator import InWorkers
-from ._workers.sizes import SlotSizes
+from ringloader._compat import lightning
+from ringloader._compat.fallbacks import NotNative, logger, never_fails, note_fallback, tolerating
+from ringloader._compat.loader import Loader, drop_persistent_iterator, persistent_iterator
+from ringloader._compat.scheduler import why_plain_stock
+from ringloader._explain import explain_native, explain_python
+from ringloader._iterator import Backend, LoaderIterator
+from ringloader._native.backends import LiveBackend, SnapshotBackend
+from ringloader._plan.path import (
+    NativePath,
+    Path,
+    Planner,
+    PythonPath,
+    RemotePath,
+    StockPath,
+    choose_path,
+)
+from ringloader._plan.seeding import InitProbe
+from ringloader._python.caller import CallerBackend
+from ringloader._python.stock import StockBackend
+from ringloader._python.workers.backend import ProcessBackend
+from ringloader._python.workers.scheduling import WorkerBackend
+from ringloader._ray.cluster import checked_remote
+from ringloader._resume import state
+from ringloader._resume.journal import Journal, Pulls, Setup
+from ringloader._resume.recorder import IS_OPTIONAL
+from ringloader._runtime.cache import Cache
+from ringloader._runtime.delivery.delivery import Delivery, describe_delivery
+from ringloader._runtime.meter import Meter
+from ringloader._runtime.options import Options
+from ringloader._runtime.ranks import note_ranks
+from ringloader._runtime.reports import Explanation
+from ringloader._runtime.resources import Resources
+from ringloader._runtime.this_thread import Hooks
 
 if TYPE_CHECKING:
-    from ._hybrid.kernels import Kernels
-    from ._loader import DataLoader
+    from ringloader._python.hybrid.hooks import HybridHooks
 
-_MOST_IRREGULAR_BATCHES = 32
+
+@never_fails
+def _prepared_hooks(kept: "HybridHooks | None", loader: Loader) -> tuple["HybridHooks", bool]:
+    from ringloader._python.hybrid.hooks import HybridHooks  # It needs torchvision.
+
+    hooks = kept or HybridHooks()
+    return hooks, hooks.prepare(loader.dataset, loader.collate_fn)
 
 
 class Engine:
-    def __init__(self) -> None:
-        self.meter = Meter()
-        self.cache = Cache()
-        self._epochs = 0
-        self._refusal: tuple[object, Facts, str] | None = None
-        """A dataset that has no plan, what has led to that, and the reason."""
-        self._kernels: Kernels | None = None
+    def __init__(self, options: Options | None = None, cache: Cache | None = None) -> None:
+        """With `options`, it does not read the loader's."""
+        self.meter, self.cache, self.planner = Meter(), cache or Cache(), Planner()
+        self.token = uuid.uuid4().hex
+        self.stock_loaders: dict[bool, Loader] = {}
+        self._options, self._epochs, self._last_logged = options, 0, ""
+        self._hooks: HybridHooks | None = None
         self._is_hybrid: bool | None = None
-        self._plan: Plan | None = None
-        self._collate_fn: object = None
-        self._seeding = Seeding()
-        self._startup = StartupWatch()
-        self._settings: Settings | None = None
-        self._settings_key: tuple[Any, ...] = ()
+        self._resources: tuple[object, Resources] | None = None
         self._journal: Journal | None = None
-        self._loaded: tuple[Any, dict[str, Any]] | None = None
+        self._loaded: tuple[Mapping[str, Any], state.State] | None = None
         """A state that no iterator has taken up yet, as it was given and as it was read."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A copy of a loader starts afresh."""
         return Engine, ()
 
-    def _current_plan(self, loader: "DataLoader[Any]") -> Plan:
-        require_native_arguments(loader)
-        plan = self._plan
-        same = plan and plan.dataset is loader.dataset and self._collate_fn is loader.collate_fn
-        if plan is None or not same or not plan.facts.hold():
-            self._plan, self._seeding = None, Seeding()
-            plan = self._plan = self._new_plan(loader)
-        return plan
+    def resources(self, loader: Loader) -> Callable[[], Resources]:
+        """The function gives others after a fork. It does not keep the loader alive."""
+        options = self._options or Options.of(loader)
+        arguments = options, loader.prefetch_factor or 0, loader.pin_memory
+        return functools.partial(self._current, *arguments)
 
-    def _new_plan(self, loader: "DataLoader[Any]") -> Plan:
-        if self._refusal is not None and not self._is_time_to_look_again():
-            dataset, facts, reason = self._refusal
-            if dataset is loader.dataset and self._collate_fn is loader.collate_fn and facts.hold():
-                raise NotNative(reason)
-        self._refusal, self._is_hybrid = None, None
-        self._collate_fn, facts = loader.collate_fn, Facts()
-        try:
-            return make_plan(loader.dataset, loader.collate_fn, facts)
-        except NotNative as refusal:
-            self._refusal = loader.dataset, facts, str(refusal)
-            raise
+    def _current(self, options: Options, prefetch_factor: int, pins: bool) -> Resources:
+        key = options, prefetch_factor, pins, os.getpid(), note_ranks()
+        if self._resources is None or self._resources[0] != key:
+            self._resources = key, Resources(options, prefetch_factor, self.meter, self.cache)
+        return self._resources[1]
 
-    def _snapshot(self, loader: "DataLoader[Any]", plan: Plan, settings: Settings) -> Data:
-        """Raises NotNative if only workers can do what stock's do."""
-        forked = start_method(loader) == "fork"
-        irregular = self.meter.irregular_batches
-        is_usual = irregular > max(self.meter.native_batches, _MOST_IRREGULAR_BATCHES)
-        if plan.collation.images and is_usual:
-            raise NotNative("most batches held an image that left them to be made sample by sample")
-        if plan.needs_fork is not None and not forked:
-            raise NotNative(plan.needs_fork)
-        if plan.program.position.has_fixed_type and not gives_ints(loader.batch_sampler):
-            raise NotNative("the dataset depends on its index's type, and the sampler is unknown")
-        room = room_for_copies(bool(plan.collation.images), loader.num_workers)
-        data = plan.sources.snapshot(forked, room, settings.gatherer)
-        for source in data.frozen if plan.reads_in_vain else ():
-            raise NotNative(
-                f"{source.label} cannot be copied, and a sample uses a large part of it"
-            )
-        return data
-
-    def _current_settings(self, *key: Any) -> Settings:
-        threads, prefetch_factor, skip, *_ = key
-        key = *key, os.getpid(), note_ranks()
-        if self._settings is None or self._settings_key != key:
-            ring, depth = _core.Ring(), (prefetch_factor or 0) + 1
-            # The consumer helps with a batch that it waits for.
-            count = threads or _core.default_thread_count()
-            gatherer = _core.Gatherer(ring, max(count - 1, int(depth > 1)), count)
-            self._settings = Settings(
-                ring, gatherer, threads, depth, skip, self.meter, SlotSizes(), self.cache
-            )
-            self._settings_key = key
-        if self._plan is not None and self._plan.decoding is None:
-            fields = len(self._plan.collation.gathers) + 2 * self._plan.collation.views
-            self._settings.ring.keep_warm((self._settings.depth + 2) * fields)
-        return self._settings
-
-    def _current_kernels(self, loader: "DataLoader[Any]") -> "Kernels | None":
+    def hooks(self, loader: Loader) -> "HybridHooks | None":
         """None if no transform can be found that would gain by them."""
-        if "torchvision.transforms" not in sys.modules:
-            return None
-        if self._is_hybrid is None or self._is_hybrid or self._is_time_to_look_again():
-            from ._hybrid.kernels import Kernels
+        if "torchvision.transforms" in sys.modules and self._is_hybrid is not False:
+            self._is_hybrid = False
+            with tolerating(NotNative):
+                self._hooks, self._is_hybrid = _prepared_hooks(self._hooks, loader)
+        return self._hooks if self._is_hybrid else None
 
-            self._kernels = self._kernels or Kernels()
-            self._is_hybrid = self._kernels.prepare(loader.dataset, loader.collate_fn)
-        return self._kernels if self._is_hybrid else None
-
-    def _is_time_to_look_again(self) -> bool:
-        """For a faster path, which can cost more than a small epoch: at epochs 1, 2, 4, 8..."""
-        return self._epochs.bit_count() <= 1
-
-    def iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
+    def iterate(self, loader: Loader) -> LoaderIterator:
         self._epochs += 1
-        return self.meter.start(lambda: self._iterate(loader))
+        if self._epochs.bit_count() == 1:  # To look for a faster path can cost more than an epoch.
+            self.planner.refusal = self._is_hybrid = None
+        iterator = self.meter.start(lambda: self._iterate(loader))
+        if logger.isEnabledFor(logging.INFO):
+            if (text := repr(self._describe(loader, iterator.path, True))) != self._last_logged:
+                logger.info("%s", text)
+            self._last_logged = text
+        return iterator
 
-    def _iterate(self, loader: "DataLoader[Any]") -> _BaseDataLoaderIter:
+    def _iterate(self, loader: Loader) -> LoaderIterator:
         journal = Journal() if self._loaded is None else state.resume(self._loaded[1])
-        journal.is_kept = getattr(type(loader), "_has_state", False)
+        journal.is_kept = hasattr(type(loader), "_has_state")
         try:
-            iterator = self._new_iterator(loader, journal)
+            iterator = _Launch(self, loader, journal).iterator()
         except Exception as error:  # A sampler's own `load_state_dict` may raise anything.
-            pass_on_interruption(error)
-            if self._loaded is None or not self._loaded[1].get(state.IS_OPTIONAL):
+            if self._loaded is None or not self._loaded[1].get(IS_OPTIONAL):
                 raise
+            note_fallback(error)
             lightning.report_lost_place(error)
             self._loaded = None
             return self._iterate(loader)
         self._journal, self._loaded = journal, None
         return iterator
 
-    def save(self, loader: "DataLoader[Any]") -> dict[str, Any]:
+    def save(self, loader: Loader) -> dict[str, Any]:
         if self._loaded is not None:
             return copy.deepcopy(dict(self._loaded[0]))
         return state.save(loader, self._journal)
 
-    def load(self, loader: "DataLoader[Any]", given: Any) -> None:
+    def load(self, loader: Loader, given: Mapping[str, Any]) -> None:
         if isinstance(given, dict) and not given:  # As torchdata takes it.
             self._loaded = None
             return
         read = state.load(loader, given)
         self._journal = None
         self._loaded = None if read is None else (copy.deepcopy(given), read)
-        kept: Any = loader._iterator
-        if kept is not None:
-            kept._shutdown_workers()
-            loader._iterator = None
+        if isinstance(kept := persistent_iterator(loader), LoaderIterator):
+            kept.shut_down()
+        drop_persistent_iterator(loader)
         if read is not None and "place" in read and lightning.goes_on_to_the_next_epoch():
             iter(loader)  # Left as Lightning left the saved one.
 
+    def explain(self, loader: Loader) -> Explanation:
+        resources, kept = self.resources(loader)(), persistent_iterator(loader)
+        self.planner.refusal = self._is_hybrid = None
+        path = choose_path(loader, self.planner, resources) if kept is None else None
+        if isinstance(kept, LoaderIterator):
+            path = kept.path
+        if kept is None or isinstance(path, NativePath):  # Workers keep the cache that they have.
+            self.cache.follow(resources.options)
+        return self._describe(loader, path or PythonPath("persistent workers are running already"))
+
+    def _describe(self, loader: Loader, path: Path, is_brief: bool = False) -> Explanation:
+        resources = self.resources(loader)()
+        hooks = self.hooks(loader) if isinstance(path, PythonPath) else None
+        found, reads_files = (hooks.descriptions, hooks.file_count > 0) if hooks else ([], False)
+        if isinstance(path, RemotePath):
+            pool = checked_remote(path.remote)._started()
+            from ringloader._ray.backend import explain  # It needs Ray.
+
+            explanation = explain(loader, pool, self)
+        elif isinstance(path, NativePath):
+            explanation = explain_native(loader, path, resources.threads)
+            reads_files = path.plan.decoding is not None
+        else:
+            explanation = explain_python(loader, path, found)
+        if is_brief:
+            return explanation
+        lines = [("cache", self.cache.describe())] * reads_files
+        if not isinstance(path, StockPath):
+            lines += describe_delivery(resources.ring, loader.pin_memory, resources.options.device)
+        return dataclasses.replace(explanation, _details=(*explanation._details, *lines))
+
+
+class _Launch:
+    """One call of `iter()`."""
+
+    def __init__(self, engine: Engine, loader: Loader, journal: Journal) -> None:
+        self._engine, self._loader, self._journal = engine, loader, journal
+        self._current_resources = engine.resources(loader)
+        self._resources = resources = self._current_resources()
+        self._workers: Backend | None = None
+        self._delivery: Delivery | None = None
+        pins, device = bool(loader.pin_memory), resources.options.device
+        if (pins or device is not None) and not why_plain_stock(loader):
+            self._delivery = Delivery(resources.ring, pins, device)
+        self._stock_pins = self._delivery is None or self._delivery.is_stocks
+        engine.cache.follow(resources.options)
+
     @functools.cached_property
-    def _token(self) -> str:
-        return uuid.uuid4().hex
+    def _pulls(self) -> Pulls:
+        return Pulls(self._loader, self._journal)
 
-    def _new_iterator(self, loader: "DataLoader[Any]", journal: Journal) -> _BaseDataLoaderIter:
-        options = _options(loader)
-        self.cache.follow(loader)
-        *_, pins, device = options
-        begun = delivery = None
-        if pins or device is not None:
-            delivery = Delivery(self._current_settings(*options).ring, pins, device)
-        if (remote := remote_of(loader)) is not None:
-            remote._started()
-            from ._ray.iterator import OnRay
+    @property
+    def _setup(self) -> Setup:
+        return Setup(self._loader, self._pulls, self._resources, self._stock_pins)
 
-            settings = self._current_settings(*options)
-            return OnRay(loader, remote, self._token, settings, delivery, journal)
-        try:
-            if loader.num_workers == 0:
-                plan = self._current_plan(loader)
-                plan.sources.check()
-                current = functools.partial(self._current_settings, *options)
-                return WithoutWorkers(loader, plan, current, delivery, journal)
-            require_native_arguments(loader)
-            # This starts the sampler, which may change the dataset before stock's workers start.
-            begun = WithStreams(loader, journal)
-            plan = self._current_plan(loader)
-            settings = self._current_settings(*options)
-            data = self._snapshot(loader, plan, settings)
-            streams = self._seeding.streams(loader, plan, data, int(begun._base_seed))
-            if streams is None:
-                trial = Trial(loader, plan, data)
-                workers = self._in_workers(loader, delivery, begun, journal, trial)
-                if trial.objection is not None:
-                    self._seeding.needs_workers = trial.objection
-                    return workers
-                workers._shutdown_workers()
-                streams = trial.streams
-            data = plan.sources.begin(data, settings.gatherer, loader.timeout)
-        except NotNative:
-            pass
+    def draw_base_seed(self) -> int:
+        return self._pulls.start.base_seed
+
+    def _hooks(self) -> Hooks | None:
+        if (hooks := self._engine.hooks(self._loader)) is not None:
+            files = hooks.file_count
+            hooks.cache = self._engine.cache.for_epoch(files) if files else None
+        return hooks
+
+    def start_workers(self, probe: InitProbe | None) -> None:
+        workers = ProcessBackend(self._setup, self._hooks(), probe)
+        if probe is None or probe.objection is not None:
+            self._workers = workers
         else:
-            begun.start(loader, plan, data, streams, settings, delivery)
-            return begun
+            workers.close()
+
+    def _backend(self, path: Path) -> Backend:
+        loader, resources = self._loader, self._resources
+        if isinstance(path, StockPath):
+            return StockBackend(loader, resources, self._engine.stock_loaders)
+        if isinstance(path, RemotePath):
+            pool = checked_remote(path.remote)._started()
+            from ringloader._ray.backend import RayBackend  # It needs Ray.
+
+            return RayBackend(self._setup, pool, self._engine)
+        if isinstance(path, NativePath) and loader.num_workers == 0:
+            return LiveBackend(path.plan, self._pulls, self._current_resources)
+        if isinstance(path, NativePath):
+            return SnapshotBackend(self._setup, path)
         if loader.num_workers == 0:
-            settings = self._current_settings(*options)
-            return InCaller(loader, settings, self._kernels_for_epoch(loader), delivery, journal)
-        torch.utils.data.DataLoader.check_worker_number_rationality(loader)
-        return self._in_workers(loader, delivery, begun, journal)
+            pins = self._delivery is not None and self._delivery.pins_in_place
+            return CallerBackend(self._pulls, resources, self._hooks(), pins)
+        if self._workers is None:
+            torch.utils.data.DataLoader.check_worker_number_rationality(loader)
+            self.start_workers(None)
+        return cast(Backend, self._workers)
 
-    def _kernels_for_epoch(self, loader: "DataLoader[Any]") -> "Kernels | None":
-        if (kernels := self._current_kernels(loader)) is not None:
-            files = kernels.file_count
-            kernels.cache = self.cache.for_epoch(files) if files else None
-        return kernels
-
-    def _in_workers(
-        self,
-        loader: "DataLoader[Any]",
-        delivery: Delivery | None,
-        begun: WithStreams | None,
-        journal: Journal,
-        trial: Trial | None = None,
-    ) -> InWorkers:
-        settings = self._current_settings(*_options(loader))
-        kernels = self._kernels_for_epoch(loader)
-        return InWorkers(loader, settings, kernels, delivery, self._startup, begun, journal, trial)
-
-    def report(self, loader: "DataLoader[Any]") -> Stats:
-        return self.meter.report(loader, self.cache.usage())
-
-    def explain(self, loader: "DataLoader[Any]") -> Explanation:
-        if not isinstance(loader._iterator, InWorkers):  # Whose workers keep the one they have.
-            self.cache.follow(loader)
-        note_ranks()
-        path = self._explain_path(loader)
-        *_, pins, device = options = _options(loader)
-        lines = describe(self._current_settings(*options).ring, pins, device)
-        if remote_of(loader) is None and self._reads_files(path):
-            lines.insert(0, ("cache", self.cache.describe()))
-        return dataclasses.replace(path, _details=(*path._details, *lines))
-
-    def _reads_files(self, explanation: Explanation) -> bool:
-        if explanation.path == "native":
-            return self._plan is not None and self._plan.decoding is not None
-        return explanation.path == "hybrid" and bool(self._kernels and self._kernels.file_count)
-
-    def _explain_path(self, loader: "DataLoader[Any]") -> Explanation:
-        if (remote := remote_of(loader)) is not None:
-            remote._started()
-            from ._ray.iterator import explain
-
-            return explain(loader, remote, self._token)
-        kept, (threads, *_) = loader._iterator, _options(loader)
-        if isinstance(kept, WithStreams):
-            return explain_native(loader, kept.plan, kept._feed.data, threads, False)
-        self._refusal = self._is_hybrid = None
-        try:
-            plan, data, needs_trial = self._current_plan(loader), None, False
-            if loader.num_workers == 0:
-                plan.sources.check()
-            else:
-                data = self._snapshot(loader, plan, self._current_settings(*_options(loader)))
-                needs_trial = self._seeding.streams(loader, plan, data, 0) is None
-            if kept is not None:
-                raise NotNative("persistent workers are running already")
-        except NotNative as refusal:
-            reason = str(refusal)
-        else:
-            return explain_native(loader, plan, data, threads, needs_trial)
-        kernels = self._current_kernels(loader)
-        return explain_python(loader, reason, kernels.descriptions if kernels else [])
-
-
-def engine_of(loader: Any) -> Engine:
-    """Of any DataLoader. A framework that copies a loader's public attributes leaves it behind."""
-    try:
-        return loader.__dict__["_ringloader"]  # type: ignore[no-any-return]
-    except KeyError:
-        return loader.__dict__.setdefault("_ringloader", Engine())  # type: ignore[no-any-return]
-
-
-def _options(loader: "DataLoader[Any]") -> tuple[int | None, int | None, bool, bool, Any]:
-    """A change to any of them brings a new ring."""
-    own = own_options(loader)
-    skip, device = own.get("on_error") == "skip", own.get("device") if "_moves" in own else None
-    return own.get("num_threads"), loader.prefetch_factor, skip, bool(loader.pin_memory), device
+    def iterator(self) -> LoaderIterator:
+        path = choose_path(self._loader, self._engine.planner, self._resources, self)
+        backend = self._backend(path)
+        is_done = isinstance(backend, WorkerBackend) and self._stock_pins
+        delivery = None if is_done else self._delivery
+        pulls = None if isinstance(path, StockPath) else self._pulls
+        return LoaderIterator(self._loader, path, backend, pulls, self._engine.meter, delivery)

@@ -6,33 +6,30 @@ from typing import Any, Literal, TypeVar
 
 import torch.utils.data
 
-from ._accelerate import Rebuilt, follow_accelerate
-from ._cache import Mode, checked_mode
-from ._engine import engine_of
-from ._loader import DataLoader
-from ._ray.cluster import Ray, checked_remote
-from ._resume.lightning import follow_lightning
+from ringloader._accelerate import follow_accelerate
+from ringloader._base_loader import BaseLoader, make_iterator
+from ringloader._compat import lightning
+from ringloader._compat.loader import drop_persistent_iterator, iterator_maker, set_iterator_maker
+from ringloader._loader import DataLoader
+from ringloader._ray.cluster import Ray, checked_remote
+from ringloader._resume import state
+from ringloader._runtime.options import Mode, checked_mode
 
 T_co = TypeVar("T_co", covariant=True)
-
 _Stock = torch.utils.data.DataLoader
 _ADDED = ("explain", "stats")
 _replaced: list[Any] = []
-
-
-def _get_iterator(loader: Any) -> Any:
-    return engine_of(loader).iterate(loader)
 
 
 def install() -> None:
     """Makes every `torch.utils.data.DataLoader` load as ringloader's does, from its next `iter()`.
 
     That includes subclasses, and loaders that exist already or that a framework builds. They also
-    get `explain()` and `stats()`. A subclass with its own `_get_iterator` is left alone.
+    get `explain()` and `stats()`. A subclass that makes its own iterators is left alone.
     """
     if not _replaced:
-        _replaced.append(_Stock._get_iterator)
-        _Stock._get_iterator = _get_iterator  # type: ignore[method-assign, assignment]
+        _replaced.append(iterator_maker(_Stock))
+        set_iterator_maker(_Stock, make_iterator)
         for name in _ADDED:
             setattr(_Stock, name, getattr(DataLoader, name))
 
@@ -40,7 +37,7 @@ def install() -> None:
 def uninstall() -> None:
     """Undoes `install()`. Iterators that exist, and persistent workers, go on as before."""
     if _replaced:
-        _Stock._get_iterator = _replaced.pop()  # type: ignore[method-assign]
+        set_iterator_maker(_Stock, _replaced.pop())
         for name in _ADDED:
             delattr(_Stock, name)
 
@@ -49,7 +46,7 @@ def uninstall() -> None:
 def _class_for(cls: type) -> type:
     if issubclass(cls, DataLoader):
         return cls
-    if cls in (_Stock, Rebuilt):
+    if cls in (_Stock, BaseLoader):
         return DataLoader
 
     def reduce(loader: Any) -> tuple[Any, ...]:
@@ -84,28 +81,23 @@ def convert(
             f"loader should be a torch.utils.data.DataLoader, but got a {cls.__name__}. "
             "For a framework's wrapper, call ringloader.install() instead."
         )
-    owner = next(base for base in cls.__mro__ if "_get_iterator" in vars(base))
-    if owner not in (_Stock, DataLoader, Rebuilt):
+    if iterator_maker(cls) not in (iterator_maker(_Stock), make_iterator):
         raise TypeError(f"a {cls.__name__} makes its own iterators, so it cannot be converted")
     follow_accelerate()
-    follow_lightning()
+    lightning.follow_lightning(state.is_ours)
     converted: DataLoader[T_co] = _new(cls)
     vars(converted).update({"num_threads": None, "on_error": "raise"}, **vars(loader))
     vars(converted).pop("_ringloader", None)
-    converted._iterator = None
-    if num_threads is not None:
-        converted.num_threads = num_threads
-    if on_error is not None:
-        converted.on_error = on_error
+    drop_persistent_iterator(converted)
     if device is not None:
         converted._moves = True
-        converted.device = device
+    threads = {"num_threads": num_threads, "fetch_threads": fetch_threads}
+    given = {**threads, "cache_bytes": cache_bytes, "on_error": on_error, "device": device}
+    for name, value in given.items():
+        if value is not None:
+            setattr(converted, name, value)
     if cache is not ...:
         converted.cache = checked_mode(cache)
-    if cache_bytes is not None:
-        converted.cache_bytes = cache_bytes
-    if fetch_threads is not None:
-        converted.fetch_threads = fetch_threads
     if remote is not None:
         converted.remote = checked_remote(remote)
         if converted.num_workers == 0:

@@ -9,11 +9,10 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from ._native import NativeIterator
-from ._streams import share_generators
+from ringloader._plan.path import NativePath
+from ringloader._runtime.this_thread import this_thread
 
 T = TypeVar("T")
-
 _AHEAD = 2
 
 
@@ -67,7 +66,7 @@ def _running(loader: Iterable[T]) -> Iterator[T]:
     iterator = iter(loader)
     if not isinstance(loader, DataLoader):
         return _OnAThread(iterator, starts_here=False)
-    if loader.num_workers > 0 or isinstance(iterator, NativeIterator):
+    if loader.num_workers > 0 or isinstance(getattr(iterator, "path", None), NativePath):
         return iterator
     # A sampler draws its seed for the first batch, which therefore has to wait for its turn.
     return _OnAThread(iterator, starts_here=not isinstance(loader.dataset, IterableDataset))
@@ -113,7 +112,7 @@ class _OnAThread(Iterator[T]):
 def _serve(
     iterator: Iterator[Any], wishes: Any, results: Any, is_dropped: threading.Event, stream: Any
 ) -> None:
-    share_generators()
+    this_thread.shares_generators = True
     if stream is not None:  # With it comes the trainer's device.
         torch.cuda.set_stream(stream)
     while wishes.get() and not is_dropped.is_set():

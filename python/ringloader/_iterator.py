@@ -1,60 +1,127 @@
-"""What the iterators of all paths share."""
+"""The iterator of every path, and what it asks of a backend."""
 
-from typing import Any
+import warnings
+from typing import Any, Protocol
 
 import torch
-from torch.utils.data import DataLoader
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ._delivery.delivery import Delivery
-from ._meter import Meter
+from ringloader._compat.loader import Batch, IteratorBase, Loader, is_profiling
+from ringloader._plan.path import Path
+from ringloader._resume.journal import Pulls
+from ringloader._runtime.delivery.delivery import Delivery
+from ringloader._runtime.meter import Meter
 
-_is_profiling = torch.autograd._profiler_enabled
+_PROFILE_NAME = "enumerate(DataLoader)#Iterator.__next__"
 
 
-class Iterator(_BaseDataLoaderIter):
-    _meter: Meter
-    _may_sample = True
-    """Whether its steps are so even that a short one can stand for those that follow."""
-    _delivery: Delivery | None = None
+class Backend(Protocol):
+    """Makes batches. It pulls indices when stock would, and notes in the journal what it owes."""
 
-    def _produce(self, weight: int) -> Any:
-        """The next batch. What it measures stands for `weight` batches, which may be none."""
-        raise NotImplementedError
+    may_sample: bool
+    """Whether its steps are so even that the time of a short one can stand for later ones."""
+    takes_requests: bool  # Whether torch's own samplers may be replaced by `requests_of`.
 
-    def _coming(self) -> Any:
-        """What `_produce` will return next, or None. It never waits, or pulls an index."""
+    def start(self, loader: Loader) -> None:
+        """Begins an epoch. Only persistent workers have more than one."""
 
-    def _deliver(self, weight: int) -> Any:
-        if (delivery := self._delivery) is None:
-            return self._produce(weight)
-        delivery.begin()
-        batch = delivery.hand_over(self._produce(weight))
-        if delivery.looks_ahead():
-            with torch.inference_mode(False):  # That batch may be asked for in another mode.
-                if (coming := self._coming()) is not None:
-                    delivery.prepare(coming)
-        return batch
+    def take(self, weight: int) -> Batch:
+        """The next batch, or StopIteration. What it measures stands for `weight` batches."""
 
-    def __next__(self) -> Any:
+    def peek(self) -> Batch | None:
+        """What `take` will return next, if that is ready. It never waits, or pulls an index."""
+
+    def close(self) -> None: ...
+
+
+class LoaderIterator(IteratorBase):
+    def __init__(
+        self,
+        loader: Loader,
+        path: Path,
+        backend: Backend,
+        pulls: Pulls | None,
+        meter: Meter,
+        delivery: Delivery | None,
+    ) -> None:
+        """Plain stock has no `pulls`."""
+        self.path, self.backend, self._pulls = path, backend, pulls
+        self._meter, self._delivery, self._may_sample = meter, delivery, backend.may_sample
+        self._sized: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        try:
+            self._begin_epoch(loader)
+        except BaseException:
+            backend.close()
+            raise
+
+    def _begin_epoch(self, loader: Loader) -> None:
+        self.handed_out, self._reported_length = 0, None
+        if (pulls := self._pulls) is not None:
+            self.handed_out = pulls.begin_epoch(loader, self.backend.takes_requests)
+            self._reported_length = pulls.start.reported_length()
+        self.backend.start(loader)
+
+    def restart(self, loader: Loader) -> None:
+        if self._pulls is not None:
+            self._pulls.journal.next_worker = 0
+        self._meter.start(lambda: self._begin_epoch(loader))
+
+    def shut_down(self) -> None:
+        """It is not called `close`, which `yield from` would call."""
+        self.backend.close()
+
+    def __iter__(self) -> "LoaderIterator":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._sized)
+
+    def __getattr__(self, name: str) -> Any:
+        """Code for stock reads attributes of its iterators, such as their workers."""
+        pulls = vars(self).get("_pulls") if name.startswith("_") else None
+        for owner in () if pulls is None else (self.backend, pulls.start):
+            if name in vars(owner):
+                return vars(owner)[name]
+        raise AttributeError(f"a loader's iterator has no attribute {name!r}")
+
+    def __next__(self) -> Batch:
         meter = self._meter
-        if _is_profiling():
-            with torch.autograd.profiler.record_function(self._profile_name):
-                batch = meter.step(self, False)
+        if is_profiling():
+            with torch.autograd.profiler.record_function(_PROFILE_NAME):
+                batch = meter.step(self._deliver, False)
         elif meter.untimed and self._may_sample:
             meter.untimed -= 1
             batch = self._deliver(0)
         else:
-            batch = meter.step(self, self._may_sample)
+            batch = meter.step(self._deliver, self._may_sample)
         meter.batches += 1
         return batch
 
+    def _deliver(self, weight: int) -> Batch:
+        if (delivery := self._delivery) is not None:
+            delivery.begin()
+        try:
+            batch = self.backend.take(weight)
+        except StopIteration:
+            if self._pulls is not None:
+                self._pulls.journal.is_finished = True
+            raise
+        self.handed_out += 1
+        if self._reported_length is not None and self.handed_out > self._reported_length:
+            self._warn_of_length()
+        if delivery is None:
+            return batch
+        batch = delivery.hand_over(batch)
+        if delivery.looks_ahead():
+            with torch.inference_mode(False):  # That batch may be asked for in another mode.
+                if (coming := self.backend.peek()) is not None:
+                    delivery.prepare(coming)
+        return batch
 
-class LoaderView:
-    """A loader with some attributes replaced, for stock's iterators to read."""
-
-    def __init__(self, loader: DataLoader[Any], **replaced: Any) -> None:
-        vars(self).update(replaced, _viewed=loader)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._viewed, name)
+    def _warn_of_length(self) -> None:
+        dataset = self._pulls and self._pulls.start.dataset
+        warnings.warn(
+            f"Length of IterableDataset {dataset} was reported to be {self._reported_length} "
+            f"(when accessing len(dataloader)), but {self.handed_out} samples have been fetched. "
+            "With workers, each iterates over its own copy, so shard it by get_worker_info().",
+            stacklevel=2,
+        )

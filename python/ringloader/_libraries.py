@@ -14,6 +14,7 @@ _PACKAGES = {
     "webpdemux": ("libwebp-dev", "libwebp-base"),
     "curl": ("libcurl4", "libcurl"),
     "crypto": ("libssl-dev", "openssl"),
+    "pugixml": ("libpugixml-dev", "pugixml"),
     "z": ("zlib1g", "libzlib"),
 }
 

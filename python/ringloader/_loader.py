@@ -5,39 +5,21 @@ from typing import Any, Literal, TypeVar, cast
 
 import torch.utils.data
 from torch.utils.data import Dataset, IterableDataset, Sampler
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ._accelerate import NotYetPrepared, follow_accelerate
-from ._cache import Mode, checked_bytes, checked_mode
-from ._engine import engine_of
-from ._ray.cluster import Ray, checked_remote
-from ._ray.made import is_factory
-from ._reports import Explanation, Stats
-from ._resume.lightning import follow_lightning
+from ringloader._accelerate import NotYetPrepared, follow_accelerate
+from ringloader._base_loader import BaseLoader, engine_of
+from ringloader._compat import lightning
+from ringloader._compat.names import PREPARED_BY_ACCELERATE
+from ringloader._ray.cluster import Ray, checked_remote
+from ringloader._ray.remote_dataset import is_factory
+from ringloader._resume import state
+from ringloader._runtime import options
+from ringloader._runtime.options import Mode
 
 T_co = TypeVar("T_co", covariant=True)
 
-_MOST_THREADS = 1024
 
-
-def _as_thread_count(name: str, value: Any, kind: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} should be {kind}, but got {value!r}")
-    if not 1 <= (count := int(value)) <= _MOST_THREADS:
-        raise ValueError(f"{name} should be 1 to {_MOST_THREADS}, but got {count}")
-    return count
-
-
-def _as_device(value: Any) -> torch.device:
-    try:
-        return torch.device(value)
-    except (TypeError, RuntimeError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        reason = str(error).splitlines()[0]
-        raise kind(f'device should be one such as "cuda:0", but got {value!r}: {reason}') from None
-
-
-class DataLoader(torch.utils.data.DataLoader[T_co]):
+class DataLoader(BaseLoader[T_co]):
     """`torch.utils.data.DataLoader`, with the same arguments and the same batches.
 
     Where every step of loading is understood, threads of this process do it natively, and
@@ -68,9 +50,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     cache_bytes: int | None = None
     fetch_threads: int = 1
     remote: Ray | None = None
-    _has_options = True
     _has_state = True
-    _is_accelerate_prepared = NotYetPrepared()
 
     def __init__(
         self,
@@ -101,47 +81,35 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         remote: Ray | None = None,
     ) -> None:
         follow_accelerate()
-        follow_lightning()
+        lightning.follow_lightning(state.is_ours)
         if remote is not None:
             num_workers = num_workers or checked_remote(remote)._size()
             dataset = checked_remote(remote).dataset(dataset) if is_factory(dataset) else dataset
+        batching = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory
+        rest = drop_last, timeout, worker_init_fn, multiprocessing_context, generator
         super().__init__(
-            cast(Dataset[T_co], dataset),
-            batch_size,
-            shuffle,
-            sampler,
-            batch_sampler,
-            num_workers,
-            collate_fn,
-            pin_memory,
-            drop_last,
-            timeout,
-            worker_init_fn,
-            multiprocessing_context,
-            generator,
+            *(cast(Dataset[T_co], dataset), *batching, *rest),
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self.num_threads = num_threads
-        self.on_error = on_error
+        self.num_threads, self.on_error, self.fetch_threads = num_threads, on_error, fetch_threads
         if device is not None:  # Otherwise the name stays free: code for stock often takes it.
             self._moves = True
             self.device = device
-        if checked_mode(cache) != "auto":  # Likewise.
+        if options.checked_mode(cache) != "auto":  # Likewise.
             self.cache = cache
         if cache_bytes is not None:
             self.cache_bytes = cache_bytes
-        self.fetch_threads = fetch_threads
         if remote is not None:
             self.remote = checked_remote(remote)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "num_threads" and value is not None:
-            value = _as_thread_count(name, value, "an integer or None")
+            value = options.whole_number(name, value, 1, options.MOST_THREADS)
         elif name == "fetch_threads":
-            value = _as_thread_count(name, value, "an integer")
+            value = options.whole_number(name, value, 1, options.MOST_THREADS)
             if value > 1 and isinstance(self.dataset, IterableDataset):
                 raise ValueError(
                     "fetch_threads needs a map-style dataset. To overlap an IterableDataset's "
@@ -156,27 +124,12 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
                     "an IterableDataset cannot go on after it has raised"
                 )
         elif name == "cache" and isinstance(value, str) and type(self) is DataLoader:
-            checked_mode(value)
-        elif name == "cache_bytes":
-            value = checked_bytes(value)
-        elif name == "device" and value is not None and "_moves" in vars(self):
-            value = _as_device(value)
+            options.checked_mode(value)
+        elif name == "cache_bytes" and value is not None:
+            value = options.checked_amount(name, value)
+        elif name == "device" and value is not None and vars(self).get("_moves"):
+            value = options.checked_device(value)
         super().__setattr__(name, value)
-
-    def explain(self) -> Explanation:
-        """Which path the next `iter()` takes, and why. It draws no random numbers.
-
-        The result has `.path` and `.reasons`, and prints as a few lines.
-        """
-        return engine_of(self).explain(self)
-
-    def stats(self) -> Stats:
-        """Where the time has gone since the loader was made, and what to change about it.
-
-        The result has `.seconds` by stage, `.waited`, `.bottleneck` and `.advice`, and prints as a
-        small table.
-        """
-        return engine_of(self).report(self)
 
     def state_dict(self) -> dict[str, Any]:
         """The place of the latest iterator, after the last batch that it has handed out.
@@ -193,8 +146,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         """
         engine_of(self).load(self, state_dict)
 
-    def _get_iterator(self) -> _BaseDataLoaderIter:
-        return engine_of(self).iterate(self)
-
     def check_worker_number_rationality(self) -> None:
         """Stock's warning about too many workers is put off until workers really start."""
+
+
+setattr(DataLoader, PREPARED_BY_ACCELERATE, NotYetPrepared())

@@ -5,8 +5,8 @@ try:
 except ImportError as error:
     raise ImportError('ringloader.datasets needs pip install "ringloader[vision]"') from error
 
-from ._storage.images import ImageFolder, ImageList
-from ._storage.shards import TarShards
-from ._storage.storage import Storage
+from ringloader._storage.images import ImageFolder, ImageList
+from ringloader._storage.shards import TarShards
+from ringloader._storage.storage import Storage
 
 __all__ = ["ImageFolder", "ImageList", "Storage", "TarShards"]

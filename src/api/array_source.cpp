@@ -50,21 +50,22 @@ struct Table {
   std::vector<Rows> rows;
 };
 
-class ArrayFeed final : public Feed {
+class ArrayExecutor final : public BatchExecutor {
  public:
-  ArrayFeed(Table table, Workshop& workshop, std::vector<Stream> streams)
+  ArrayExecutor(Table table, Resources& resources, std::vector<Stream> streams)
       : table_(std::move(table)),
-        workshop_(workshop),
+        resources_(resources),
         // The consumer helps with a batch that it waits for.
-        pool_(workshop.pool_of(std::max<int>(workshop.threads - 1, workshop.options.prefetch > 0))),
+        pool_(resources.pool_of(
+            std::max<int>(resources.threads - 1, resources.options.prefetch > 0))),
         streams_(std::move(streams)) {
     if (table_.transform) {
       chain_ = make_chain(*table_.transform, static_cast<int>(table_.arrays[0].shape[1]),
-                          {workshop.host, workshop.options.pillow});
+                          {resources.hooks, resources.options.pillow});
     }
   }
 
-  [[nodiscard]] std::size_t window() const override { return workshop_.options.prefetch; }
+  [[nodiscard]] std::size_t window() const override { return resources_.options.prefetch; }
 
   void submit(Indices indices, std::size_t stream) override {
     Order& order = orders_.emplace_back();
@@ -72,7 +73,7 @@ class ArrayFeed final : public Feed {
       for (const Rows& rows : table_.rows) {
         order.fields.push_back(chain_ && order.fields.empty()
                                    ? start_transformed(*chain_, indices, streams_[stream])
-                                   : start_gather(rows, indices, false, *workshop_.ring, pool_));
+                                   : start_gather(rows, indices, false, *resources_.ring, pool_));
       }
     } catch (const std::runtime_error& error) {
       const std::string sample = "sample " + std::to_string(indices.front());
@@ -108,13 +109,13 @@ class ArrayFeed final : public Feed {
     std::vector<ArrayImage> images;
     images.reserve(indices.size());
     for (const std::int64_t index : indices) images.push_back({table_.rows.data(), index, &chain});
-    ImageBatch batch =
-        start_images(std::move(images), stream, oracle_of(workshop_.host), *workshop_.ring, pool_);
+    ImageBatch batch = start_images(std::move(images), stream, torch_math_of(resources_.hooks),
+                                    *resources_.ring, pool_);
     return {std::move(batch.views[0]), std::move(batch.shapes[0]), std::move(batch.work)};
   }
 
   const Table table_;
-  Workshop& workshop_;
+  Resources& resources_;
   Pool& pool_;
   std::vector<Stream> streams_;
   std::optional<Chain> chain_;
@@ -128,13 +129,14 @@ class ArraySource final : public Source {
         arrays_(std::move(arrays)),
         transform_(std::move(transform)) {}
 
-  std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const override {
+  std::unique_ptr<BatchExecutor> executor(Resources& resources,
+                                          std::vector<Stream> streams) const override {
     Table table(arrays_(), transform_);
     if (table.size != size()) {
       throw std::invalid_argument("the dataset was made with " + std::to_string(size()) +
                                   " rows, but its tensors now have " + std::to_string(table.size));
     }
-    return std::make_unique<ArrayFeed>(std::move(table), workshop, std::move(streams));
+    return std::make_unique<ArrayExecutor>(std::move(table), resources, std::move(streams));
   }
 
  private:

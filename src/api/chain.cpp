@@ -44,10 +44,10 @@ ValueTable value_table(const transforms::Transform& transform, int channels) {
   return table;
 }
 
-Chain make_chain(const transforms::Transform& transform, int channels, Dialect dialect) {
+Chain make_chain(const transforms::Transform& transform, int channels, Libraries libraries) {
   Chain chain{{}, {value_table(transform, channels)}};
   for (const auto& step : transform.steps) {
-    if (step->make) chain.links.push_back({step->make(dialect)});
+    if (step->make) chain.links.push_back({step->make(libraries)});
   }
   return chain;
 }

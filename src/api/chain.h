@@ -7,15 +7,15 @@
 namespace ringloader::detail {
 
 /// What a step may depend on.
-struct Dialect {
-  const Host& host;
+struct Libraries {
+  const TorchHooks& hooks;
   Pillow pillow;
 };
 
 struct TransformStep {
   enum class Kind : std::uint8_t { geometry, flip, to_tensor, normalize };
   Kind kind{};
-  std::function<Transform(Dialect)> make = {};
+  std::function<Transform(Libraries)> make = {};
   std::vector<float> mean = {};
   std::vector<float> deviation = {};
 };
@@ -23,12 +23,12 @@ struct TransformStep {
 /// Throws std::invalid_argument unless the steps suit images of that many channels, in their order.
 ValueTable value_table(const transforms::Transform& transform, int channels);
 
-Chain make_chain(const transforms::Transform& transform, int channels, Dialect dialect);
+Chain make_chain(const transforms::Transform& transform, int channels, Libraries libraries);
 
 /// The C++ transforms put no query but that for `exp`.
-inline Oracle oracle_of(const Host& host) {
-  return [&host](const Query& query) -> Answer {
-    return {host.exp(static_cast<float>(query.arguments[0]))};
+inline TorchMath torch_math_of(const TorchHooks& hooks) {
+  return [&hooks](const Query& query) -> Answer {
+    return {hooks.exp(static_cast<float>(query.arguments[0]))};
   };
 }
 

@@ -4,7 +4,7 @@
 
 #include "api/arrays.h"
 #include "api/chain.h"
-#include "api/host_threads.h"
+#include "api/fallback_threads.h"
 #include "api/listing.h"
 #include "api/source.h"
 #include "image/fallback.h"
@@ -16,18 +16,18 @@ namespace {
 
 constexpr int kChannels = 3;
 
-ImageReader reader_for(Workshop& workshop, std::size_t files) {
+ImageReader reader_for(Resources& resources, std::size_t files) {
   ImageReader reader;
   reader.limits.most_pixels = kMostPixels;
-  const Cache cache = workshop.options.cache;
+  const Cache cache = resources.options.cache;
   if (cache == Cache::none) return reader;
-  if (!workshop.cache) {
+  if (!resources.cache) {
     const CacheMode mode = cache == Cache::index    ? CacheMode::index
                            : cache == Cache::pixels ? CacheMode::pixels
                                                     : CacheMode::automatic;
-    workshop.cache.emplace(mode, workshop.options.cache_bytes);
+    resources.cache.emplace(mode, resources.options.cache_bytes);
   }
-  reader.cache = workshop.cache->for_epoch(files);
+  reader.cache = resources.cache->for_epoch(files);
   return reader;
 }
 
@@ -44,7 +44,8 @@ class FileSource final : public Source {
     if (has_urls) const Connection checked(storage, began);
   }
 
-  std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const override;
+  std::unique_ptr<BatchExecutor> executor(Resources& resources,
+                                          std::vector<Stream> streams) const override;
 
   const Listing listing;
   const transforms::Transform transform;
@@ -54,29 +55,29 @@ class FileSource final : public Source {
   const std::chrono::system_clock::time_point began = std::chrono::system_clock::now();
 };
 
-class FileFeed final : public Feed {
+class FileExecutor final : public BatchExecutor {
  public:
-  FileFeed(const FileSource& source, Workshop& workshop, std::vector<Stream> streams)
+  FileExecutor(const FileSource& source, Resources& resources, std::vector<Stream> streams)
       : listing_(source.listing),
-        workshop_(workshop),
+        resources_(resources),
         chain_(std::make_shared<Chain>(
-            make_chain(source.transform, kChannels, {workshop.host, workshop.options.pillow}))),
-        pipeline_({workshop.threads, std::max<std::size_t>(workshop.options.prefetch, 1),
-                   workshop.options.on_error == OnError::skip},
-                  reader_for(workshop, source.size()), std::move(streams), workshop.ring),
-        host_(pipeline_, workshop.threads, oracle_of(workshop.host)) {
+            make_chain(source.transform, kChannels, {resources.hooks, resources.options.pillow}))),
+        pipeline_({resources.threads, std::max<std::size_t>(resources.options.prefetch, 1),
+                   resources.options.on_error == OnError::skip},
+                  reader_for(resources, source.size()), std::move(streams), resources.ring),
+        fallbacks_(pipeline_, resources.threads, torch_math_of(resources.hooks)) {
     if (!source.has_urls) return;
-    Connection& connection = workshop.connection
-                                 ? *workshop.connection
-                                 : workshop.connection.emplace(source.storage, source.began);
+    Connection& connection = resources.connection
+                                 ? *resources.connection
+                                 : resources.connection.emplace(source.storage, source.began);
     downloads_ = std::make_shared<net::Downloads>(connection.storage);
     if (source.uses_s3) (signed_ = &connection)->attend();
   }
 
-  [[nodiscard]] std::size_t window() const override { return workshop_.window_for_all_threads(); }
+  [[nodiscard]] std::size_t window() const override { return resources_.window_for_all_threads(); }
 
   void submit(Indices indices, std::size_t stream) override {
-    HostThreads::Files files;
+    FallbackThreads::Files files;
     std::vector<SampleRequest> requests;
     for (const std::int64_t index : indices) {
       files.paths.push_back(&listing_.paths[index]);
@@ -84,7 +85,7 @@ class FileFeed final : public Feed {
       requests.push_back({listing_.paths[index], chain_, downloads_ ? foreseen_.front() : nullptr});
       if (downloads_) foreseen_.pop_front();
     }
-    host_.add(pipeline_.submitted(), std::move(files));
+    fallbacks_.add(pipeline_.submitted(), std::move(files));
     pipeline_.submit(std::move(requests), stream);
     orders_.push_back(std::move(indices));
   }
@@ -102,7 +103,7 @@ class FileFeed final : public Feed {
     Batch batch = pipeline_.take();
     Indices indices = std::move(orders_.front());
     orders_.pop_front();
-    HostThreads::Files files = host_.remove(batch.number);
+    FallbackThreads::Files files = fallbacks_.remove(batch.number);
     if (files.ran_out_of_memory) throw std::bad_alloc();
     const auto explain = [&](const Failure& failure) {
       const bool is_undecodable = failure.kind == Failure::Kind::undecodable;
@@ -126,7 +127,7 @@ class FileFeed final : public Feed {
                            dtype_of(*chain_),
                            {count, kChannels, size.height, size.width},
                            std::make_shared<Lease>(std::move(lease))});
-    Field targets(batch.count * sizeof(std::int64_t), *workshop_.ring);
+    Field targets(batch.count * sizeof(std::int64_t), *resources_.ring);
     std::ranges::transform(indices, reinterpret_cast<std::int64_t*>(targets.data()),
                            [this](std::int64_t index) { return listing_.targets[index]; });
     made.fields.push_back(hand_over(std::move(targets), DType::int64, {count}));
@@ -141,7 +142,7 @@ class FileFeed final : public Feed {
 
   bool wait(std::chrono::nanoseconds timeout) {
     if (signed_ != nullptr) signed_->attend();
-    host_.attend();
+    fallbacks_.attend();
     return pipeline_.wait(timeout);
   }
 
@@ -154,18 +155,19 @@ class FileFeed final : public Feed {
   }
 
   const Listing& listing_;
-  Workshop& workshop_;
+  Resources& resources_;
   const std::shared_ptr<const Chain> chain_;
   Pipeline pipeline_;
-  HostThreads host_;
+  FallbackThreads fallbacks_;
   std::deque<Indices> orders_;
   std::shared_ptr<net::Downloads> downloads_;  ///< Null if all files are local.
   std::deque<std::shared_ptr<net::Download>> foreseen_;
   Connection* signed_ = nullptr;  ///< If some are on S3.
 };
 
-std::unique_ptr<Feed> FileSource::feed(Workshop& workshop, std::vector<Stream> streams) const {
-  return std::make_unique<FileFeed>(*this, workshop, std::move(streams));
+std::unique_ptr<BatchExecutor> FileSource::executor(Resources& resources,
+                                                    std::vector<Stream> streams) const {
+  return std::make_unique<FileExecutor>(*this, resources, std::move(streams));
 }
 
 }  // namespace

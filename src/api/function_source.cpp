@@ -18,10 +18,10 @@ struct Task {
   std::function<Made()> finish;
 };
 
-Task task_for(const SampleFunction& sample, Indices indices, Workshop& workshop) {
-  const auto stack = std::make_shared<Stack>(std::move(indices), *workshop.ring);
+Task task_for(const SampleFunction& sample, Indices indices, Resources& resources) {
+  const auto stack = std::make_shared<Stack>(std::move(indices), *resources.ring);
   return {stack->size(), [stack, &sample](std::size_t place) { stack->fill(place, sample); },
-          [stack, &workshop] { return stack->finish(workshop.options.on_error); }};
+          [stack, &resources] { return stack->finish(resources.options.on_error); }};
 }
 
 Arrays copied(const Arrays& arrays, Ring& ring) {
@@ -37,12 +37,13 @@ Arrays copied(const Arrays& arrays, Ring& ring) {
   return copies;
 }
 
-Made make_whole(const BatchFunction& batch, std::vector<std::size_t> indices, Workshop& workshop) {
+Made make_whole(const BatchFunction& batch, std::vector<std::size_t> indices,
+                Resources& resources) {
   const std::string subject = "the batch that begins with sample " + std::to_string(indices[0]);
   try {
-    return {copied(batch(indices), *workshop.ring)};
+    return {copied(batch(indices), *resources.ring)};
   } catch (...) {
-    if (workshop.options.on_error != OnError::skip) {
+    if (resources.options.on_error != OnError::skip) {
       rethrow_about(subject, std::string("Mend its sample, ") + kOrSkip);
     }
   }
@@ -61,7 +62,7 @@ Made make_whole(const BatchFunction& batch, std::vector<std::size_t> indices, Wo
   }
   try {
     if (good.empty()) std::rethrow_exception(first_error);
-    made.fields = copied(batch(good), *workshop.ring);
+    made.fields = copied(batch(good), *resources.ring);
   } catch (...) {
     if (good.empty()) rethrow_about("sample " + std::to_string(indices[0]), kNoGoodSample);
     rethrow_about(subject, "No single sample is to blame.");
@@ -69,36 +70,36 @@ Made make_whole(const BatchFunction& batch, std::vector<std::size_t> indices, Wo
   return made;
 }
 
-Task task_for(const BatchFunction& batch, const Indices& indices, Workshop& workshop) {
+Task task_for(const BatchFunction& batch, const Indices& indices, Resources& resources) {
   const auto made = std::make_shared<Made>();
   return {1,
-          [=, &batch, &workshop](std::size_t /*step*/) {
-            *made = make_whole(batch, {indices.begin(), indices.end()}, workshop);
+          [=, &batch, &resources](std::size_t /*step*/) {
+            *made = make_whole(batch, {indices.begin(), indices.end()}, resources);
           },
           [made] { return std::move(*made); }};
 }
 
 /// The consumer does not help: the function is not to see its grad mode or its device.
 template <typename Function>
-class FunctionFeed final : public Feed {
+class FunctionExecutor final : public BatchExecutor {
  public:
-  FunctionFeed(const Function& function, Workshop& workshop)
-      : function_(function), workshop_(workshop) {}
+  FunctionExecutor(const Function& function, Resources& resources)
+      : function_(function), resources_(resources) {}
 
   [[nodiscard]] std::size_t window() const override {
-    const std::size_t prefetch = workshop_.options.prefetch;
-    if (std::is_same_v<Function, SampleFunction>) return workshop_.window_for_all_threads();
-    return prefetch > 0 ? prefetch + workshop_.threads - 1 : 0;
+    const std::size_t prefetch = resources_.options.prefetch;
+    if (std::is_same_v<Function, SampleFunction>) return resources_.window_for_all_threads();
+    return prefetch > 0 ? prefetch + resources_.threads - 1 : 0;
   }
 
   void submit(Indices indices, std::size_t /*stream*/) override {
-    Task task = task_for(function_, std::move(indices), workshop_);
+    Task task = task_for(function_, std::move(indices), resources_);
     Loop loop{task.steps, Pool::kWorthAThread,
               [step = std::move(task.step)](std::size_t begin, std::size_t end, Scratch&) {
                 for (std::size_t place = begin; place < end; ++place) step(place);
               }};
     orders_.push_back(
-        {std::move(task.finish), workshop_.pool_of(workshop_.threads).start(std::move(loop))});
+        {std::move(task.finish), resources_.pool_of(resources_.threads).start(std::move(loop))});
   }
 
   bool is_ready() override { return orders_.front().work.is_done(); }
@@ -117,7 +118,7 @@ class FunctionFeed final : public Feed {
   };
 
   const Function& function_;
-  Workshop& workshop_;
+  Resources& resources_;
   std::deque<Order> orders_;
 };
 
@@ -129,8 +130,9 @@ class FunctionSource final : public Source {
     if (!function_) throw std::invalid_argument("the dataset's function is empty");
   }
 
-  std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> /*streams*/) const override {
-    return std::make_unique<FunctionFeed<Function>>(function_, workshop);
+  std::unique_ptr<BatchExecutor> executor(Resources& resources,
+                                          std::vector<Stream> /*streams*/) const override {
+    return std::make_unique<FunctionExecutor<Function>>(function_, resources);
   }
 
  private:

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "api/sampler.h"
-#include "pipeline/share.h"
+#include "io/machine_share.h"
 
 namespace ringloader {
 namespace {
@@ -40,16 +40,16 @@ std::size_t Dataset::size() const { return source_->size(); }
 const std::vector<std::string>& Dataset::classes() const { return source_->classes(); }
 
 struct Loader::State {
-  State(std::shared_ptr<const detail::Source> from, Options options, detail::Host host)
+  State(std::shared_ptr<const detail::Source> from, Options options, detail::TorchHooks hooks)
       : source(std::move(from)),
-        workshop{checked(std::move(options), source->size()), std::move(host)},
-        sampler(source->size(), workshop.options) {
-    const std::optional<int> threads = workshop.options.threads;
-    workshop.threads = threads ? *threads : default_thread_count();
+        resources{checked(std::move(options), source->size()), std::move(hooks)},
+        sampler(source->size(), resources.options) {
+    const std::optional<int> threads = resources.options.threads;
+    resources.threads = threads ? *threads : default_thread_count();
   }
 
   [[nodiscard]] std::size_t batches() const {
-    const Options& options = workshop.options;
+    const Options& options = resources.options;
     return (sampler.share() + (options.drop_last ? 0 : options.batch_size - 1)) /
            options.batch_size;
   }
@@ -59,17 +59,17 @@ struct Loader::State {
   }
 
   void pin(Arrays& fields) {
-    Ring& ring = *workshop.ring;
-    ring.start_pinning(workshop.host.driver, workshop.options.cuda_device.value_or(0));
+    Ring& ring = *resources.ring;
+    ring.start_pinning(resources.hooks.driver, resources.options.cuda_device.value_or(0));
     for (Array& field : fields) field.is_pinned = ring.pin(static_cast<std::byte*>(field.data));
     if (const std::string failure = ring.pinning_failure(); !failure.empty() && !warned) {
       warned = true;
-      workshop.options.on_warning("ringloader cannot pin its own memory, since " + failure + ".");
+      resources.options.on_warning("ringloader cannot pin its own memory, since " + failure + ".");
     }
   }
 
   std::shared_ptr<const detail::Source> source;
-  detail::Workshop workshop;
+  detail::Resources resources;
   detail::Sampler sampler;
   pid_t owner = getpid();
   std::size_t skipped = 0;
@@ -79,29 +79,29 @@ struct Loader::State {
 struct detail::Epoch::State {
   std::shared_ptr<Loader::State> loader;
   Indices order;
-  std::unique_ptr<Feed> feed;
+  std::unique_ptr<BatchExecutor> executor;
   std::size_t submitted = 0;
   std::size_t taken = 0;
 
   void keep_under_way(std::size_t count) {
-    const Options& options = loader->workshop.options;
+    const Options& options = loader->resources.options;
     for (; submitted < std::min(taken + count, loader->batches()); ++submitted) {
       const auto rest = std::span(order).subspan(submitted * options.batch_size);
       const auto indices = rest.first(std::min(options.batch_size, rest.size()));
-      feed->submit({indices.begin(), indices.end()}, submitted % options.streams);
+      executor->submit({indices.begin(), indices.end()}, submitted % options.streams);
     }
     const std::size_t end = std::min(order.size(), loader->batches() * options.batch_size);
-    feed->foresee(
+    executor->foresee(
         std::span(order).first(end).subspan(std::min(end, submitted * options.batch_size)));
   }
 };
 
-Loader::Loader(const Dataset& dataset, Options options, detail::Host host)
-    : state_(std::make_shared<State>(dataset.source_, std::move(options), std::move(host))) {}
+Loader::Loader(const Dataset& dataset, Options options, detail::TorchHooks hooks)
+    : state_(std::make_shared<State>(dataset.source_, std::move(options), std::move(hooks))) {}
 
 std::size_t Loader::size() const { return state_->batches(); }
 std::size_t Loader::cache_hits() const {
-  const std::optional<CacheKeeper>& cache = state_->workshop.cache;
+  const std::optional<CacheKeeper>& cache = state_->resources.cache;
   return cache ? cache->usage().hits : 0;
 }
 void Loader::set_epoch(std::uint64_t epoch) { state_->sampler.set_epoch(epoch); }
@@ -113,31 +113,31 @@ detail::Epoch Loader::start() {
   auto epoch = std::make_shared<detail::Epoch::State>();
   epoch->loader = state_;
   epoch->order = std::move(draw.order);
-  epoch->feed = state_->source->feed(state_->workshop, std::move(draw.streams));
-  epoch->keep_under_way(epoch->feed->window());
+  epoch->executor = state_->source->executor(state_->resources, std::move(draw.streams));
+  epoch->keep_under_way(epoch->executor->window());
   return detail::Epoch(std::move(epoch));
 }
 
 std::size_t detail::Epoch::remaining() const { return state_->loader->batches() - state_->taken; }
 
 bool detail::Epoch::is_ready() const {
-  return state_->submitted > state_->taken && state_->feed->is_ready();
+  return state_->submitted > state_->taken && state_->executor->is_ready();
 }
 
 Arrays detail::Epoch::next() {
   Loader::State& loader = *state_->loader;
   loader.require_own_process();
-  Workshop& workshop = loader.workshop;
-  const bool pins = workshop.options.pin_memory && !workshop.host.may_be_capturing();
+  Resources& resources = loader.resources;
+  const bool pins = resources.options.pin_memory && !resources.hooks.may_be_capturing();
   if (pins) Ring::settle();
-  state_->keep_under_way(state_->feed->window() + 1);
+  state_->keep_under_way(state_->executor->window() + 1);
   ++state_->taken;
-  Made made = state_->feed->take();
+  Made made = state_->executor->take();
 
-  workshop.ring->keep_warm((state_->feed->window() + 3) * made.fields.size());
+  resources.ring->keep_warm((state_->executor->window() + 3) * made.fields.size());
   loader.skipped += made.skipped.size();
   for (const std::string& sample : made.skipped) {
-    workshop.options.on_warning("ringloader skipped " + sample + ".");
+    resources.options.on_warning("ringloader skipped " + sample + ".");
   }
   if (pins) loader.pin(made.fields);
   return std::move(made.fields);

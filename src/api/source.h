@@ -5,7 +5,7 @@
 
 #include "api/connection.h"
 #include "augment/stream.h"
-#include "pipeline/cache_keeper.h"
+#include "cache/cache_keeper.h"
 #include "pipeline/memory_batch.h"
 #include "ringloader/loader.h"
 
@@ -14,12 +14,12 @@ namespace ringloader::detail {
 using Indices = std::vector<std::int64_t>;
 
 /// What a loader keeps from epoch to epoch.
-struct Workshop {
+struct Resources {
   Options options;
-  Host host;
+  TorchHooks hooks;
   int threads = 1;
   std::shared_ptr<Ring> ring = std::make_shared<Ring>();
-  std::optional<Pool> pool = {};              ///< The first feed that needs it makes it.
+  std::optional<Pool> pool = {};              ///< The first executor that needs it makes it.
   std::optional<CacheKeeper> cache = {};      ///< Likewise.
   std::optional<Connection> connection = {};  ///< Likewise.
 
@@ -37,13 +37,13 @@ struct Made {
   std::vector<std::string> skipped = {};  ///< Each names a sample and the cause.
 };
 
-/// Makes one epoch's batches, in the order of submission. The workshop and the source outlive it.
-class Feed {
+/// Makes one epoch's batches, in the order of submission. The resources and the source outlive it.
+class BatchExecutor {
  public:
-  Feed() = default;
-  virtual ~Feed() = default;
-  Feed(const Feed&) = delete;
-  Feed& operator=(const Feed&) = delete;
+  BatchExecutor() = default;
+  virtual ~BatchExecutor() = default;
+  BatchExecutor(const BatchExecutor&) = delete;
+  BatchExecutor& operator=(const BatchExecutor&) = delete;
 
   /// How many batches should be under way.
   [[nodiscard]] virtual std::size_t window() const = 0;
@@ -71,7 +71,8 @@ class Source {
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
 
-  virtual std::unique_ptr<Feed> feed(Workshop& workshop, std::vector<Stream> streams) const = 0;
+  virtual std::unique_ptr<BatchExecutor> executor(Resources& resources,
+                                                  std::vector<Stream> streams) const = 0;
 
  private:
   std::size_t size_;

@@ -6,7 +6,7 @@
 namespace ringloader::transforms {
 namespace {
 
-using detail::Dialect;
+using detail::Libraries;
 using detail::TransformStep;
 using Kind = TransformStep::Kind;
 
@@ -27,15 +27,15 @@ ringloader::Size checked(Size size, const char* function) {
 
 Transform of(TransformStep step) { return {{std::make_shared<TransformStep>(std::move(step))}}; }
 
-Resampling resampling(Interpolation interpolation, Dialect dialect) {
+Resampling resampling(Interpolation interpolation, Libraries libraries) {
   constexpr std::array kFilters{Filter::nearest, Filter::bilinear, Filter::bicubic};
   return {kFilters.at(static_cast<std::size_t>(interpolation)),
-          dialect.pillow == Pillow::v13 ? PassOrder::when_cheaper : PassOrder::when_tall};
+          libraries.pillow == Pillow::v13 ? PassOrder::when_cheaper : PassOrder::when_tall};
 }
 
 Transform flip(Axis axis, double p, const char* function) {
   require(p >= 0 && p <= 1, function, "p should be 0 to 1, but is " + std::to_string(p));
-  return of({Kind::flip, [=](Dialect) { return random_flip(axis, static_cast<float>(p)); }});
+  return of({Kind::flip, [=](Libraries) { return random_flip(axis, static_cast<float>(p)); }});
 }
 
 }  // namespace
@@ -51,22 +51,22 @@ Transform compose(const std::vector<Transform>& transforms) {
 Transform resize(int shorter_side, const ResizeOptions& options) {
   side(shorter_side, __func__);
   if (options.max_size) side(*options.max_size, __func__, "max_size", shorter_side + 1);
-  return of({Kind::geometry, [=](Dialect dialect) {
+  return of({Kind::geometry, [=](Libraries libraries) {
                return resize_shorter_side(shorter_side, options.max_size,
-                                          resampling(options.interpolation, dialect));
+                                          resampling(options.interpolation, libraries));
              }});
 }
 
 Transform resize(Size size, const ResizeOptions& options) {
   require(!options.max_size, __func__, "max_size goes only with the length of the shorter side");
-  return of({Kind::geometry, [=, to = checked(size, __func__)](Dialect dialect) {
-               return resize_to(to, resampling(options.interpolation, dialect));
+  return of({Kind::geometry, [=, to = checked(size, __func__)](Libraries libraries) {
+               return resize_to(to, resampling(options.interpolation, libraries));
              }});
 }
 
 Transform center_crop(Size size) {
   return of({Kind::geometry,
-             [to = checked(size, __func__)](Dialect) { return ringloader::center_crop(to); }});
+             [to = checked(size, __func__)](Libraries) { return ringloader::center_crop(to); }});
 }
 
 Transform random_crop(Size size, const RandomCropOptions& options) {
@@ -82,7 +82,7 @@ Transform random_crop(Size size, const RandomCropOptions& options) {
                     kModes.at(static_cast<std::size_t>(options.padding_mode)),
                     make_pixel(options.fill[0], options.fill[1], options.fill[2])};
   const ringloader::RandomCropOptions own{checked(size, __func__), pad, options.pad_if_needed};
-  return of({Kind::geometry, [=](Dialect) { return ringloader::random_crop(own); }});
+  return of({Kind::geometry, [=](Libraries) { return ringloader::random_crop(own); }});
 }
 
 Transform random_resized_crop(Size size, const RandomResizedCropOptions& options) {
@@ -91,16 +91,16 @@ Transform random_resized_crop(Size size, const RandomResizedCropOptions& options
   };
   require(rises_from(0, options.scale), __func__, "scale should be two rising numbers from 0 on");
   require(rises_from(1e-30, options.ratio), __func__, "ratio should be two rising numbers above 0");
-  return of({Kind::geometry, [=, to = checked(size, __func__)](Dialect dialect) {
-               const detail::Host& host = dialect.host;
-               const auto log = [&](double ratio) { return host.log(static_cast<float>(ratio)); };
+  return of({Kind::geometry, [=, to = checked(size, __func__)](Libraries libraries) {
+               const detail::TorchHooks& hooks = libraries.hooks;
+               const auto log = [&](double ratio) { return hooks.log(static_cast<float>(ratio)); };
                return ringloader::random_resized_crop(
                    {to,
                     {{static_cast<float>(options.scale[0]), static_cast<float>(options.scale[1])},
                      {log(options.ratio[0]), log(options.ratio[1])},
-                     {host.uniform_is_fused, host.uniform_is_half_open}},
+                     {hooks.uniform_is_fused, hooks.uniform_is_half_open}},
                     options.ratio,
-                    resampling(options.interpolation, dialect)});
+                    resampling(options.interpolation, libraries)});
              }});
 }
 

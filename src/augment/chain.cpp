@@ -16,14 +16,14 @@ Recipes Chain::draw(Size source, Draws draws) const {
   return recipes;
 }
 
-Recipes Chain::draw(Size source, Stream& stream, const Oracle& oracle,
+Recipes Chain::draw(Size source, Stream& stream, const TorchMath& torch_math,
                     const Stream& earlier) const {
   const Stream::Position start = stream.position();
   for (Answers answers;;) {
     try {
       return draw(source, {stream, answers});
     } catch (const NeedsAnswer& need) {
-      answers[need.query] = oracle(need.query);
+      answers[need.query] = torch_math(need.query);
       stream = earlier.advanced_to(start);
     }
   }

@@ -29,9 +29,10 @@ struct Chain {
   /// May throw what a transform throws.
   [[nodiscard]] Recipes draw(Size source, Draws draws) const;
 
-  /// Likewise, but `oracle` answers at once. `earlier` is a copy of `stream` from before, to go
+  /// Likewise, but `torch_math` answers at once. `earlier` is a copy of `stream` from before, to go
   /// back by.
-  Recipes draw(Size source, Stream& stream, const Oracle& oracle, const Stream& earlier) const;
+  Recipes draw(Size source, Stream& stream, const TorchMath& torch_math,
+               const Stream& earlier) const;
 
   /// `source` holds `region`, which `trace` returned. Writes a dense tensor to each of `outputs`.
   void render(const Recipes& recipes, View source, Rect region, Scratch& scratch,

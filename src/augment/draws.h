@@ -40,7 +40,7 @@ struct Query {
 
 using Answer = std::vector<double>;  ///< Empty if torch raises.
 using Answers = std::map<Query, Answer>;
-using Oracle = std::function<Answer(const Query&)>;
+using TorchMath = std::function<Answer(const Query&)>;
 
 /// Draw again, from the same state, once there is an answer.
 struct NeedsAnswer : std::exception {

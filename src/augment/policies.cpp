@@ -78,15 +78,14 @@ Transform rand_augment(std::vector<Operation> operations, int count, std::size_t
 }
 
 Transform auto_augment(std::vector<Operation> operations,
-                       std::vector<std::array<Trial, 2>> policies, const Style& style) {
+                       std::vector<std::array<PolicyStep, 2>> policies, const Style& style) {
   return [=, operations = std::move(operations), policies = std::move(policies)](Draws draws,
                                                                                  Recipe& recipe) {
-    const std::array<Trial, 2>& policy = one_of(policies, draws);
+    const std::array<PolicyStep, 2>& policy = one_of(policies, draws);
     if (style.v2) {
-      for (const Trial& trial : policy) {
-        if (draws.stream.unit() > trial.probability) continue;
-        add_with_a_random_sign(recipe, operations.at(trial.operation), trial.magnitude, style,
-                               draws);
+      for (const PolicyStep& step : policy) {
+        if (draws.stream.unit() > step.probability) continue;
+        add_with_a_random_sign(recipe, operations.at(step.operation), step.magnitude, style, draws);
       }
       return;
     }

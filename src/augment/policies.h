@@ -21,12 +21,12 @@ Transform trivial_augment(std::vector<Operation> operations, const Style& style)
 Transform rand_augment(std::vector<Operation> operations, int count, std::size_t magnitude,
                        const Style& style);
 
-struct Trial {
+struct PolicyStep {
   std::size_t operation = 0;
   float probability = 0;
   std::size_t magnitude = 0;
 };
 Transform auto_augment(std::vector<Operation> operations,
-                       std::vector<std::array<Trial, 2>> policies, const Style& style);
+                       std::vector<std::array<PolicyStep, 2>> policies, const Style& style);
 
 }  // namespace ringloader

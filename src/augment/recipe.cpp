@@ -9,19 +9,19 @@ void Recipe::add(const Step& step) {
   size_ = std::visit([&](const auto& kind) { return kind.output(size_); }, step);
 }
 
-std::size_t Beginning::shared_with(const Beginning& other) const {
+std::size_t CachedPrefix::shared_with(const CachedPrefix& other) const {
   std::size_t shared = 0;
   while (shared < std::min(count, other.count) && steps[shared] == other.steps[shared]) ++shared;
   return shared;
 }
 
-Size Beginning::output(Size input) const {
+Size CachedPrefix::output(Size input) const {
   if (count == 0) return input;
   return std::visit([&](const auto& last) { return last.output(input); }, steps[count - 1]);
 }
 
-Beginning Recipe::beginning() const {
-  Beginning result;
+CachedPrefix Recipe::prefix() const {
+  CachedPrefix result;
   for (; result.count < std::min(fixed_, result.steps.size()); ++result.count) {
     const Step& step = stages_[result.count].step;
     if (const auto* crop = std::get_if<CropStep>(&step)) {

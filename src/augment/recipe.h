@@ -159,13 +159,13 @@ using Step =
     std::variant<CropStep, FlipStep, ResizeStep, PadStep, ToneStep, BlurStep, FillStep, WarpStep>;
 
 /// Steps that can make an image smaller, as plain data that may be kept beside their result.
-struct Beginning {
+struct CachedPrefix {
   using Shrinking = std::variant<CropStep, ResizeStep>;
   std::array<Shrinking, 3> steps{};
   std::size_t count = 0;
 
   /// How many steps both begin with.
-  [[nodiscard]] std::size_t shared_with(const Beginning& other) const;
+  [[nodiscard]] std::size_t shared_with(const CachedPrefix& other) const;
   [[nodiscard]] Size output(Size input) const;
 };
 
@@ -191,7 +191,7 @@ class Recipe {
   }
 
   /// The fixed crops and resizes that it begins with.
-  [[nodiscard]] Beginning beginning() const;
+  [[nodiscard]] CachedPrefix prefix() const;
 
   /// The steps behind the first `count`, to be traced anew.
   [[nodiscard]] Recipe behind(std::size_t count) const;

@@ -144,8 +144,7 @@ Exchange Fetch::prepare() {
     if (is_valid && !vague_redirect_ && !request_.query.empty()) home += "?" + request_.query;
   }
   url_ = redirect_.empty() ? home : redirect_;
-  // Users write spaces and accents as they are. Escapes that are there already stay.
-  exchange.url = percent_encoded(url_, ":/?#[]@!$&'()*+,;=%");
+  exchange.url = as_sent(url_);
   exchange.is_head = vague_redirect_.has_value();
   const bool is_at_home = origin_of(url_) == origin_of(home);
   if (is_at_home && !is_s3(request_.url)) exchange.headers = settings_.headers;

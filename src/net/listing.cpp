@@ -1,6 +1,7 @@
 #include "net/listing.h"
 
 #include <algorithm>
+#include <pugixml.hpp>
 
 #include "net/s3.h"
 #include "net/url.h"
@@ -46,21 +47,23 @@ bool S3Listing::advance(std::chrono::nanoseconds timeout) {
 }
 
 void S3Listing::read(const Page& page, std::string_view xml) {
-  const std::string token = xml_text(xml, "NextContinuationToken");
-  const bool goes_on = xml_text(xml, "IsTruncated") == "true";
-  if (xml.find("</ListBucketResult>") == xml.npos ||
-      (goes_on && (token.empty() || token == page.token))) {
+  pugi::xml_document document;
+  const bool is_whole = document.load_buffer(xml.data(), xml.size());
+  const pugi::xml_node result = document.child("ListBucketResult");
+  const std::string token = result.child_value("NextContinuationToken");
+  const bool goes_on = result.child("IsTruncated").text().as_bool();
+  if (!is_whole || !result || (goes_on && (token.empty() || token == page.token))) {
     problem = {Problem::Kind::other, "the answer is not a whole S3 listing; check the endpoint"};
     return;
   }
-  const bool is_encoded = xml_text(xml, "EncodingType") == "url";
-  const auto key_in = [&](std::string_view element, const std::string& name) {
-    return is_encoded ? percent_decoded(xml_text(element, name)) : xml_text(element, name);
+  const bool is_encoded = std::string_view(result.child_value("EncodingType")) == "url";
+  const auto key_in = [&](pugi::xml_node element, const char* name) -> std::string {
+    return is_encoded ? percent_decoded(element.child_value(name)) : element.child_value(name);
   };
 
   if (page.folder) {
     std::vector<std::string>& files = folders[*page.folder].files;
-    for (const std::string_view element : xml_elements(xml, "Contents")) {
+    for (const pugi::xml_node element : result.children("Contents")) {
       const std::string key = key_in(element, "Key");
       if (key.ends_with('/')) continue;  // Consoles mark folders so.
       files.push_back(bucket_ + key);
@@ -71,7 +74,7 @@ void S3Listing::read(const Page& page, std::string_view xml) {
       ++folders_done;
     }
   } else {
-    for (const std::string_view element : xml_elements(xml, "CommonPrefixes")) {
+    for (const pugi::xml_node element : result.children("CommonPrefixes")) {
       const std::string key = key_in(element, "Prefix");
       if (key.size() <= prefix_.size() + 1) continue;
       folders.push_back({key.substr(prefix_.size(), key.size() - prefix_.size() - 1)});

@@ -1,8 +1,6 @@
 #include "net/s3.h"
 
-#include <algorithm>
-#include <array>
-#include <charconv>
+#include <pugixml.hpp>
 #include <stdexcept>
 
 #include "net/url.h"
@@ -12,21 +10,6 @@ namespace {
 
 constexpr auto kNowhere = std::string_view::npos;
 constexpr std::string_view kHostLetters = "abcdefghijklmnopqrstuvwxyz0123456789-";
-
-/// What "&name;" stands for, or 0. Only ASCII is ever escaped.
-char entity(std::string_view name) {
-  constexpr std::array<std::pair<std::string_view, char>, 5> kNamed{
-      {{"amp", '&'}, {"lt", '<'}, {"gt", '>'}, {"quot", '"'}, {"apos", '\''}}};
-  for (const auto& [known, letter] : kNamed) {
-    if (name == known) return letter;
-  }
-  if (!name.starts_with('#')) return 0;
-  const bool is_hex = name.starts_with("#x");
-  signed char code = 0;
-  std::from_chars(name.data() + (is_hex ? 2 : 1), name.data() + name.size(), code,
-                  is_hex ? 16 : 10);
-  return static_cast<char>(code);
-}
 
 }  // namespace
 
@@ -82,29 +65,10 @@ bool is_region(std::string_view name) {
          name.find('.') == kNowhere;
 }
 
-std::vector<std::string_view> xml_elements(std::string_view xml, const std::string& name) {
-  const std::string open = "<" + name + ">";
-  const std::string close = "</" + name + ">";
-  std::vector<std::string_view> found;
-  for (std::size_t start = 0; (start = xml.find(open)) != kNowhere;) {
-    xml.remove_prefix(start + open.size());
-    const std::size_t end = xml.find(close);
-    if (end == kNowhere) break;
-    found.push_back(xml.substr(0, end));
-  }
-  return found;
-}
-
-std::string xml_text(std::string_view xml, const std::string& name) {
-  const std::vector<std::string_view> found = xml_elements(xml, name);
-  std::string text;
-  for (std::string_view rest = found.empty() ? "" : found[0]; !rest.empty();) {
-    const std::size_t end = rest[0] == '&' ? rest.substr(0, 8).find(';') : kNowhere;
-    const char letter = end == kNowhere ? '\0' : entity(rest.substr(1, end - 1));
-    text += letter != 0 ? letter : rest[0];
-    rest.remove_prefix(letter != 0 ? end + 1 : 1);
-  }
-  return text;
+std::string xml_text(std::string_view xml, std::string_view name) {
+  pugi::xml_document document;
+  document.load_buffer(xml.data(), xml.size());  // After an error it holds what came before.
+  return document.find_node([&](pugi::xml_node node) { return name == node.name(); }).child_value();
 }
 
 }  // namespace ringloader::net

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace ringloader::net {
 
@@ -35,10 +34,7 @@ struct S3Object {
 
 bool is_region(std::string_view name);
 
-/// The contents of each `<name>` element, as they stand. They may not be nested in each other.
-std::vector<std::string_view> xml_elements(std::string_view xml, const std::string& name);
-
-/// The text of the first, or nothing.
-std::string xml_text(std::string_view xml, const std::string& name);
+/// The text of the first `<name>` element of an error's body, which may be cut short. Or nothing.
+std::string xml_text(std::string_view xml, std::string_view name);
 
 }  // namespace ringloader::net

@@ -1,9 +1,11 @@
 #include "net/url.h"
 
+#include <curl/curl.h>
+
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cstdint>
+#include <memory>
+#include <new>
 
 namespace ringloader::net {
 namespace {
@@ -27,6 +29,7 @@ struct Parts {
   std::string_view rest;
 };
 
+/// For messages, which also have to quote what libcurl refuses to parse.
 Parts split(std::string_view url) {
   const std::size_t start = url.find("://") == kNowhere ? 0 : url.find("://") + 3;
   const auto end_after = [&](std::size_t at) {
@@ -43,6 +46,20 @@ Parts split(std::string_view url) {
   }
   const std::string_view authority = url.substr(start, end - start);
   return {url.substr(0, start), authority.substr(authority.rfind('@') + 1), url.substr(end)};
+}
+
+using CurlText = std::unique_ptr<char, decltype([](char* text) { curl_free(text); })>;
+
+std::string part_of(CURLU* url, CURLUPart part) {
+  char* text = nullptr;
+  return curl_url_get(url, part, &text, 0) == CURLUE_OK ? CurlText(text).get() : "";
+}
+
+std::string escaped(std::string_view text) {
+  if (text.empty()) return {};  // To libcurl, a length of 0 means a C string.
+  const CurlText result(curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())));
+  if (!result) throw std::bad_alloc();
+  return result.get();
 }
 
 }  // namespace
@@ -77,41 +94,35 @@ std::string redacted(std::string_view location) {
 }
 
 std::string origin_of(std::string_view url) {
-  const Parts parts = split(url);
-  return lower_case(parts.scheme) + lower_case(parts.host);
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), curl_url_cleanup);
+  if (!parsed) throw std::bad_alloc();
+  if (curl_url_set(parsed.get(), CURLUPART_URL, as_sent(url).c_str(), CURLU_NON_SUPPORT_SCHEME) !=
+      CURLUE_OK) {
+    return "a malformed URL";
+  }
+  const std::string port = part_of(parsed.get(), CURLUPART_PORT);
+  return lower_case(part_of(parsed.get(), CURLUPART_SCHEME) + "://" +
+                    part_of(parsed.get(), CURLUPART_HOST) + (port.empty() ? "" : ":" + port));
 }
+
+std::string as_sent(std::string_view url) { return percent_encoded(url, ":/?#[]@!$&'()*+,;=%"); }
 
 std::string percent_encoded(std::string_view text, std::string_view kept) {
-  constexpr std::string_view kDigits = "0123456789ABCDEF";
-  constexpr std::string_view kUnreserved = "-._~";
   std::string encoded;
-  for (const char c : text) {
-    const bool is_plain =
-        (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-    if (is_plain || kUnreserved.find(c) != kNowhere || kept.find(c) != kNowhere) {
-      encoded += c;
-    } else {
-      const auto byte = static_cast<std::uint8_t>(c);
-      encoded += {'%', kDigits[byte >> 4], kDigits[byte & 15]};
-    }
+  for (std::size_t end = 0; (end = text.find_first_of(kept)) != kNowhere;
+       text.remove_prefix(end + 1)) {
+    encoded += escaped(text.substr(0, end)) + text[end];
   }
-  return encoded;
+  return encoded + escaped(text);
 }
 
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    std::uint8_t byte = 0;
-    const char* const digits = text.data() + at + 1;
-    if (text[at] == '%' && at + 2 < text.size() &&
-        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      decoded += static_cast<char>(byte);
-      at += 2;
-    } else {
-      decoded += text[at] == '+' ? ' ' : text[at];
-    }
-  }
-  return decoded;
+std::string percent_decoded(std::string text) {
+  std::ranges::replace(text, '+', ' ');
+  int length = 0;
+  const CurlText result(
+      curl_easy_unescape(nullptr, text.c_str(), static_cast<int>(text.size()), &length));
+  if (!result) throw std::bad_alloc();
+  return {result.get(), static_cast<std::size_t>(length)};
 }
 
 }  // namespace ringloader::net

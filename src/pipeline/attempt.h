@@ -4,7 +4,7 @@
 // but we need the draws to know what to decode. When a file turns out bad after its draws, that
 // is noted in the job, and the attempt is replaced by one that knows it from the start.
 //
-// Not thread-safe. A sample that was claimed belongs to its lane until the lane reports back.
+// Not thread-safe. A sample that was claimed belongs to its task slot until that reports back.
 #pragma once
 
 #include <deque>

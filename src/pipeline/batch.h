@@ -1,4 +1,4 @@
-// What goes into an image pipeline, what comes out, and what it asks its host meanwhile.
+// What goes into an image pipeline, what comes out, and what it asks fallback threads meanwhile.
 #pragma once
 
 #include <cstdint>
@@ -47,7 +47,7 @@ struct Batch {
   Stream stream_after;
 };
 
-/// Something only the host can do. It must not run on the graph's threads, as it may block.
+/// Something for a fallback thread to do. It must not run on the graph's threads, as it may block.
 struct Question {
   enum class Kind : std::uint8_t {
     decode,  ///< The sample's pixels, from the fallback decoder.

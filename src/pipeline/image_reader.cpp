@@ -11,27 +11,27 @@ constexpr std::size_t kLongestFile = std::size_t{256} << 20;
 
 /// The steps that all views begin with, up to where the image is smallest. Those of pixels that
 /// were kept before count too, or two uses of one file would replace each other's for ever.
-Beginning best_beginning(const Recipes& recipes, const OpenImage& image) {
+CachedPrefix best_prefix(const Recipes& recipes, const OpenImage& image) {
   const Size source = image.info.size;
-  const Kept* const before = image.found.pixels;
-  Beginning shared = before != nullptr ? before->beginning : recipes.front().beginning();
-  for (const Recipe& recipe : recipes) shared.count = shared.shared_with(recipe.beginning());
-  Beginning best = shared;
+  const CacheEntry* const before = image.found.pixels;
+  CachedPrefix shared = before != nullptr ? before->prefix : recipes.front().prefix();
+  for (const Recipe& recipe : recipes) shared.count = shared.shared_with(recipe.prefix());
+  CachedPrefix best = shared;
   while (shared.count-- > 0) {
     if (shared.output(source).area() < best.output(source).area()) best = shared;
   }
   return best;
 }
 
-bool all_begin_with(const Recipes& recipes, const Beginning& beginning) {
+bool all_begin_with(const Recipes& recipes, const CachedPrefix& prefix) {
   return std::ranges::all_of(recipes, [&](const Recipe& recipe) {
-    return beginning.shared_with(recipe.beginning()) == beginning.count;
+    return prefix.shared_with(recipe.prefix()) == prefix.count;
   });
 }
 
-SourcePixels from_kept(const Kept& kept, Recipes& recipes, Scratch& scratch) {
+SourcePixels from_kept(const CacheEntry& kept, Recipes& recipes, Scratch& scratch) {
   for (Recipe& recipe : recipes) {
-    if (kept.beginning.count > 0) recipe = recipe.behind(kept.beginning.count);
+    if (kept.prefix.count > 0) recipe = recipe.behind(kept.prefix.count);
   }
   const Rect region = trace(recipes);
   const View view = make_image(scratch.source, region.size());
@@ -43,10 +43,10 @@ SeekIndex index_of(const OpenImage& image) {
   return image.found.index != nullptr ? image.found.index->index() : SeekIndex();
 }
 
-const Kept* keep_pixels(ImageCache& cache, const ImageCache::Candidate& file,
-                        const OpenImage& image, Workspace& workspace) {
+const CacheEntry* keep_pixels(ImageCache& cache, const ImageCache::Candidate& file,
+                              const OpenImage& image, Workspace& workspace) {
   Recipe first(file.info.size);
-  for (const auto& step : std::span(file.beginning.steps).first(file.beginning.count)) {
+  for (const auto& step : std::span(file.prefix.steps).first(file.prefix.count)) {
     std::visit([&](const auto& kind) { first.add(kind); }, step);
   }
   const auto source =
@@ -80,7 +80,7 @@ bool ImageReader::open(const std::string& path, OpenImage& image,
     const auto known = cache && file.is_open() ? cache->recall(path, file.stamp()) : std::nullopt;
     image.digest = known.value_or(Digest());
     image.found = known ? cache->find(*known) : ImageCache::Found();
-    const Kept* const kept = image.found.pixels;
+    const CacheEntry* const kept = image.found.pixels;
     image.is_read = kept == nullptr && file.read(kLongestFile, image.file);
     times.read += watch.lap();
     if (kept != nullptr) return accept(limits, kept->info, image);
@@ -97,7 +97,8 @@ bool ImageReader::open_given(OpenImage& image, StageTimes& times) const noexcept
   image.is_read = true;
   if (cache) image.digest = digest_of(image.file);
   image.found = cache ? cache->find(image.digest) : ImageCache::Found();
-  const Kept* const kept = image.found.pixels != nullptr ? image.found.pixels : image.found.index;
+  const CacheEntry* const kept =
+      image.found.pixels != nullptr ? image.found.pixels : image.found.index;
   try {
     const std::optional<ImageInfo> info = kept != nullptr ? kept->info : probe(image.file.bytes());
     times.decode += watch.lap();
@@ -109,8 +110,8 @@ bool ImageReader::open_given(OpenImage& image, StageTimes& times) const noexcept
 
 std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenImage& image,
                                                 Recipes& recipes, Workspace& workspace) const {
-  const Kept* kept = image.found.pixels;
-  if (kept != nullptr && !all_begin_with(recipes, kept->beginning)) kept = nullptr;
+  const CacheEntry* kept = image.found.pixels;
+  if (kept != nullptr && !all_begin_with(recipes, kept->prefix)) kept = nullptr;
   if (kept == nullptr && !image.is_read &&
       (!InputFile(path).read(kLongestFile, image.file) || digest_of(image.file) != image.digest)) {
     return std::nullopt;
@@ -123,7 +124,7 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
     if (image.found.index != nullptr) cache->count_use(*image.found.index, false);
   }
   if (cache && kept == nullptr) {
-    candidate.beginning = best_beginning(recipes, image);
+    candidate.prefix = best_prefix(recipes, image);
     if (cache->wants_pixels(candidate)) kept = keep_pixels(*cache, candidate, image, workspace);
   }
   if (kept != nullptr) {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "augment/chain.h"
-#include "pipeline/image_cache.h"
+#include "cache/image_cache.h"
 #include "pipeline/stage_times.h"
 
 namespace ringloader {

@@ -17,12 +17,12 @@ std::size_t checked_product(std::size_t count, std::size_t bytes) {
 }
 
 std::vector<Recipes> draw_all(std::span<const ArrayImage> images, Stream& stream,
-                              const Oracle& oracle) {
+                              const TorchMath& torch_math) {
   std::vector<Recipes> all;
   all.reserve(images.size());
   Stream working = stream;
   for (const ArrayImage& image : images) {
-    all.push_back(image.chain->draw(image.source->image_size(), working, oracle, stream));
+    all.push_back(image.chain->draw(image.source->image_size(), working, torch_math, stream));
     if (!std::ranges::equal(all.back(), all.front(), {}, &Recipe::size, &Recipe::size)) {
       throw UnsuitableImage("the images come out at different sizes");
     }
@@ -127,10 +127,10 @@ MemoryBatch start_gather(const Rows& source, std::span<const std::int64_t> rows,
   return {std::move(field), shape_of(source, rows.size()), pool.start(std::move(loop))};
 }
 
-ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Oracle& oracle,
+ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const TorchMath& torch_math,
                         Ring& ring, Pool& pool, const Snapshot::Use& snapshot) {
   const std::shared_ptr<Fetched> fetched = fetch(images, snapshot);
-  std::vector<Recipes> recipes = draw_all(images, stream, oracle);
+  std::vector<Recipes> recipes = draw_all(images, stream, torch_math);
   const std::size_t count = images.size();
   std::vector<Field> views;
   std::vector<std::vector<std::int64_t>> shapes;

@@ -66,7 +66,7 @@ struct ImageBatch {
 
 /// Draws for all `images` (not empty) before it returns. Their chains have views of the same types.
 /// Throws what a transform throws, or UnsuitableImage if sizes differ; `stream` is then unchanged.
-ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const Oracle& oracle,
+ImageBatch start_images(std::vector<ArrayImage> images, Stream& stream, const TorchMath& torch_math,
                         Ring& ring, Pool& pool, const Snapshot::Use& snapshot = nullptr);
 
 }  // namespace ringloader

@@ -9,12 +9,12 @@ namespace ringloader {
 
 struct Pipeline::Parts {
   std::shared_ptr<Schedule> schedule;
-  std::mutex lock;  // Host threads wake the executor while the consumer closes it.
-  std::unique_ptr<Executor> executor;
+  std::mutex lock;  // Fallback threads wake the runner while the consumer closes it.
+  std::unique_ptr<TaskRunner> runner;
 
   void wake() {
     const std::scoped_lock guard(lock);
-    if (executor) executor->wake();
+    if (runner) runner->wake();
   }
 };
 
@@ -29,8 +29,8 @@ Pipeline::Pipeline(PipelineOptions options, ImageReader reader, std::vector<Stre
   };
   parts_->schedule = std::make_shared<Schedule>(options, std::move(reader), std::move(streams),
                                                 std::move(ring), wake);
-  parts_->executor =
-      std::make_unique<Executor>(parts_->schedule, parts_->schedule->crews(), options.threads);
+  parts_->runner = std::make_unique<TaskRunner>(parts_->schedule, parts_->schedule->group_sizes(),
+                                                options.threads);
 }
 
 Pipeline::~Pipeline() {
@@ -78,9 +78,9 @@ void Pipeline::answer_query(const Question& question, Answer answer) {
 void Pipeline::close() {
   if (getpid() != owner_) return;
   parts_->schedule->close();
-  std::unique_ptr<Executor> executor;
+  std::unique_ptr<TaskRunner> runner;
   const std::scoped_lock guard(parts_->lock);
-  executor.swap(parts_->executor);  // It is destroyed, and waits, after the lock is released.
+  runner.swap(parts_->runner);  // It is destroyed, and waits, after the lock is released.
 }
 
 }  // namespace ringloader

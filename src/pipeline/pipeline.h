@@ -3,7 +3,7 @@
 // Each batch draws from one of several random streams, and a stream runs on through its batches,
 // as it does in a worker of the stock loader. The result never depends on the number of threads.
 //
-// One thread, the consumer, submits and takes. Any number of host threads answer questions.
+// One thread, the consumer, submits and takes. Any number of fallback threads answer questions.
 #pragma once
 
 #include <sys/types.h>

@@ -11,8 +11,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "pipeline/executor.h"
 #include "pipeline/stage_times.h"
+#include "pipeline/task_runner.h"
 
 namespace ringloader {
 
@@ -65,7 +65,8 @@ struct RunningLoop::State {
 RunningLoop::~RunningLoop() {
   if (!state_ || state_->inherited()) return;
   state_->settle();
-  state_->loop.body = nullptr;  // It holds the slot, and a lane may keep the state a while longer.
+  // It holds the ring's slot, and a thread may keep the state a while longer.
+  state_->loop.body = nullptr;
 }
 
 void RunningLoop::finish() {
@@ -90,36 +91,36 @@ namespace {
 
 class LoopQueue final : public Work {
  public:
-  explicit LoopQueue(int lanes) : lanes_(lanes) {}
+  explicit LoopQueue(int task_slots) : task_slots_(task_slots) {}
 
   void push(std::shared_ptr<RunningLoop::State> loop) {
     const std::scoped_lock guard(lock_);
     loops_.push_back(std::move(loop));
   }
 
-  Claim claim(int lane) noexcept override {
+  Claim claim(int task_slot) noexcept override {
     const std::scoped_lock guard(lock_);
     while (!loops_.empty() && !loops_.front()->has_chunks()) loops_.pop_front();
     if (loops_.empty()) return {};
-    const auto& oldest = lanes_[lane] = loops_.front();
+    const auto& oldest = task_slots_[task_slot] = loops_.front();
     return {Task::render,
             loops_.size() > 1 || oldest->claimed + oldest->grain < oldest->loop.count};
   }
 
-  void read(int /*lane*/) noexcept override {}
-  void draw(int /*lane*/) noexcept override {}
+  void read(int /*task_slot*/) noexcept override {}
+  void draw(int /*task_slot*/) noexcept override {}
 
-  void render(int lane) noexcept override {
+  void render(int task_slot) noexcept override {
     Stopwatch watch;
     thread_local Scratch scratch;
-    std::exchange(lanes_[lane], nullptr)->run_chunks(scratch);
+    std::exchange(task_slots_[task_slot], nullptr)->run_chunks(scratch);
     busy_ += watch.lap();
   }
 
   std::int64_t collect_time() { return busy_.exchange(0); }
 
  private:
-  std::vector<std::shared_ptr<RunningLoop::State>> lanes_;
+  std::vector<std::shared_ptr<RunningLoop::State>> task_slots_;
   std::atomic<std::int64_t> busy_ = 0;
   std::mutex lock_;
   std::deque<std::shared_ptr<RunningLoop::State>> loops_;
@@ -132,7 +133,7 @@ struct Pool::Parts {
   int threads = 0;
   std::once_flag started;
   std::shared_ptr<LoopQueue> queue;
-  std::unique_ptr<Executor> executor;
+  std::unique_ptr<TaskRunner> runner;
 };
 
 Pool::Pool(int helpers, int threads) : owner_(getpid()), parts_(std::make_unique<Parts>()) {
@@ -156,12 +157,12 @@ RunningLoop Pool::start(Loop loop) {
   auto state = std::make_shared<RunningLoop::State>(std::move(loop));
   if (!small && parts_->helpers > 0 && getpid() == owner_) {
     std::call_once(parts_->started, [this] {
-      parts_->executor =
-          std::make_unique<Executor>(parts_->queue, Work::Crews{parts_->helpers}, parts_->threads);
+      parts_->runner = std::make_unique<TaskRunner>(
+          parts_->queue, Work::GroupSizes{parts_->helpers}, parts_->threads);
     });
     state->shared_in = owner_;
     parts_->queue->push(state);
-    parts_->executor->wake();
+    parts_->runner->wake();
   }
   return RunningLoop(std::move(state));
 }

@@ -17,7 +17,7 @@ std::optional<View> render(const Recipe& recipe, View source, Scratch& scratch) 
 
 std::optional<Recipe> SampleMaker::draw(const Chain& chain, Stream& stream, Size size) const {
   try {
-    return chain.draw(size, stream, oracle_, Stream(stream)).front();
+    return chain.draw(size, stream, torch_math_, Stream(stream)).front();
   } catch (const UnsuitableImage&) {
     return std::nullopt;
   } catch (const DegenerateImage&) {

@@ -18,7 +18,7 @@ struct MadeSample {
 /// whatever is unusual, and `stream` is then spoilt. Not thread-safe.
 class SampleMaker {
  public:
-  explicit SampleMaker(Oracle oracle) : oracle_(std::move(oracle)) {}
+  explicit SampleMaker(TorchMath torch_math) : torch_math_(std::move(torch_math)) {}
 
   std::optional<MadeSample> from_file(const Chain& chain, Stream& stream, const std::string& path,
                                       const ImageReader& reader);
@@ -39,7 +39,7 @@ class SampleMaker {
 
   std::optional<Recipe> draw(const Chain& chain, Stream& stream, Size size) const;
 
-  Oracle oracle_;
+  TorchMath torch_math_;
   OpenImage image_;
   Workspace workspace_;
   StageTimes times_;

@@ -12,7 +12,7 @@ Schedule::Schedule(PipelineOptions options, ImageReader reader, std::vector<Stre
       wake_(std::move(wake)),
       read_ahead_(options.threads),
       starvation_(options.threads),
-      lanes_(options.threads + read_ahead_.readers()),
+      task_slots_(options.threads + read_ahead_.readers()),
       reader_(std::make_shared<ImageReader>(std::move(reader))),
       streams_(std::move(streams)) {}
 
@@ -55,8 +55,9 @@ std::size_t Schedule::pending() {
 bool Schedule::wait(std::chrono::nanoseconds timeout) {
   std::unique_lock guard(lock_);
   if (window_.empty()) throw std::logic_error("no batch is under way");
-  consumer_wanted_.wait_for(
-      guard, timeout, [this] { return ready() || (!has_host_threads_ && !questions_.empty()); });
+  consumer_wanted_.wait_for(guard, timeout, [this] {
+    return ready() || (!has_fallback_threads_ && !questions_.empty());
+  });
   return ready();
 }
 
@@ -141,12 +142,12 @@ Attempt* Schedule::find(std::uint64_t batch, std::uint64_t attempt) const {
   return current->id() == attempt ? current : nullptr;
 }
 
-// The host's side.
+// The fallback threads' side.
 
 void Schedule::ask(const Question& question) {
   questions_.push_back(question);
   question_asked_.notify_one();
-  if (!has_host_threads_) wakes_consumer_ = true;
+  if (!has_fallback_threads_) wakes_consumer_ = true;
 }
 
 void Schedule::ask_to_decode(Attempt& attempt, std::size_t index,
@@ -173,7 +174,7 @@ std::size_t Schedule::unclaimed_questions() {
 
 std::optional<Question> Schedule::next_question(std::chrono::nanoseconds patience) {
   std::unique_lock guard(lock_);
-  has_host_threads_ = true;
+  has_fallback_threads_ = true;
   while (question_asked_.wait_for(guard, patience, [this] {
     return closed_ || !questions_.empty();
   }) && !closed_) {
@@ -181,7 +182,7 @@ std::optional<Question> Schedule::next_question(std::chrono::nanoseconds patienc
     questions_.pop_front();
     if (find(question.batch, question.attempt) != nullptr) return question;
   }
-  has_host_threads_ = false;  // If another is left, its next call says so.
+  has_fallback_threads_ = false;  // If another is left, its next call says so.
   return std::nullopt;
 }
 

@@ -10,9 +10,9 @@
 #include <mutex>
 
 #include "pipeline/attempt.h"
-#include "pipeline/executor.h"
 #include "pipeline/read_ahead.h"
 #include "pipeline/starvation.h"
+#include "pipeline/task_runner.h"
 
 namespace ringloader {
 
@@ -25,7 +25,7 @@ struct PipelineOptions {
 
 class Schedule final : public Work {
  public:
-  /// `wake` is called when a download has arrived that a lane could read.
+  /// `wake` is called when a download has arrived that a task slot could read.
   Schedule(PipelineOptions options, ImageReader reader, std::vector<Stream> streams,
            std::shared_ptr<Ring> ring, std::function<void()> wake);
 
@@ -44,15 +44,15 @@ class Schedule final : public Work {
   void close();
   StageTimes& times() { return times_; }
 
-  [[nodiscard]] Crews crews() const { return {options_.threads, read_ahead_.readers()}; }
+  [[nodiscard]] GroupSizes group_sizes() const { return {options_.threads, read_ahead_.readers()}; }
 
-  Claim claim(int lane) noexcept override;
-  void read(int lane) noexcept override;
-  void draw(int lane) noexcept override;
-  void render(int lane) noexcept override;
+  Claim claim(int task_slot) noexcept override;
+  void read(int task_slot) noexcept override;
+  void draw(int task_slot) noexcept override;
+  void render(int task_slot) noexcept override;
 
  private:
-  struct Lane {
+  struct TaskSlot {
     std::shared_ptr<Attempt> attempt;
     std::size_t index = 0;
     bool readable = false;
@@ -94,7 +94,7 @@ class Schedule final : public Work {
   const std::function<void()> wake_;
   ReadAhead read_ahead_;  ///< Guarded by the lock, as is the next.
   Starvation starvation_;
-  std::vector<Lane> lanes_;
+  std::vector<TaskSlot> task_slots_;
   StageTimes times_;
 
   std::mutex lock_;
@@ -110,7 +110,7 @@ class Schedule final : public Work {
   std::uint64_t attempts_ = 0;
   std::deque<Question> questions_;
   std::vector<Buffer> spare_buffers_;
-  bool has_host_threads_ = false;
+  bool has_fallback_threads_ = false;
   bool wakes_consumer_ = false;
   bool closed_ = false;
 };

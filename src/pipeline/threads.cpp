@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "io/own_thread.h"
-#include "pipeline/crew.h"
+#include "pipeline/thread_group.h"
 
 namespace ringloader {
 namespace {
@@ -37,35 +37,35 @@ class GraphThreads final : public Threads {
     });
   }
 
-  void post(Lane lane) override {
-    queue(std::move(lane));
+  void post(TaskSlot task_slot) override {
+    queue(std::move(task_slot));
     nodes_->claim.try_put({});
   }
 
  private:
-  /// One circulates for each lane that is waiting. TBB would run the newest first.
+  /// One circulates for each task slot that is waiting. TBB would run the newest first.
   struct Turn {};
-  using ClaimNode = flow::multifunction_node<Turn, std::tuple<Lane, Lane>>;
+  using ClaimNode = flow::multifunction_node<Turn, std::tuple<TaskSlot, TaskSlot>>;
 
   struct Nodes {
     flow::graph graph;
     ClaimNode claim;
-    flow::function_node<Lane, Lane> read;
-    flow::function_node<Lane, Turn> draw;
-    flow::function_node<Lane, Turn> render;
+    flow::function_node<TaskSlot, TaskSlot> read;
+    flow::function_node<TaskSlot, Turn> draw;
+    flow::function_node<TaskSlot, Turn> render;
 
     explicit Nodes(GraphThreads& threads)
         : claim(graph, flow::unlimited,
                 [&threads](Turn, ClaimNode::output_ports_type& ports) {
-                  const Lane lane = threads.next();
-                  const Work::Task task = lane.crew->claim(lane.number);
-                  if (task == Work::Task::read) std::get<0>(ports).try_put(lane);
-                  if (task == Work::Task::render) std::get<1>(ports).try_put(lane);
+                  const TaskSlot task_slot = threads.next();
+                  const Work::Task task = task_slot.group->claim(task_slot.number);
+                  if (task == Work::Task::read) std::get<0>(ports).try_put(task_slot);
+                  if (task == Work::Task::render) std::get<1>(ports).try_put(task_slot);
                 }),
           read(graph, flow::unlimited,
-               [](const Lane& lane) {
-                 lane.crew->work().read(lane.number);
-                 return lane;
+               [](const TaskSlot& task_slot) {
+                 task_slot.group->work().read(task_slot.number);
+                 return task_slot;
                }),
           draw(graph, flow::unlimited, LastStage{&threads, &Work::draw}),
           render(graph, flow::unlimited, LastStage{&threads, &Work::render}) {
@@ -80,10 +80,10 @@ class GraphThreads final : public Threads {
   struct LastStage {
     GraphThreads* threads;
     void (Work::*run)(int) noexcept;
-    Turn operator()(const Lane& lane) const {
-      (lane.crew->work().*run)(lane.number);
-      lane.crew->finish();
-      threads->queue(lane);
+    Turn operator()(const TaskSlot& task_slot) const {
+      (task_slot.group->work().*run)(task_slot.number);
+      task_slot.group->finish();
+      threads->queue(task_slot);
       return {};
     }
   };
@@ -94,12 +94,12 @@ class GraphThreads final : public Threads {
     tbb::task_handle pending = group.defer([] {});
   };
 
-  void queue(Lane lane) {
+  void queue(TaskSlot task_slot) {
     const std::scoped_lock guard(lock_);
-    waiting_.push_back(std::move(lane));
+    waiting_.push_back(std::move(task_slot));
   }
 
-  Lane next() {
+  TaskSlot next() {
     const std::scoped_lock guard(lock_);
     return oldest();
   }
@@ -128,9 +128,9 @@ class PlainThreads final : public Threads {
  public:
   PlainThreads(const char* name, int most) : Threads(name), most_(most) {}
 
-  void post(Lane lane) override {
+  void post(TaskSlot task_slot) override {
     const std::scoped_lock guard(lock_);
-    waiting_.push_back(std::move(lane));
+    waiting_.push_back(std::move(task_slot));
     posted_.notify_one();
     try {
       if (std::ssize(waiting_) > count() - busy_ && count() < most_) start_thread();
@@ -139,18 +139,18 @@ class PlainThreads final : public Threads {
   }
 
  private:
-  /// False if the lane has become idle.
-  static bool run_task(const Lane& lane) {
-    const Work::Task task = lane.crew->claim(lane.number);
+  /// False if the task slot has become idle.
+  static bool run_task(const TaskSlot& task_slot) {
+    const Work::Task task = task_slot.group->claim(task_slot.number);
     if (task == Work::Task::none) return false;
-    Work& work = lane.crew->work();
+    Work& work = task_slot.group->work();
     if (task == Work::Task::render) {
-      work.render(lane.number);
+      work.render(task_slot.number);
     } else {
-      work.read(lane.number);
-      work.draw(lane.number);
+      work.read(task_slot.number);
+      work.draw(task_slot.number);
     }
-    lane.crew->finish();
+    task_slot.group->finish();
     return true;
   }
 
@@ -158,12 +158,12 @@ class PlainThreads final : public Threads {
     for (std::unique_lock guard(lock_);; --busy_) {
       posted_.wait(guard, [this] { return is_dismissed_ || !waiting_.empty(); });
       if (waiting_.empty()) return;
-      Lane lane = oldest();
+      TaskSlot task_slot = oldest();
       ++busy_;
       guard.unlock();
-      if (!run_task(lane)) lane = {};
+      if (!run_task(task_slot)) task_slot = {};
       guard.lock();
-      if (lane.crew) waiting_.push_back(std::move(lane));
+      if (task_slot.group) waiting_.push_back(std::move(task_slot));
     }
   }
 
@@ -213,10 +213,10 @@ void Threads::start_thread() {
   threads_.push_back({std::move(finished), std::thread(std::move(body))});
 }
 
-Lane Threads::oldest() {
-  Lane lane = std::move(waiting_.front());
+TaskSlot Threads::oldest() {
+  TaskSlot task_slot = std::move(waiting_.front());
   waiting_.pop_front();
-  return lane;
+  return task_slot;
 }
 
 void Threads::end(std::chrono::steady_clock::time_point deadline) {

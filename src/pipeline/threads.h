@@ -1,5 +1,5 @@
-// Threads that move the lanes of any number of crews along. Lanes take turns task by task, so a
-// busy loader does not hold up another. Thread-safe.
+// Threads that move the task slots of any number of thread groups along. Task slots take turns task
+// by task, so a busy loader does not hold up another. Thread-safe.
 #pragma once
 
 #include <chrono>
@@ -12,10 +12,10 @@
 
 namespace ringloader {
 
-class Crew;
+class ThreadGroup;
 
-struct Lane {
-  std::shared_ptr<Crew> crew;
+struct TaskSlot {
+  std::shared_ptr<ThreadGroup> group;
   int number = 0;
 };
 
@@ -27,10 +27,10 @@ class Threads : public std::enable_shared_from_this<Threads> {
   Threads& operator=(const Threads&) = delete;
 
   /// Never blocks.
-  virtual void post(Lane lane) = 0;
+  virtual void post(TaskSlot task_slot) = 0;
 
-  /// Call it once, when all crews have stopped. A thread that is still running at the deadline is
-  /// left to end by itself.
+  /// Call it once, when all thread groups have stopped. A thread that is still running at the
+  /// deadline is left to end by itself.
   void end(std::chrono::steady_clock::time_point deadline);
 
   /// Starts `count` threads that run a oneTBB flow graph, or plain ones where TBB cannot be used.
@@ -48,10 +48,10 @@ class Threads : public std::enable_shared_from_this<Threads> {
   // These need the lock.
   void start_thread();
   [[nodiscard]] int count() const { return static_cast<int>(threads_.size()); }
-  Lane oldest();
+  TaskSlot oldest();
 
   std::mutex lock_;
-  std::deque<Lane> waiting_;
+  std::deque<TaskSlot> waiting_;
 
  private:
   struct Thread {

@@ -27,7 +27,7 @@ if(RINGLOADER_CUDA_INCLUDE)
 endif()
 
 # These and the ring's also run under ThreadSanitizer.
-set(pipeline_test_sources pipeline_test.cpp memory_batch_test.cpp executor_test.cpp)
+set(pipeline_test_sources pipeline_test.cpp memory_batch_test.cpp task_runner_test.cpp)
 add_executable(pipeline_tests ${pipeline_test_sources})
 target_link_libraries(pipeline_tests PRIVATE ringloader_test_images GTest::gtest_main)
 target_link_options(pipeline_tests PRIVATE LINKER:--wrap=close)  # See pipeline_test.cpp.

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <thread>
 
+#include "cache/shared_map.h"
 #include "pipeline/read_ahead.h"
-#include "pipeline/shared_map.h"
 
 namespace ringloader {
 namespace {

@@ -265,12 +265,12 @@ TEST(Loader, PinnedBatchesSurviveLateCopiesAndAFailedRegistration) {
   const Array table = counting(60, 9000);
   int warnings = 0;
   const Options options{.pin_memory = true, .on_warning = [&](auto&) { ++warnings; }};
-  const detail::Host host{.driver = RINGLOADER_CUDA_STAND_IN};
+  const detail::TorchHooks hooks{.driver = RINGLOADER_CUDA_STAND_IN};
   stand_in_reset();
-  EXPECT_EQ(send_late(Loader(array_dataset({table}), options, host), numbers_in(table)), 60);
+  EXPECT_EQ(send_late(Loader(array_dataset({table}), options, hooks), numbers_in(table)), 60);
   EXPECT_EQ(warnings, 0);
   stand_in_fail("cuMemHostRegister_v2");
-  EXPECT_EQ(send_late(Loader(array_dataset({table}), options, host), numbers_in(table)), 0);
+  EXPECT_EQ(send_late(Loader(array_dataset({table}), options, hooks), numbers_in(table)), 0);
   EXPECT_EQ(warnings, 1);
 }
 

@@ -114,8 +114,8 @@ TEST(Pool, NoChunkRunsAfterItsHandleIsGone) {
 TEST(Pool, CarriesAnErrorToTheConsumer) {
   Pool pool(2);
   RunningLoop work =
-      pool.start({64, Pool::kWorthAThread, [](std::size_t begin, std::size_t, Scratch&) {
-                    if (begin == 7) throw std::bad_alloc();
+      pool.start({64, Pool::kWorthAThread, [](std::size_t begin, std::size_t end, Scratch&) {
+                    if (begin <= 7 && 7 < end) throw std::bad_alloc();
                   }});
   EXPECT_THROW(work.finish(), std::bad_alloc);
 }

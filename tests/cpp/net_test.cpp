@@ -61,7 +61,7 @@ TEST(S3, TheAddressingStyleDecidesUnlessTheEndpointIsAnAddress) {
 TEST(S3, XmlEntitiesAreResolved) {
   EXPECT_EQ(xml_text("<KeyCount>1</KeyCount><Key>&lt;a&amp;&#34;&#x41;&b</Key>", "Key"),
             "<a&\"A&b");
-  EXPECT_EQ(xml_text("<Key>cut", "Key"), "");
+  EXPECT_EQ(xml_text("<Error><Code>Whole</Code><Mess", "Code"), "Whole");
 }
 
 struct Conditions {

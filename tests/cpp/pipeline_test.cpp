@@ -6,8 +6,8 @@
 #include <numeric>
 #include <thread>
 
+#include "cache/cache_keeper.h"
 #include "image/codecs.h"
-#include "pipeline/cache_keeper.h"
 #include "test_images.h"
 
 namespace {
@@ -120,7 +120,7 @@ class PipelineTest : public ::testing::Test {
     return true;
   }
 
-  void be_the_host(Pipeline& pipeline, const std::vector<std::vector<int>>& batches) const {
+  void answer_questions(Pipeline& pipeline, const std::vector<std::vector<int>>& batches) const {
     while (const auto question = pipeline.next_question()) {
       const int entry = batches[question->batch][question->sample];
       std::unique_ptr<OwnedImage> image;
@@ -175,8 +175,8 @@ TEST_F(PipelineTest, EqualsTheModelForAnyThreadsStreamsAndFaults) {
 
     const SlowFiles slow(round % 5 < 2 ? 200 : 0);
     Pipeline pipeline(options, {{}, round % 7 < 2 ? cache : nullptr}, streams, ring_);
-    const std::jthread host([&] { be_the_host(pipeline, batches); });
-    const std::jthread second_host([&] { be_the_host(pipeline, batches); });
+    const std::jthread fallback([&] { answer_questions(pipeline, batches); });
+    const std::jthread second_fallback([&] { answer_questions(pipeline, batches); });
     const std::size_t ahead = choose.between(1, 12);
     for (std::size_t taken = 0, submitted = 0; taken < batches.size(); ++taken) {
       for (; submitted < std::min(taken + ahead, batches.size()); ++submitted) {
@@ -229,7 +229,7 @@ TEST_F(PipelineTest, WaitsForAnAnswerAndThenDrawsTheSameNumbersAgain) {
             4);  // Ours, the flip, the top and the left.
 }
 
-TEST_F(PipelineTest, LeavesAnImageOverThePixelLimitToTheHost) {
+TEST_F(PipelineTest, LeavesAnImageOverThePixelLimitToTheFallback) {
   DecoderLimits limits;
   limits.most_pixels = entries_[20].size.area() - 1;
   Pipeline pipeline({}, {limits}, {Stream(1)}, ring_);

@@ -1,8 +1,10 @@
 import importlib.util
 import itertools
+import logging
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -21,11 +23,9 @@ from torchvision.datasets import ImageFolder  # noqa: E402
 from fake_gpu import FakeGpu  # noqa: E402
 from parity import picture, training_chain  # noqa: E402
 from proxy import Proxy  # noqa: E402
-from ringloader import _core, _facts  # noqa: E402
-from ringloader._program import sources  # noqa: E402
+from ringloader import _core  # noqa: E402
+from ringloader._plan.program import sources  # noqa: E402
 from servers import Minio, Nginx, offline_environment  # noqa: E402
-
-_facts.UNFORESEEN = ()
 
 settings.register_profile(
     "seeded",
@@ -46,6 +46,34 @@ def _offline():
         for name, value in offline_environment().items():
             patch.setenv(name, value)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_unplanned_fallback(request):
+    """A bug of ours would only make the loader slower. The file also hears from forked workers."""
+    logger, level = logging.getLogger("ringloader"), logging.getLogger("ringloader").level
+    with tempfile.TemporaryFile(buffering=0) as file:
+
+        def note(record):
+            if not getattr(record, "is_planned", True):
+                file.write(logging.Formatter().format(record).encode())
+            return record.levelno > logging.INFO or "log" in request.fixturenames
+
+        logger.setLevel(logging.DEBUG)
+        logger.addFilter(note)
+        yield
+        logger.removeFilter(note)
+        logger.setLevel(level)
+        file.seek(0)
+        unplanned = file.read().decode()
+    assert bool(unplanned) == ("falls_back" in request.keywords), unplanned
+
+
+@pytest.fixture
+def log(caplog):
+    """With the loader's records of all levels."""
+    caplog.handler.setLevel(logging.DEBUG)
+    return caplog
 
 
 _test_numbers = itertools.count()

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import handle_torch_function, has_torch_function
 
 from ringloader import _core
-from ringloader._delivery import captures, moving, pinning
+from ringloader._runtime.delivery import moving, pinning
 
 
 class Stream:
@@ -99,7 +99,7 @@ class FakeGpu:
 
     def _forget(self):
         pinning._try_out.cache_clear()
-        captures.watch_captures.cache_clear()
+        pinning.watch_captures.cache_clear()
         moving._side_stream.cache_clear()
 
     def close(self):

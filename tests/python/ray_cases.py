@@ -18,6 +18,7 @@ from torchvision.datasets import ImageFolder
 import resumable
 from clusters import cluster_of, kill_node, kill_processes, node, offline
 from parity import assert_same, compare, drain, epochs, training_chain
+from places import CHECKOUT, TESTS
 from resumable import Noisy, Positioned, Stream
 from resuming import check_a_killed_run, check_resuming, collate, seed_all
 from ringloader import DataLoader, Ray
@@ -29,7 +30,7 @@ Pair = collections.namedtuple("Pair", "number draw")
 @pytest.fixture(scope="class")
 def cluster():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parent))
+        patch.setenv("PYTHONPATH", str(TESTS))
         with cluster_of(1, 1) as cluster:
             import ray
 
@@ -103,14 +104,15 @@ def stores_of(reference):
 @pytest.fixture
 def stored(monkeypatch):
     """For each answer that arrives, whether it has gone through Ray's object store."""
-    from ringloader._ray.link import Link
 
-    def noting(link, answer, hand_over=Link._hand_over):
+    from ringloader._ray.remote_worker import RemoteWorker
+
+    def noting(link, answer, hand_over=RemoteWorker._hand_over):
         seen.append(bool(stores_of(link._tasks[0].answer)))
         hand_over(link, answer)
 
     seen = []
-    monkeypatch.setattr(Link, "_hand_over", noting)
+    monkeypatch.setattr(RemoteWorker, "_hand_over", noting)
     return seen
 
 
@@ -264,7 +266,7 @@ class TestLosses:
         assert len(struck) == 1
 
     def test_the_example_runs(self, cluster, photos):
-        script = Path(__file__).parents[2] / "examples" / "remote.py"
+        script = CHECKOUT / "examples" / "remote.py"
         command = [sys.executable, script, photos, "--workers", "2", "--epochs", "1"]
         environment = os.environ | {"RAY_ADDRESS": cluster.address}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
@@ -348,7 +350,7 @@ class TestSlurm:
         programs = {
             "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
             "scontrol": "echo $3",
-            "ray": f'exec python {Path(__file__).with_name("clusters.py")} "$@"',
+            "ray": f'exec python {TESTS / "clusters.py"} "$@"',
         }
         for name, line in programs.items():
             (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{line}\n")
@@ -365,5 +367,5 @@ class TestSlurm:
         }
         command = ["examples/slurm.sh", photos, tmp_path / "saved", "--epochs=1", "--batch-size=6"]
         with offline():
-            subprocess.run(command, env=os.environ | job, cwd=Path(__file__).parents[2], check=True)
+            subprocess.run(command, env=os.environ | job, cwd=CHECKOUT, check=True)
         assert torch.load(tmp_path / "saved")["step"] == 4

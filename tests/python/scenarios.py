@@ -3,7 +3,6 @@
 import atexit
 import gc
 import itertools
-import logging
 import os
 import random
 import resource
@@ -12,13 +11,16 @@ import signal
 import sys
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import torch
+from PIL import Image
 from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import CenterCrop
 
+from image_files import claim_enormous_size
 from parity import assert_same, compare, drain, picture, training_chain
 from ringloader import DataLoader
 
@@ -62,7 +64,7 @@ def few_descriptors(dataset):
     kept = [copies.append(batch[0].clone()) or batch[0][1:] for batch in loader]
     assert loader.stats().native_batches == len(kept) == 675
     assert all(torch.equal(view, copy[1:]) for view, copy in zip(kept, copies, strict=True))
-    ring = loader._ringloader._settings.ring
+    ring = loader._ringloader._resources[1].ring
     assert ring.leased == 675
     del kept
     assert (ring.leased, ring.warm < 12) == (0, True)
@@ -130,7 +132,7 @@ def workers_killed_at_random(dataset):
         iterator = batch = None
     assert seen > 0
     assert settles_at(before)
-    assert loader._ringloader._settings.ring.leased == 0
+    assert loader._ringloader._resources[1].ring.leased == 0
 
 
 class Stuck(Stamped):
@@ -215,7 +217,7 @@ def early_breaks(dataset):
             for _ in loader:
                 break
         assert loader.stats().fallback_files == 100
-        ring = loader._ringloader._settings.ring
+        ring = loader._ringloader._resources[1].ring
         del loader, _
         assert settles_at((before[0], before[1] + 1, 0)), (before, resources())
         assert ring.leased == 0
@@ -353,18 +355,15 @@ def fork_while_a_batch_is_held(dataset):
 
 
 def enormous_image(dataset):
-    import test_errors
-
     loader = DataLoader(dataset, 4)
     list(loader)
-    test_errors.spoil(dataset, "enormous")  # Its pixels would take 14 GB.
+    claim_enormous_size(Path(dataset.samples[9][0]))  # Its pixels would take 14 GB.
     limit = psutil.Process().memory_info().vms + (1 << 30)
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-    assert drain(loader)[2] is test_errors.Image.DecompressionBombError
+    assert drain(loader)[2] is Image.DecompressionBombError
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)  # OpenMP's pool would hang in a forked child, whatever the loader.
-    logging.getLogger("ringloader").setLevel(logging.ERROR)  # Its advice depends on timing.
     globals()[sys.argv[1]](ImageFolder(sys.argv[2], training_chain()))
     print("finished")

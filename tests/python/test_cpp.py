@@ -20,12 +20,13 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode
 
 import ringloader
+from image_files import encoded, png_with
 from parity import assert_same, drain, picture, training_chain
+from places import CHECKOUT
 from proxy import s3_error
-from ringloader import _core, _dialect
-from test_formats import encoded, png_with
+from ringloader import _core
+from ringloader._compat import library_probes
 
-CHECKOUT = Path(__file__).parents[2]
 TYPES = {"Byte": torch.uint8, "Bool": torch.bool, "Long": torch.int64, "Float": torch.float32}
 
 # As in tests/cpp/dump_batches.cpp.
@@ -50,7 +51,9 @@ CHAINS = {
 @pytest.fixture
 def from_cpp(build, tmp_path):
     def run(source, chain, **options):
-        pillow = 13 if _dialect.pass_order() is _core.PassOrder.when_cheaper else 12
+        pillow = (
+            13 if library_probes.Pillow_resize.require() is _core.PassOrder.when_cheaper else 12
+        )
         words = [f"{name}={int(value)}" for name, value in {**options, "pillow": pillow}.items()]
         program, output = build / "tests" / "cpp" / "dump_batches", tmp_path / "batches"
         subprocess.run([program, output, source, chain, *words], check=True)

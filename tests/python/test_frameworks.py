@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 from parity import assert_same
+from places import CHECKOUT, TESTS
 from servers import free_port
 
 RANKS = {
@@ -32,7 +32,7 @@ def torchrun():
 @pytest.mark.parametrize("name", RANKS)
 def test_a_framework_trains_to_stocks_weights(photos, tmp_path, name):
     launcher = torchrun() if name == "torchrun" else [sys.executable]
-    command = [*launcher, Path(__file__).with_name("trainers.py"), name, photos, tmp_path]
+    command = [*launcher, TESTS / "trainers.py", name, photos, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.count("equal\n")) == (0, RANKS[name]), done.stderr
 
@@ -40,7 +40,7 @@ def test_a_framework_trains_to_stocks_weights(photos, tmp_path, name):
 def test_the_example_for_ranks_resumes_to_the_same_weights(photos, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    script = Path(__file__).parents[2] / "examples" / "ranks.py"
+    script = CHECKOUT / "examples" / "ranks.py"
     for name, epochs in [("whole", 2), ("parts", 1), ("parts", 2)]:
         options = [f"--epochs={epochs}", "--batch-size=4", "--classes=3"]
         subprocess.run([*torchrun(), script, photos, tmp_path / name, *options], check=True)

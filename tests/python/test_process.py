@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from places import TESTS
+
 
 def run(scenario, dataset, *launcher):
-    script = Path(__file__).with_name("scenarios.py")
+    script = TESTS / "scenarios.py"
     command = [*launcher, sys.executable, "-W", "ignore", script, scenario, dataset.root]
     result = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert (result.returncode, result.stderr, result.stdout) == (0, "", "finished\n")

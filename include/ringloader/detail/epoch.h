@@ -10,7 +10,7 @@
 namespace ringloader::detail {
 
 /// What only torch knows. The defaults stand in for it.
-struct Host {
+struct TorchHooks {
   std::function<float(float)> exp = [](double x) { return static_cast<float>(std::exp(x)); };
   std::function<float(float)> log = [](double x) { return static_cast<float>(std::log(x)); };
   bool uniform_is_fused = true;

@@ -10,7 +10,7 @@
 #include <mutex>
 
 #include "ringloader/detail/tensors.h"
-#include "ringloader/detail/torch_host.h"
+#include "ringloader/detail/torch_hooks.h"
 
 namespace ringloader::detail {
 

@@ -1,4 +1,4 @@
 """`remote=ringloader.Ray(...)`: stock's scheduling, with workers that live in Ray's actors.
 
-Only `cluster` and `made` may be imported without Ray.
+Only `cluster` and `remote_dataset` may be imported without Ray.
 """

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import Dataset
 
-from .._own_draws import own_python_generator
-from .made import Made, MadeIterable
+from ringloader._runtime.options import Remote, whole_number
+from ringloader._runtime.own_draws import own_python_generator
+from .remote_dataset import RemoteDataset, RemoteIterable
 
 if TYPE_CHECKING:
     from .pool import Pool
@@ -23,21 +24,13 @@ _FIXED_OPTIONS = {
 """The actors are ours alone. A task runs once, in order, and fails when its actor is lost."""
 
 
-def _count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} should be an integer, but got {value!r}")
-    if (count := int(value)) < least:
-        raise ValueError(f"{name} should be {least} or more, but got {count}")
-    return count
-
-
-def _as_dict(name: str, value: Any) -> dict[str, Any]:
+def _as_dict(name: str, value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise TypeError(f"{name} should be a dict, but got {value!r}")
     return dict(value or {})
 
 
-def _checked_options(value: Any) -> dict[str, Any]:
+def _checked_options(value: object) -> dict[str, Any]:
     options = _as_dict("options", value)
     runtime_env = _as_dict('options["runtime_env"]', options.get("runtime_env"))
     _as_dict('options["runtime_env"]["env_vars"]', runtime_env.get("env_vars"))
@@ -50,7 +43,7 @@ def _checked_options(value: Any) -> dict[str, Any]:
     return options
 
 
-class Ray:
+class Ray(Remote):
     """Actors on a Ray cluster that make a loader's batches. Several loaders can share them.
 
     They start when they are first needed, on the cluster that `ray.init()` has joined, or else on
@@ -73,8 +66,9 @@ class Ray:
         timeout: float = 120,
         options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._workers, self._cpus = _count("workers", workers, 1), _count("cpus", cpus, 1)
-        self._local = _count("local", local, 0)
+        self._workers = whole_number("workers", workers, 1)
+        self._cpus = whole_number("cpus", cpus, 1)
+        self._local = whole_number("local", local, 0)
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise ValueError(f"timeout should be a number of seconds above 0, but got {timeout!r}")
         self._timeout, self._options = timeout, _checked_options(options)
@@ -96,7 +90,7 @@ class Ray:
         if not callable(factory):
             raise TypeError(f"factory should be a function that makes a dataset, not {factory!r}")
         token, is_iterable, length = self._started().survey(factory)
-        return (MadeIterable if is_iterable else Made)(factory, token, length)
+        return (RemoteIterable if is_iterable else RemoteDataset)(factory, token, length)
 
     def _size(self) -> int:
         return self._workers + self._local
@@ -116,7 +110,7 @@ class Ray:
             return self._pool
 
 
-def checked_remote(value: Any) -> Ray:
+def checked_remote(value: object) -> Ray:
     if type(value) is not Ray:
         raise TypeError(f"remote should be a ringloader.Ray(workers=...), but got {value!r}")
     return value

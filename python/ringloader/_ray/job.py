@@ -1,21 +1,35 @@
 """What the actors need to know of a loader."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from ray import cloudpickle
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
-from .._facts import name_of
-from .._interruptions import pass_on_interruption
-from .._options import own_options
-from .made import Made, make
+from ringloader._compat.fallbacks import pass_on_interruption
+from ringloader._compat.loader import Batch, Index, Loader
+from ringloader._plan.guards import name_of
+from ringloader._runtime.cache import Cache
+from ringloader._runtime.meter import Meter
+from ringloader._runtime.options import Options
+from ringloader._runtime.reports import Explanation
+from .remote_dataset import RemoteDataset, make_dataset
 
 _LARGEST_SHARED = 1 << 20
-_OPTIONS = ("on_error", "cache", "cache_bytes", "fetch_threads")
+
+
+class EngineLike(Protocol):
+    """A loader's engine. An actor makes one of the same class, for a loader without workers."""
+
+    token: str  # Names the loader, whose workers share an actor's cache.
+    meter: Meter
+
+    def __init__(self, options: Options | None = None, cache: Cache | None = None) -> None: ...
+    def iterate(self, loader: Loader) -> Iterator[Batch]: ...
+    def explain(self, loader: Loader) -> Explanation: ...
 
 
 @dataclass
@@ -27,9 +41,22 @@ class Job:
     batch_size: int | None
     drop_last: bool
     num_workers: int
-    options: dict[str, Any]
+    options: Options
     token: str
-    """Names the loader, whose workers share an actor's cache."""
+    engine: type[EngineLike]
+
+    def open(
+        self, threads: int, cache: Cache, indices: Iterable[Index]
+    ) -> tuple[EngineLike, Loader]:
+        """A loader without workers that makes the batches with those `indices`, and its engine."""
+        batching: dict[str, Any] = {"batch_size": self.batch_size, "drop_last": self.drop_last}
+        if not isinstance(self.dataset, IterableDataset):
+            batching = {"batch_sampler": indices}
+            if not self.auto_collation:
+                batching = {"sampler": indices, "batch_size": None}
+        batching.update(collate_fn=self.collate_fn, generator=torch.Generator())
+        loader = DataLoader(self.dataset, **batching)
+        return self.engine(self.options._replace(num_threads=threads), cache), loader
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -39,25 +66,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, 5)
         self.shared: list[torch.Tensor] = []
 
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Made):
-            return make, (value._factory, value._token, value._length)
+    def reducer_override(self, value: Any) -> object:
+        if isinstance(value, RemoteDataset):
+            return make_dataset, (value._factory, value._token, value._length)
         is_plain = type(value) is torch.Tensor and value.is_cpu and value.layout is torch.strided
         if is_plain and value.nbytes <= _LARGEST_SHARED and value.is_shared():
             self.shared.append(value)
         return super().reducer_override(value)
 
 
-def pickled_job(loader: DataLoader[Any], token: str) -> tuple[bytes, list[torch.Tensor]]:
+def pickled_job(loader: Loader, engine: EngineLike) -> tuple[bytes, list[torch.Tensor]]:
     """It unpickles as the `Job` and the copies of the shared tensors that come with it."""
-    options = {name: value for name, value in own_options(loader).items() if name in _OPTIONS}
-    if not isinstance(options.get("cache"), str | None):  # Code for stock may use the name.
-        del options["cache"]
+    own = Options.of(loader)._replace(remote=None, device=None), engine.token, type(engine)
     code = loader.dataset, loader.collate_fn, loader.worker_init_fn
-    batching = loader._auto_collation, loader.batch_size, loader.drop_last
+    batching = loader.batch_sampler is not None, loader.batch_size, loader.drop_last
     pickler = _Pickler(file := io.BytesIO())
     try:
-        pickler.dump((Job(*code, *batching, loader.num_workers, options, token), pickler.shared))
+        pickler.dump((Job(*code, *batching, loader.num_workers, *own), pickler.shared))
     except Exception as error:
         pass_on_interruption(error)
         raise TypeError(

@@ -4,7 +4,6 @@ import os
 import threading
 import time
 import uuid
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,8 +13,10 @@ from ray import cloudpickle
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from .._log import logger
-from .host import Host, versions
+from ringloader._compat.fallbacks import logger
+from ringloader._compat.names import ray_state_of
+from ringloader._runtime.errors import warn
+from .actor import WorkerActor, versions
 
 _LOOK_SECONDS = 0.02
 _ASK_AGAIN_SECONDS = 1.0
@@ -24,31 +25,27 @@ _LARGEST_IN_A_REPLY = 8 << 20
 """Ray's object store costs milliseconds for each batch, but copies a larger one less often."""
 
 
-class Member:
+class ActorHandle:
     """An actor. Ray restarts it, on another node if need be."""
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
         self.is_up = False
-        self.is_dead = False
-        """For good."""
+        self.is_dead = False  # For good.
         self.cause = "Ray has not started it. Does the cluster have enough free CPUs?"
         self.versions: dict[str, str] = {}
         self.greeting: Any = None
-        self._next_greeting = 0.0
-
-    def doubt(self) -> None:
-        self.is_up, self._next_greeting = False, 0.0
+        self.next_greeting = 0.0
 
     def poll(self) -> None:
         """It never waits."""
         if self.is_up or self.is_dead:
             return
-        if self.greeting is None and time.monotonic() >= self._next_greeting:
+        if self.greeting is None and time.monotonic() >= self.next_greeting:
             self.greeting = self.handle.greet.remote()
         if self.greeting is not None and ray.wait([self.greeting], timeout=0)[0]:
             greeting, self.greeting = self.greeting, None
-            self._next_greeting = time.monotonic() + _ASK_AGAIN_SECONDS
+            self.next_greeting = time.monotonic() + _ASK_AGAIN_SECONDS
             try:
                 self.versions, self.is_up = ray.get(greeting), True
             except RayError as error:
@@ -56,9 +53,8 @@ class Member:
                 self.cause = str(error).strip()
 
     def _may_restart(self) -> bool:
-        state = getattr(self.handle, "_get_local_state", None)
         dead = ray.core.generated.gcs_pb2.ActorTableData.ActorState.DEAD
-        return state is None or state() != dead
+        return bool(ray_state_of(self.handle) != dead)
 
 
 def _connect() -> None:
@@ -73,7 +69,7 @@ def _connect() -> None:
         ) from None
 
 
-def _session() -> tuple[Any, ...]:
+def _session() -> tuple[object, ...]:
     context = ray.get_runtime_context()
     return os.getpid(), context.get_node_id(), context.get_job_id()
 
@@ -110,15 +106,14 @@ class Pool:
         near = {"num_cpus": 0, "scheduling_strategy": here, **common}
         environment = _runtime_env(options.get("runtime_env") or {}, context.runtime_env)
         far["runtime_env"] = near["runtime_env"] = environment
-        actor = ray.remote(Host)
-        self.members = [
-            Member(actor.options(**own).remote(cpus)) for own in [far] * workers + [near] * local
-        ]
+        actor = ray.remote(WorkerActor)
+        each = [far] * workers + [near] * local
+        self.actors = [ActorHandle(actor.options(**own).remote(cpus)) for own in each]
         self._has_waited = False
 
     def is_usable(self) -> bool:
         """Not after `ray.shutdown()`, or once all actors are gone for good."""
-        is_alive = not all(member.is_dead for member in self.members)
+        is_alive = not all(actor.is_dead for actor in self.actors)
         return is_alive and ray.is_initialized() and self._session == _session()
 
     def await_start(self) -> None:
@@ -127,52 +122,50 @@ class Pool:
             return
         up = self._answering(self.timeout, lambda: False)
         self._has_waited = True
-        if late := [member for member in self.members if member not in up]:
+        if late := [actor for actor in self.actors if actor not in up]:
             logger.warning(
-                f"Only {len(up)} of {len(self.members)} Ray actors have started, and will do all "
+                f"Only {len(up)} of {len(self.actors)} Ray actors have started, and will do all "
                 f"the work until the others do. Of one of those: {late[0].cause}"
             )
         ours = versions()
         for name, theirs in {pair for m in up for pair in m.versions.items() - ours.items()}:
             if name in ours:
-                warnings.warn(
+                warn(
                     f"A Ray actor has {name} {theirs}, and this process has {ours[name]}. Its "
-                    "batches may not be those that would be made here.",
-                    RuntimeWarning,
-                    stacklevel=2,
+                    "batches may not be those that would be made here."
                 )
 
-    def _answering(self, patience: float, is_cancelled: Callable[[], bool]) -> list[Member]:
+    def _answering(self, patience: float, is_cancelled: Callable[[], bool]) -> list[ActorHandle]:
         """Waits up to `patience` for all, and up to the timeout for one."""
         start = time.monotonic()
         while True:
             with self._lock:
-                for member in self.members:
-                    member.poll()
-                up = [member for member in self.members if member.is_up]
-                is_settled = all(member.greeting is None for member in self.members)
+                for actor in self.actors:
+                    actor.poll()
+                up = [actor for actor in self.actors if actor.is_up]
+                is_settled = all(actor.greeting is None for actor in self.actors)
             waited = time.monotonic() - start
             if up and (is_settled or waited > patience):
                 return up
-            is_hopeless = all(member.is_dead for member in self.members)
+            is_hopeless = all(actor.is_dead for actor in self.actors)
             if is_hopeless or is_cancelled() or (not up and waited > self.timeout):
                 what = "is left" if is_hopeless else f"has answered in {self.timeout:g} seconds"
                 raise RuntimeError(
-                    f"None of the loader's {len(self.members)} Ray actors {what}. Of the first: "
-                    f"{self.members[0].cause}"
+                    f"None of the loader's {len(self.actors)} Ray actors {what}. Of the first: "
+                    f"{self.actors[0].cause}"
                 )
             time.sleep(_LOOK_SECONDS)
 
-    def home_of(self, worker: int) -> Member:
-        return self.members[worker % len(self.members)]
+    def home_of(self, worker: int) -> ActorHandle:
+        return self.actors[worker % len(self.actors)]
 
-    def place(self, worker: int, is_cancelled: Callable[[], bool] = lambda: False) -> Member:
+    def place(self, worker: int, is_cancelled: Callable[[], bool] = lambda: False) -> ActorHandle:
         """Where a worker is to run now. Raises RuntimeError if no actor answers."""
         if (home := self.home_of(worker)).is_up:
             return home
         with self._lock:
-            up = [member for member in self.members if member.is_up]
-            is_known = all(m.is_up or m.is_dead or m.greeting is not None for m in self.members)
+            up = [actor for actor in self.actors if actor.is_up]
+            is_known = all(m.is_up or m.is_dead or m.greeting is not None for m in self.actors)
         if not up or not is_known:
             up = self._answering(_STRAGGLER_SECONDS, is_cancelled)
         return home if home in up else up[worker % len(up)]
@@ -180,16 +173,16 @@ class Pool:
     def note_loss(self) -> None:
         """Others may have gone with the same node."""
         with self._lock:
-            for member in self.members:
-                member.doubt()
+            for actor in self.actors:
+                actor.is_up, actor.next_greeting = False, 0.0
 
-    def is_back(self, member: Member) -> bool:
+    def is_back(self, actor: ActorHandle) -> bool:
         with self._lock:
-            member.poll()
-            return member.is_up
+            actor.poll()
+            return actor.is_up
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        """Calls a method of `Host` that any actor can answer."""
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Calls a method of `WorkerActor` that any actor can answer."""
         self.await_start()
         try:
             return ray.get(getattr(self.place(0).handle, method).remote(*arguments))

@@ -1,16 +1,18 @@
-"""What an iterator notes as it goes. It outlives the iterator, and keeps no worker alive."""
+"""What an iterator notes as it pulls indices. That outlives it, and keeps no worker alive."""
 
 import functools
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader, _DatasetKind
-from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data import IterableDataset
 
-from .. import _core, _dialect
-from .._iterator import LoaderView
+from ringloader import _core
+from ringloader._compat import generators
+from ringloader._compat.loader import EpochStart, Loader, index_sampler
+from ringloader._runtime.requests import known_order, requests_of
+from ringloader._runtime.resources import Resources
 from .cursor import Cursor
 from .recorder import Record, Recorder, merge
 
@@ -18,19 +20,14 @@ from .recorder import Record, Recorder, merge
 class Journal:
     """A new one is for a fresh start. `state.py` fills one from a state dict."""
 
-    is_kept = False
-    """Whether the loader has a `state_dict`. Workers report only then."""
+    is_kept = False  # Whether the loader has a `state_dict`. Workers report only then.
     base_seed: int | None = None
-    place: dict[str, Any] | None = None
-    """Where the next epoch's cursor has to go."""
-    cursor: Cursor | None = None
-    """None for an IterableDataset."""
+    place: dict[str, Any] | None = None  # Where the next epoch's cursor has to go.
+    cursor: Cursor | None = None  # None for an IterableDataset.
     is_finished = False
     next_worker = 0
-    recorder: Recorder | None = None
-    """Of an IterableDataset without workers."""
-    with_python = False
-    """Whether the `streams` draw as Python's `random` too."""
+    recorder: Recorder | None = None  # Of an IterableDataset without workers.
+    with_python = False  # Whether the `streams` draw as Python's `random` too.
 
     def __init__(self) -> None:
         self.records: dict[int, Record] = {}
@@ -57,64 +54,63 @@ class Journal:
             merge(self.record(0), self.recorder.changes())
         for number, stream in self.streams.items():
             assert self.base_seed is not None
-            seeded = _dialect.state_of(torch.Generator().manual_seed(self.base_seed + number))
+            seeded = generators.state_of(torch.Generator().manual_seed(self.base_seed + number))
             values: dict[str, Any] = {"torch": bytes(stream.merged_into(seeded))}
             if self.with_python:
                 values["python"] = 3, tuple(stream.python_state), None
             merge(self.record(number), {"dials": values})
 
 
-class Journalled(_BaseDataLoaderIter):
-    """Goes just before stock's base among a class's bases. Set `_journal` before `__init__`."""
+class Pulls:
+    """Making one does what stock's iterators do first: it starts the sampler, and draws a seed."""
 
-    _journal: Journal
-    _cursor: Cursor
+    cursor: Cursor  # Of a map-style dataset.
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        journal, sampler = self._journal, loader._index_sampler
-        cursor = None if loader.num_workers else self._new_cursor(loader)
-        if journal.base_seed is None:
-            super().__init__(loader)
-            journal.base_seed = int(self._base_seed)
-        else:  # Stock's draws were made before the state was saved.
-            view: Any = LoaderView(loader, _index_sampler=(), generator=torch.Generator())
-            super().__init__(view)
-            self._index_sampler, self._base_seed = sampler, journal.base_seed
-            if not loader.num_workers and cursor is None:
-                self._sampler_iter = iter(sampler)
-        if cursor is not None:
-            self._follow(cursor)
+    def __init__(self, loader: Loader, journal: Journal) -> None:
+        self.journal = journal
+        self._coming = None if loader.num_workers else self._new_cursor(loader)
+        self.start = EpochStart(loader, journal.base_seed)
+        journal.base_seed = self.start.base_seed
+        self._drawn: list[Sequence[int]] = []
 
-    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
-        journal, cursor = self._journal, self._new_cursor(loader)
+    def _new_cursor(self, loader: Loader) -> Cursor | None:
+        is_iterable = isinstance(loader.dataset, IterableDataset)
+        return None if is_iterable else Cursor(index_sampler(loader), self.journal.is_kept)
+
+    def begin_epoch(self, loader: Loader, as_requests: bool) -> int:
+        """Returns how many batches a saved state skips. See `requests_of` for `as_requests`."""
+        journal, start, cursor, self._coming = self.journal, self.start, self._coming, None
         journal.is_finished = False
-        if not first_iter:
-            journal.next_worker = 0
-        if journal.place is None:
-            super()._reset(loader, first_iter)
-        if cursor is not None:
-            self._follow(cursor)
-
-    def _new_cursor(self, loader: DataLoader[Any]) -> Cursor | None:
-        if loader._dataset_kind != _DatasetKind.Map:
-            return None
-        return Cursor(loader._index_sampler, self._journal.is_kept)
-
-    def _quick_requests(self) -> Iterator[Any] | None:
-        """What may take the place of the sampler's own iterator."""
-        return None
-
-    def _follow(self, cursor: Cursor) -> None:
-        journal = self._journal
-        quick = self._quick_requests()
+        if loader.num_workers:
+            cursor = self._new_cursor(loader)
+            if journal.place is None:
+                start.restart(loader)
+        if cursor is None:
+            return 0
+        self._drawn, place = [], journal.place
+        quick = requests_of(start.sampler, self._drawn) if as_requests else None
         cursor.is_quick = quick is not None
-        if (place := journal.place) is None:
-            cursor.source = quick or self._sampler_iter
+        if place is None:
+            cursor.source = quick or start.indices()
         else:
-            cursor.catch_up(place, lambda: quick or iter(self._index_sampler))
-            self._num_yielded = place["pulled"] - len(place["pending"])
-        self._sampler_iter = self._cursor = journal.cursor = cursor
+            cursor.catch_up(place, lambda: quick or iter(start.sampler))
+        start.replace_indices(cursor)
+        self.cursor = journal.cursor = cursor
         journal.place, self._hold = None, set[None]()
         # The sampler's iterator ends with ours, as under stock, though the cursor outlives both. A
         # `__del__` would swallow an exception from a signal handler.
         cursor.ending = weakref.ref(self._hold, functools.partial(vars(cursor).pop, "source"))
+        return 0 if place is None else place["pulled"] - len(place["pending"])
+
+    def known_order(self) -> Sequence[int]:
+        """The indices from the last pull on, where to look has no effect. Otherwise none."""
+        return known_order(self.start.sampler, self._drawn, self.cursor.number)
+
+
+class Setup(NamedTuple):
+    """What a backend is made from. It does not keep the loader."""
+
+    loader: Loader
+    pulls: Pulls
+    resources: Resources
+    stock_pins: bool  # Whether the pinning thread of stock's scheduler does all the delivery.

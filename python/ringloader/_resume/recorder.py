@@ -2,12 +2,12 @@
 
 A record is a dict. The trainer builds it from the changes that come with delivered batches:
 
-    dials     those that have moved, as they are now
+    dials     the values of the state handles that have moved, as they are now
     again     or as they were before these batches of a map-style dataset, by their indices
     fetched   batches of an IterableDataset in this epoch; `failed` of them raised
     ended     whether its iterator has run out
     state     its own, and its iterator's in `iterator`, from `since` batches ago
-    start     the dials at that state, or else before iter(); `first` has them before next()
+    start     the handles at that state, or else before iter(); `first` has them before next()
     index     the batch size, or None without collation
     digest    of the first batch
     was_left  whether the last pass was left early
@@ -19,20 +19,20 @@ A change may also have `turn`, at the end of an epoch, and `notes`: warnings for
 import contextlib
 import pickle
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.utils.data import IterableDataset, IterDataPipe
 
-from .._interruptions import pass_on_interruption, tolerating
-from . import dials
+from ringloader._compat.fallbacks import note_fallback, pass_on_interruption, tolerating
+from ringloader._compat.lightning import report_lost_place
+from ringloader._compat.loader import Batch, Fetcher, Index
+from ringloader._runtime.errors import warn
+from . import handles
 from .cursor import Misfit
-from .digest import digest
-from .lightning import report_lost_place
+from .encoding import digest
 
 Record = dict[str, Any]
-
 IS_OPTIONAL = "is_optional"
 """In a loaded state or record, never in a saved one: if it does not fit, the epoch begins again."""
 
@@ -42,7 +42,7 @@ _ADVICE = "Give it state_dict() and load_state_dict()."
 _FLAW = "saving the dataset's state raised {!r}"
 
 
-def can_record(dataset: Any) -> bool:
+def can_record(dataset: object) -> bool:
     """Stock seeds and shards an IterDataPipe in ways of its own."""
     return not isinstance(dataset, IterDataPipe)
 
@@ -71,14 +71,13 @@ def turn(record: Record) -> None:
 
 
 def unpacked(record: Record) -> Record:
-    """For a state dict. Dials that have never moved need no start."""
+    """For a state dict. Handles that have never moved need no start."""
     record = {key: value for key, value in record.items() if key != IS_OPTIONAL}
     moved = record.get("dials", {})
     marks = {key: record[key] for key in ("start", "first") if key in record}
     kept = {key: {n: v for n, v in mark.items() if n in moved} for key, mark in marks.items()}
-    return (
-        record | kept | {k: pickle.loads(record[k]) for k in ("state", "iterator") if k in record}
-    )
+    states = {key: pickle.loads(record[key]) for key in ("state", "iterator") if key in record}
+    return record | kept | states
 
 
 def packed(record: Record) -> Record:
@@ -91,35 +90,34 @@ class Recorder:
     def __init__(self, dataset: Any, collate_fn: Any, saved: Record, is_worker: bool) -> None:
         self._dataset, self._collate_fn, self._saved = dataset, collate_fn, saved
         self._is_worker, self._is_iterable = is_worker, isinstance(dataset, IterableDataset)
-        self._has_state = self._is_iterable and dials.has_state(dataset)
-        self._iterator: Any = None
-        """Only if it has a state of its own."""
-        self._dials = self._find_dials()
-        self._watch: dials.Watch | None = None
+        self._has_state = self._is_iterable and handles.has_state(dataset)
+        self._iterator: Any = None  # Only if it has a state of its own.
+        self._handles = self._find_handles()
+        self._watch: handles.Watch | None = None
         self._has_looked_again = False
         self._news: Record = {}
         self._counts = {"fetched": 0, "failed": 0, "since": 0, "ended": False}
         self._next_save = 0.0
         self._again: list[Any] = []
 
-    def _find_dials(self) -> dials.Dials:
-        found = dials.GLOBALS | dials.of_code(self._dataset, self._collate_fn)
+    def _find_handles(self) -> handles.Handles:
+        found = handles.GLOBALS | handles.of_code(self._dataset, self._collate_fn)
         is_replayed = self._is_iterable and not self._has_state
-        return found | (dials.counters_of(self._dataset, "dataset") if is_replayed else {})
+        return found | (handles.counters_of(self._dataset, "dataset") if is_replayed else {})
 
     def fetcher(self, create: Callable[[], Any]) -> Any:
         """Begins a pass. `create` makes stock's fetcher."""
         saved, self._saved = self._saved, {}
         self._counts = {"fetched": 0, "failed": 0, "since": 0, "ended": False}
         self._iterator = None
-        if missing := saved.get("dials", {}).keys() - self._dials.keys():
+        if missing := saved.get("dials", {}).keys() - self._handles.keys():
             self._warn(
                 f"The dataset no longer has the generators that it had ({', '.join(missing)}), so "
                 "its draws will be others. Make them in __init__ or in the worker_init_fn."
             )
         if saved and self._is_iterable:
             try:
-                with dials.put_back({} if self._is_worker else self._dials):
+                with handles.put_back({} if self._is_worker else self._handles):
                     fetcher = self._restore(saved, create)
             except Misfit as misfit:
                 if not saved.get(IS_OPTIONAL):
@@ -127,12 +125,12 @@ class Recorder:
                 report_lost_place(misfit)
                 return self.fetcher(create)
         if self._is_worker:
-            dials.write(self._dials, saved.get("dials", {}))
+            handles.write(self._handles, saved.get("dials", {}))
         if self._watch is None:
             try:
-                self._watch = dials.Watch(self._dials)
+                self._watch = handles.Watch(self._handles)
             except Exception as error:
-                pass_on_interruption(error)
+                note_fallback(error)
                 self._news["flaw"] = _FLAW.format(error)
         if not self._is_iterable:
             fetcher, self._again = create(), list(saved.get("again", self._again))
@@ -141,10 +139,10 @@ class Recorder:
                     fetcher.fetch(index)
             return fetcher
         if not saved.get("fetched"):
-            self._news["start"] = dials.read(self._dials)
+            self._news["start"] = handles.read(self._handles)
             fetcher = create()
         if (iterator := fetcher and fetcher.dataset_iter) is not self._dataset:
-            self._iterator = iterator if dials.has_state(iterator) else None
+            self._iterator = iterator if handles.has_state(iterator) else None
         return _Counting(fetcher, self)
 
     def _restore(self, saved: Record, create: Callable[[], Any]) -> Any:
@@ -153,7 +151,7 @@ class Recorder:
         has_state = "state" in saved or "iterator" in saved
         is_over = saved.get("ended") and has_state
         if "state" in saved and (is_over or not saved.get("fetched")):
-            dials.load_at_end(self._dataset, pickle.loads(saved["state"]))
+            handles.load_at_end(self._dataset, pickle.loads(saved["state"]))
             if saved.get("was_left") and not is_over:
                 self._warn(
                     "A persistent worker had given no batch since its last epoch was left early. "
@@ -163,15 +161,15 @@ class Recorder:
             return None
         if "state" in saved:
             self._dataset.load_state_dict(pickle.loads(saved["state"]))
-        dials.write(self._dials, saved.get("start", {}))
+        handles.write(self._handles, saved.get("start", {}))
         fetcher = create()
         if "iterator" in saved:
             fetcher.dataset_iter.load_state_dict(pickle.loads(saved["iterator"]))
-        dials.write(self._dials, saved.get("start" if has_state else "first", {}))
+        handles.write(self._handles, saved.get("start" if has_state else "first", {}))
         self._replay(fetcher, saved, saved["since" if has_state else "fetched"], not has_state)
         return fetcher
 
-    def _replay(self, fetcher: Any, saved: Record, count: int, is_from_start: bool) -> None:
+    def _replay(self, fetcher: Fetcher, saved: Record, count: int, is_from_start: bool) -> None:
         index, failures, early = saved["index"], saved.get("failed", 0), {}
         with contextlib.ExitStack() as stack:
             for number in range(count):
@@ -183,12 +181,12 @@ class Recorder:
                         f"batches, but had given {count}"
                     ) from None
                 except Exception as error:
-                    pass_on_interruption(error)
+                    note_fallback(error)
                     if (failures := failures - 1) < 0:
                         raise
                     continue
                 if number == 0 and is_from_start:
-                    early = dials.read(dials.GLOBALS)
+                    early = handles.read(handles.GLOBALS)
                     if saved.get("digest") not in (None, digest(batch)):
                         self._warn(
                             "The dataset begins the saved epoch with another batch than it did, "
@@ -198,9 +196,9 @@ class Recorder:
         if early and not self._is_worker:
             self._check_sharing(early, saved.get("dials", {}))
 
-    def _check_sharing(self, early: dials.Values, saved: dials.Values) -> None:
-        for name, value in dials.read(dials.GLOBALS).items():
-            if not any(dials.are_equal(value, other.get(name, value)) for other in (early, saved)):
+    def _check_sharing(self, early: handles.Values, saved: handles.Values) -> None:
+        for name, value in handles.read(handles.GLOBALS).items():
+            if not any(handles.are_equal(value, then.get(name, value)) for then in (early, saved)):
                 self._warn(
                     f"The dataset draws from {name}'s global generator, as other code did between "
                     "its batches. If its draws choose samples, the rest of this epoch will hold "
@@ -211,9 +209,9 @@ class Recorder:
         if self._is_worker:
             self._news.setdefault("notes", []).append((message, RuntimeWarning))
         else:
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn(message)
 
-    def changes(self, is_turn: bool = False, index: Any = None) -> Record:
+    def changes(self, is_turn: bool = False, index: Index = None) -> Record:
         """Since the last call. It never raises.
 
         `is_turn` marks the end of an epoch. Otherwise a worker has just fetched `index`.
@@ -223,13 +221,13 @@ class Recorder:
         is_due = (start := time.perf_counter()) >= self._next_save or is_needed
         try:
             if is_due or self._is_iterable:
-                self._save_dials()
+                self._save_handles()
             if is_due:
                 self._save_states()
             elif not self._is_iterable:
                 news["again"] = self._again = [*self._again, index]
         except Exception as error:
-            pass_on_interruption(error)
+            note_fallback(error)
             news["flaw"] = _FLAW.format(error)
         # What is slow to get is saved less often, and the batches since then are replayed.
         if is_due and self._is_slow_to_save and (took := time.perf_counter() - start) > _QUICK:
@@ -240,13 +238,13 @@ class Recorder:
     @property
     def _is_slow_to_save(self) -> bool:
         """Whether it may be, since the user's code has a part in it."""
-        return self._is_iterable or dials.Stateful in map(type, self._dials.values())
+        return self._is_iterable or handles.Stateful in map(type, self._handles.values())
 
-    def _save_dials(self) -> None:
+    def _save_handles(self) -> None:
         if self._watch is None:
             return
         if not self._has_looked_again:  # A generator may be made for the first sample.
-            self._has_looked_again, self._watch.dials = True, self._find_dials()
+            self._has_looked_again, self._watch.handles = True, self._find_handles()
         if moved := self._watch.moved():
             self._news["dials"] = moved
         if self._again:
@@ -278,12 +276,12 @@ class _Counting:
     def __init__(self, fetcher: Any, recorder: Recorder) -> None:
         self._fetcher, self._recorder = fetcher, recorder
 
-    def fetch(self, index: Any) -> Any:
+    def fetch(self, index: Index) -> Batch:
         recorder, counts = self._recorder, self._recorder._counts
         if is_first := counts["fetched"] == 0:
             recorder._news["index"] = index and len(index)
             if not recorder._is_worker:
-                recorder._news["first"] = dials.read(recorder._dials)
+                recorder._news["first"] = handles.read(recorder._handles)
         try:
             if self._fetcher is None:
                 raise StopIteration

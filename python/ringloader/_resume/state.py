@@ -2,37 +2,37 @@
 
 import copy
 import pickle
-import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import IterableDataset
 
-from .._interruptions import pass_on_interruption
-from .._log import logger
-from .._ranks import rank_and_world_size
-from . import dials, lightning, plain, recorder
+from ringloader._compat import lightning
+from ringloader._compat.fallbacks import logger, note_fallback, pass_on_interruption, tolerating
+from ringloader._compat.loader import Loader, index_sampler
+from ringloader._compat.scheduler import why_plain_stock
+from ringloader._runtime.errors import warn
+from ringloader._runtime.ranks import rank_and_world_size
+from . import encoding, handles, recorder
 from .cursor import stateful_parts, states_of
 from .journal import Journal
 
+State: TypeAlias = dict[str, Any]
 VERSION = 1
-IS_OPTIONAL = recorder.IS_OPTIONAL
 _REPLAYED = ("fetched", "failed", "index")
 
 
 def _length(sized: Any) -> int | None:
-    try:
+    with tolerating(Exception):
         return len(sized)
-    except Exception as error:
-        pass_on_interruption(error)
-        return None
+    return None
 
 
-def _shape_of(loader: DataLoader[Any]) -> dict[str, Any]:
+def _shape_of(loader: Loader) -> State:
     """What has to be the same when a state is loaded, under the names that an error gives."""
-    is_iterable, sampler = isinstance(loader.dataset, IterableDataset), loader._index_sampler
-    names = (type(part).__name__ for _, part in dials.samplers_in(sampler))
+    is_iterable, sampler = isinstance(loader.dataset, IterableDataset), index_sampler(loader)
+    names = (type(part).__name__ for _, part in handles.samplers_in(sampler))
     return {
         "dataset": "iterable" if is_iterable else "map-style",
         "len(dataset)": None if is_iterable else _length(loader.dataset),
@@ -47,35 +47,36 @@ def _shape_of(loader: DataLoader[Any]) -> dict[str, Any]:
     }
 
 
-def _own_dials(loader: DataLoader[Any]) -> dials.Dials:
+def _own_handles(loader: Loader) -> handles.Handles:
     """Those of this process that are not the trainer's to restore."""
-    found = dials.of_sampler(loader._index_sampler) | dials.of_code(
-        loader.dataset, loader.collate_fn
-    )
-    if isinstance(loader.dataset, IterableDataset) and not dials.has_state(loader.dataset):
-        found |= dials.counters_of(loader.dataset, "dataset")
-    if loader.generator not in (None, dials.GLOBALS["torch"]):
+    found = handles.of_sampler(index_sampler(loader))
+    found |= handles.of_code(loader.dataset, loader.collate_fn)
+    if isinstance(loader.dataset, IterableDataset) and not handles.has_state(loader.dataset):
+        found |= handles.counters_of(loader.dataset, "dataset")
+    if loader.generator not in (None, handles.GLOBALS["torch"]):
         found["generator"] = loader.generator
-    return {name: dial for name, dial in found.items() if name not in dials.GLOBALS}
+    return {name: handle for name, handle in found.items() if name not in handles.GLOBALS}
 
 
-def _seeds_of(loader: DataLoader[Any]) -> list[int]:
+def _seeds_of(loader: Loader) -> list[int]:
     """They tell whether two ranks are seeded alike."""
-    found = [loader.generator, *dials.of_sampler(loader._index_sampler).values()]
-    generators = [dial for dial in found if type(dial) is torch.Generator]
-    return [each.initial_seed() for each in generators or [torch.default_generator]]
+    found = [loader.generator, *handles.of_sampler(index_sampler(loader)).values()]
+    sources = [handle for handle in found if type(handle) is torch.Generator]
+    return [each.initial_seed() for each in sources or [torch.default_generator]]
 
 
-def _describe(loader: DataLoader[Any], journal: Journal | None) -> dict[str, Any]:
-    state: dict[str, Any] = {
+def _describe(loader: Loader, journal: Journal | None) -> State:
+    if reason := why_plain_stock(loader):
+        raise RuntimeError(reason)
+    state: State = {
         "loader": _shape_of(loader),
         "rank": rank_and_world_size()[0],
         "seeds": _seeds_of(loader),
-        "dials": dials.read(_own_dials(loader)),
+        "dials": handles.read(_own_handles(loader)),
     }
     is_between = journal is None or journal.is_finished
     if is_between:
-        state["samplers"] = states_of(stateful_parts(loader._index_sampler))
+        state["samplers"] = states_of(stateful_parts(index_sampler(loader)))
     if journal is None or (is_between and loader.num_workers and not loader.persistent_workers):
         return state
     if not recorder.can_record(loader.dataset):
@@ -97,40 +98,41 @@ def _describe(loader: DataLoader[Any], journal: Journal | None) -> dict[str, Any
     return state
 
 
-def save(loader: DataLoader[Any], journal: Journal | None) -> dict[str, Any]:
+def _report(message: str, is_unasked: bool, stacklevel: int) -> None:
+    """A warning can be set to stop the run, which a user who has not asked would not expect."""
+    logger.warning(message) if is_unasked else warn(message, stacklevel + 1)
+
+
+def save(loader: Loader, journal: Journal | None) -> State:
     """`journal` is of the loader's latest iterator. It never raises."""
     try:
-        state = plain.encode(_describe(loader, journal))
+        state = encoding.encode(_describe(loader, journal))
         pickle.dumps(state)
     except Exception as error:
-        pass_on_interruption(error)
+        note_fallback(error)
         reason = str(error) if type(error) in (RuntimeError, NotImplementedError) else repr(error)
         message = (
             f"The loader's place was not saved, since {reason}. With this state, it will begin "
             "its epoch again."
         )
-        if lightning.is_saving():  # The user has not asked for it.
-            logger.warning(message)
-        else:
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        _report(message, lightning.is_saving(), stacklevel=4)
         state = {"unsaved": reason}
-    return {plain.STATE_KEY: VERSION, **state}
+    return {encoding.STATE_KEY: VERSION, **state}
 
 
-def _decoded(given: Any) -> dict[str, Any]:
+def _decoded(given: object) -> State:
     if not isinstance(given, Mapping):
         raise TypeError(f"state_dict should be a dict, but is a {type(given).__name__}")
-    if plain.STATE_KEY not in given:
+    if encoding.STATE_KEY not in given:
         raise ValueError("state_dict is not one that a ringloader.DataLoader has saved")
-    if (version := given[plain.STATE_KEY]) != VERSION:
+    if (version := given[encoding.STATE_KEY]) != VERSION:
         raise ValueError(
             f"state_dict has format {version!r}, but this ringloader reads only {VERSION}"
         )
-    state: dict[str, Any] = plain.decode(dict(given))
-    return state
+    return cast(State, encoding.decode(dict(given)))
 
 
-def _require_fit(loader: DataLoader[Any], saved: dict[str, Any]) -> None:
+def _require_fit(loader: Loader, saved: dict[str, Any]) -> None:
     for name, value in _shape_of(loader).items():
         if saved[name] != value:
             raise ValueError(
@@ -139,18 +141,17 @@ def _require_fit(loader: DataLoader[Any], saved: dict[str, Any]) -> None:
             )
 
 
-def _keep_only_the_place(state: dict[str, Any], loader: DataLoader[Any], rank: int) -> None:
+def _keep_only_the_place(state: State, loader: Loader, rank: int) -> None:
     """What is the other rank's own would give this one the same samples or draws as that."""
-    warnings.warn(
+    warn(
         f"Rank {rank} is loading the loader's state of rank {state['rank']}. It goes on at the "
         "same batch, but with other augmentations than an uninterrupted run, and in another order "
         "if the ranks' seeds differ. To be exact, save a state on each rank.",
-        RuntimeWarning,
         stacklevel=6,
     )
-    is_alike, own = state["seeds"] == _seeds_of(loader), _own_dials(loader)
-    shared = {"generator", *dials.of_sampler(loader._index_sampler)} if is_alike else set()
-    shared |= {name for name, dial in own.items() if type(dial) is dials.Counter}
+    is_alike, own = state["seeds"] == _seeds_of(loader), _own_handles(loader)
+    shared = {"generator", *handles.of_sampler(index_sampler(loader))} if is_alike else set()
+    shared |= {name for name, handle in own.items() if type(handle) is handles.Counter}
     for values in (state["dials"], *(state.get("place") or {}).get("marks", ())):
         for name in values.keys() - shared:
             del values[name]
@@ -165,7 +166,7 @@ def _keep_only_the_place(state: dict[str, Any], loader: DataLoader[Any], rank: i
             place.pop(key, None)
 
 
-def _journal_of(state: dict[str, Any]) -> Journal:
+def _journal_of(state: State) -> Journal:
     journal = Journal()
     journal.base_seed, journal.place = state.get("base_seed"), state.get("place")
     journal.next_worker = state.get("next_worker", 0)
@@ -175,55 +176,56 @@ def _journal_of(state: dict[str, Any]) -> Journal:
     return journal
 
 
-def load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
+def load(loader: Loader, given: object) -> State | None:
     """Sets what lives in this process, and returns what `resume` needs. None means a new epoch."""
     if not lightning.is_loading():
         return _load(loader, given)
     try:
         state = _load(loader, given)
     except Exception as error:  # A sampler's own `load_state_dict` may raise anything.
-        pass_on_interruption(error)
+        note_fallback(error)
         lightning.report_lost_place(error)
         return None
     for part in () if state is None else (state, *state.get("workers", ())):
-        part[IS_OPTIONAL] = True
+        part[recorder.IS_OPTIONAL] = True
     return state
 
 
-def _load(loader: DataLoader[Any], given: Any) -> dict[str, Any] | None:
+def _load(loader: Loader, given: object) -> State | None:
     try:
         state = _decoded(given)
-        if "unsaved" in state:
-            message = f"The loader begins its epoch again, since {state['unsaved']}."
-            if lightning.is_loading():
-                logger.warning(message)
-            else:
-                warnings.warn(message, RuntimeWarning, stacklevel=5)
+        if reason := state.get("unsaved") or why_plain_stock(loader):
+            _report(
+                f"The loader begins its epoch again, since {reason}.", lightning.is_loading(), 5
+            )
             return None
         _require_fit(loader, state["loader"])
         if state["rank"] != (rank := rank_and_world_size()[0]):
             _keep_only_the_place(state, loader, rank)
         _journal_of(state)
         values = dict(state["dials"])
-    except plain.DAMAGE as error:
+    except encoding.DAMAGE as error:
         pass_on_interruption(error)
         raise ValueError(f"state_dict is damaged: {error!r}") from error
-    own = _own_dials(loader)
+    own = _own_handles(loader)
     if missing := values.keys() - own.keys():
-        warnings.warn(
+        warn(
             f"The state has {', '.join(sorted(missing))}, which this loader does not have, so its "
             "batches may be others. Make generators in __init__.",
-            RuntimeWarning,
             stacklevel=5,
         )
-    parts = stateful_parts(loader._index_sampler)
+    parts = stateful_parts(index_sampler(loader))
     for part, saved in zip(parts, state.get("samplers", []), strict=False):
-        with dials.put_back(dials.GLOBALS):
-            dials.load_at_end(part, saved)
-    dials.write(own, values)
+        with handles.put_back(handles.GLOBALS):
+            handles.load_at_end(part, saved)
+    handles.write(own, values)
     return state
 
 
-def resume(state: dict[str, Any]) -> Journal:
+def resume(state: State) -> Journal:
     """The journal for the first iterator after `load`."""
     return _journal_of(copy.deepcopy(state))
+
+
+def is_ours(state: object) -> bool:
+    return isinstance(state, dict) and encoding.STATE_KEY in state

@@ -1,19 +1,17 @@
-"""Streams the samples of WebDataset shards, as undecoded bytes."""
+"""Streams the samples of WebDataset shards as undecoded bytes, and divides them among readers."""
 
 import itertools
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from .. import _core
-from .._errors import describe_location
+from ringloader import _core
+from ringloader._runtime.errors import describe_location
 from .connection import is_url
 from .storage import Storage
 
-RawSample = dict[str, Any]
-"""Members by their endings, and `__key__` and `__url__`."""
-
+RawSample = dict[str, Any]  # Members by their endings, and `__key__` and `__url__`.
 PART_BYTES = 2 << 20
 _MOST_PARTS = 16
 _MOST_SHARDS_AHEAD = 4
@@ -119,3 +117,32 @@ def read_shards(shards: Iterable[str], storage: Storage) -> Iterator[Iterator[Ra
         if not opened:
             return
         yield opened.popleft()
+
+
+class Stretch(NamedTuple):
+    shard: int
+    start: int = 0
+    stop: int | None = None
+
+
+def per_rank(counts: Sequence[int], world_size: int) -> int:
+    return -(-sum(counts) // world_size)
+
+
+def share_of(
+    order: Sequence[int], counts: Sequence[int], rank: tuple[int, int], worker: tuple[int, int]
+) -> Iterator[Stretch]:
+    """`rank` and `worker` are each a number and how many there are.
+
+    The shards are laid end to end and cut into equal lengths. Like DistributedSampler, that goes
+    round to the start for the last rank's last few.
+    """
+    length = per_rank(counts, rank[1])
+    start, stop = (rank[0] * length + length * w // worker[1] for w in (worker[0], worker[0] + 1))
+    position = 0
+    while position < stop:
+        for shard in order:
+            first, last = max(start - position, 0), min(stop - position, counts[shard])
+            if first < last:
+                yield Stretch(shard, first, last)
+            position += counts[shard]

@@ -17,7 +17,7 @@ class Aws:
                     "A public bucket needs only Storage(anonymous=True)."
                 ) from None
 
-    def _new_session(self) -> Any:
+    def _new_session(self) -> object:
         import botocore.session
 
         return botocore.session.Session(profile=self._profile)

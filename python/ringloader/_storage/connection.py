@@ -5,26 +5,23 @@ import threading
 import time
 from typing import Any
 
-from .. import _core
-from .._errors import describe_location
+from ringloader import _core
+from ringloader._runtime.errors import describe_location
 from .aws import Aws
 
-PATIENCE_SECONDS = 0.05
-"""How long a wait goes without a look at signals and credentials."""
-
+PATIENCE_SECONDS = 0.05  # How long a wait goes without a look at signals and credentials.
 _ERRORS = {
     _core.ProblemKind.missing: FileNotFoundError,
     _core.ProblemKind.forbidden: PermissionError,
     _core.ProblemKind.unreachable: ConnectionError,
     _core.ProblemKind.timed_out: TimeoutError,
 }
+_SCHEMES = ("s3://", "https://", "http://")
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
 
 def is_url(location: object) -> bool:
-    return isinstance(location, str) and location[:8].lower().startswith(
-        ("s3://", "https://", "http://")
-    )
+    return isinstance(location, str) and location[:8].lower().startswith(_SCHEMES)
 
 
 def is_s3(location: object) -> bool:

@@ -1,7 +1,6 @@
 """Datasets of image files, which may be remote."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,15 +8,12 @@ from typing import Any
 from torchvision import datasets
 from torchvision.datasets import folder
 
-from .. import _core
-from .._errors import describe_location
-from .._original import ONLY_PREFETCH
+from ringloader import _core
+from ringloader._runtime.errors import FilePath, describe_location
 from .connection import PATIENCE_SECONDS, error_of, is_s3, is_url
-from .opener import Opener
+from .opener import Opener, Transform
 from .progress import progress_bar
 from .storage import Storage, checked_storage
-
-Transform = Callable[[Any], Any] | None
 
 
 class _Prefetching(datasets.DatasetFolder):  # type: ignore[misc]
@@ -29,9 +25,6 @@ class _Prefetching(datasets.DatasetFolder):  # type: ignore[misc]
         is_ours = isinstance(self.loader, Opener)
         with self.loader.expecting(paths) if is_ours else contextlib.nullcontext():
             return [self[index] for index in indices]
-
-
-ONLY_PREFETCH.add(_Prefetching.__getitems__)
 
 
 class ImageFolder(_Prefetching, datasets.ImageFolder):  # type: ignore[misc]
@@ -58,12 +51,11 @@ class ImageFolder(_Prefetching, datasets.ImageFolder):  # type: ignore[misc]
         if isinstance(root, os.PathLike) and os.fspath(root).startswith("s3:/"):
             raise ValueError(f"root should be a string: a Path has made {root} of the URL")
         self._listing = _list_bucket(str(root), storage) if is_s3(root) else None
-        super().__init__(
-            root, transform, target_transform, Opener(storage), is_valid_file, allow_empty
-        )
+        loader = Opener(storage)
+        super().__init__(root, transform, target_transform, loader, is_valid_file, allow_empty)
         self._listing = None
 
-    def find_classes(self, directory: Any) -> tuple[list[str], dict[str, int]]:
+    def find_classes(self, directory: object) -> tuple[list[str], dict[str, int]]:
         if self._listing is None:
             return super().find_classes(directory)  # type: ignore[no-any-return]
         if not (classes := sorted(self._listing)):
@@ -74,7 +66,7 @@ class ImageFolder(_Prefetching, datasets.ImageFolder):  # type: ignore[misc]
 
     def make_dataset(
         self,
-        directory: Any,
+        directory: object,
         class_to_idx: dict[str, int],
         extensions: tuple[str, ...] | None = None,
         is_valid_file: Callable[[str], bool] | None = None,
@@ -83,9 +75,7 @@ class ImageFolder(_Prefetching, datasets.ImageFolder):  # type: ignore[misc]
         if self._listing is None:
             arguments = directory, class_to_idx, extensions, is_valid_file, allow_empty
             return folder.make_dataset(*arguments)  # type: ignore[no-any-return]
-        is_valid = is_valid_file or functools.partial(
-            folder.has_file_allowed_extension, extensions=extensions
-        )
+        is_valid = is_valid_file or (lambda url: folder.has_file_allowed_extension(url, extensions))
         samples = []
         for name in sorted(class_to_idx):
             urls = list(filter(is_valid, self._listing.get(name, ())))
@@ -127,9 +117,7 @@ class ImageList(_Prefetching):
         *,
         storage: Storage | None = None,
     ) -> None:
-        datasets.VisionDataset.__init__(
-            self, transform=transform, target_transform=target_transform
-        )
+        datasets.VisionDataset.__init__(self, None, None, transform, target_transform)
         if isinstance(paths, str | bytes):
             raise TypeError("paths should be a list of paths or URLs, but is a single one")
         locations = [_as_location(at, path) for at, path in enumerate(paths)]
@@ -140,7 +128,7 @@ class ImageList(_Prefetching):
         self.loader = Opener(checked_storage(storage))
 
 
-def _as_location(at: int, path: Any) -> str:
+def _as_location(at: int, path: FilePath) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"paths[{at}] should be a path or a URL, but is {path!r}")
     return str(os.fsdecode(path))

@@ -1,20 +1,24 @@
-"""The `loader` of our image datasets."""
+"""Decodes image files for our datasets, and the members of a shard's sample by their endings."""
 
 import contextlib
 import io
+import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torchvision.datasets import folder
 
-from .. import _core
-from .._errors import describe_location, with_source
-from .._facts import MISSING, Facts, NotNative
-from .._interruptions import pass_on_interruption
+from ringloader import _core
+from ringloader._runtime.errors import describe_location, with_source
+from ringloader._runtime.this_thread import this_thread
+from .archives import RawSample
 from .connection import is_url
 from .storage import Storage
+
+Transform = Callable[[Any], Any] | None
 
 
 class _Contents(io.BytesIO):
@@ -45,7 +49,6 @@ class Opener:
         try:
             return open_rgb(self.read(path))
         except Exception as error:
-            pass_on_interruption(error)
             raise with_source(error, describe_location(path)) from error
 
     def read(self, url: str) -> bytes:
@@ -68,13 +71,42 @@ class Opener:
             _this_thread.started = outer
 
 
-_METHODS = {name: vars(Opener)[name] for name in ("__call__", "read")}
+_IMAGES = frozenset({"jpg", "jpeg", "png", "webp", "ppm", "pgm", "pbm", "bmp", "tif", "tiff"})
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys(("cls", "cls2", "class", "index", "id"), int),
+    **dict.fromkeys(("txt", "text"), bytes.decode),
+    "json": json.loads,
+    "npy": lambda contents: np.load(io.BytesIO(contents), allow_pickle=False),
+}
 
 
-def storage_of(facts: Facts, opener: Opener) -> Storage:
-    """Raises NotNative unless the opener is as it was written."""
-    for name, method in _METHODS.items():
-        if facts.attribute(Opener, name) is not method or facts.own(opener, name) is not MISSING:
-            raise NotNative(f"the loader's {name} has been replaced")
-    storage: Storage = facts.field(opener, "storage")
-    return storage
+def _decoded(sample: RawSample, name: str, transform: Transform) -> Any:
+    value, kind = sample[name], name.rpartition(".")[2]
+
+    def decode(decoder: Callable[[bytes], Any] = open_rgb) -> Any:
+        try:
+            return decoder(value)
+        except Exception as error:
+            raise with_source(error, f"{sample['__url__']} ({sample['__key__']}.{name})") from error
+
+    if kind not in _IMAGES:
+        return decode(_DECODERS[kind]) if kind in _DECODERS else value
+    if transform is None:
+        return decode()
+    hooks = this_thread.hooks
+    return hooks.load_bytes(transform, value, decode) if hooks else transform(decode())
+
+
+def decode_sample(sample: RawSample, fields: Sequence[str] | None, transform: Transform) -> object:
+    if fields is None:
+        return {name: _decoded(sample, name, transform) for name in sample}
+    values = []
+    for choices in fields:
+        name = next((name for name in choices.lower().split(";") if name in sample), None)
+        if name is None:
+            raise ValueError(
+                f"{sample['__url__']} ({sample['__key__']}): it has no {choices}, "
+                f"only {', '.join(list(sample)[2:])}"
+            )
+        values.append(_decoded(sample, name, transform))
+    return tuple(values)

@@ -1,7 +1,7 @@
 """The dataset for WebDataset's format."""
 
 import itertools
-import operator
+import math
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,13 +12,13 @@ import torch
 from braceexpand import braceexpand
 from torch.utils.data import IterableDataset, get_worker_info
 
-from .._errors import describe_location
-from .._log import logger
-from .._ranks import rank_and_world_size
-from .archives import RawSample, read_shards
-from .members import decode_sample
+from ringloader._compat.fallbacks import logger
+from ringloader._runtime.errors import describe_location
+from ringloader._runtime.options import whole_number
+from ringloader._runtime.ranks import rank_and_world_size
+from .archives import RawSample, Stretch, per_rank, read_shards, share_of
+from .opener import decode_sample
 from .progress import progress_bar
-from .shares import Stretch, per_rank, share_of
 from .storage import Storage, checked_storage
 
 Location = str | os.PathLike[str]
@@ -41,8 +41,7 @@ class TarShards(IterableDataset[Any]):
         rank: With `world_size`, it comes from `torch.distributed` or torchrun by default.
     """
 
-    _is_skimming = False
-    """Set while a loader that resumes passes over the samples that it has had."""
+    _is_skimming = False  # Set while a loader that resumes passes over the samples that it has had.
 
     def __init__(
         self,
@@ -65,16 +64,17 @@ class TarShards(IterableDataset[Any]):
             raise ValueError("shards is empty")
         if isinstance(fields, str):
             raise TypeError(f'fields should be a tuple such as ("jpg", "cls"), but got {fields!r}')
-        if shuffle is True or _whole("shuffle", shuffle) < 0:
-            raise ValueError(f"shuffle should be a buffer's length such as 1000, but got {shuffle}")
+        if shuffle is True:
+            raise ValueError("shuffle should be a buffer's length such as 1000, but got True")
         if (rank is None) != (world_size is None):
             raise ValueError("rank and world_size should be given together")
-        if rank is not None and not 0 <= _whole("rank", rank) < _whole("world_size", world_size):
-            raise ValueError(f"rank should be 0 or more and below {world_size}, but got {rank}")
+        if rank is not None:
+            whole_number("rank", rank, 0, whole_number("world_size", world_size, 1) - 1)
         self.transform = transform
         self.counts = None if counts is None else self._checked_counts(counts)
         self._fields = None if fields is None else tuple(fields)
-        self._shuffle, self._seed = int(shuffle), None if seed is None else _whole("seed", seed)
+        self._shuffle = whole_number("shuffle", shuffle or 0, 0)
+        self._seed = None if seed is None else whole_number("seed", seed, -math.inf)
         self._given_rank = None if rank is None or world_size is None else (rank, world_size)
         self._inherited_rank = (0, 1)
         self._storage = checked_storage(storage)
@@ -82,11 +82,11 @@ class TarShards(IterableDataset[Any]):
         self._passes = 0
         self._count_if_needed()
 
-    def _checked_counts(self, counts: Any) -> list[int]:
+    def _checked_counts(self, counts: object) -> list[int]:
         each = counts if isinstance(counts, Iterable) else [counts] * len(self.shards)
-        checked = [_whole("counts", count) for count in each]
-        if len(checked) != len(self.shards) or min(checked) < 0:
-            raise ValueError(f"counts should be 0 or more for each of {len(self.shards)} shards")
+        checked = [whole_number("counts", count, 0) for count in each]
+        if len(checked) != len(self.shards):
+            raise ValueError(f"counts should have a number for each of {len(self.shards)} shards")
         return checked
 
     def __getstate__(self) -> dict[str, Any]:
@@ -104,7 +104,7 @@ class TarShards(IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Call it before each epoch on all ranks, or each keeps getting the same shards."""
-        self._epoch.fill_(_whole("epoch", epoch))
+        self._epoch.fill_(whole_number("epoch", epoch, -math.inf))
         self._count_if_needed()
 
     def __len__(self) -> int:
@@ -181,7 +181,7 @@ class TarShards(IterableDataset[Any]):
                 raise ValueError(f"{name}: it has {seen} samples, but counts says {stated}")
 
 
-def _shuffled(samples: Iterator[Any], length: int, generator: random.Random) -> Iterator[Any]:
+def _shuffled(samples: Iterator[object], length: int, generator: random.Random) -> Iterator[Any]:
     buffer = list(itertools.islice(samples, length))
     for sample in samples:
         place = generator.randrange(length)
@@ -190,10 +190,3 @@ def _shuffled(samples: Iterator[Any], length: int, generator: random.Random) -> 
     generator.shuffle(buffer)
     while buffer:
         yield buffer.pop()
-
-
-def _whole(name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} should be an integer, but got {value!r}") from None

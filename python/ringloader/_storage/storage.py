@@ -1,7 +1,7 @@
 """The public settings for remote files."""
 
 import dataclasses
-import math
+import numbers
 import os
 import time
 from collections.abc import Mapping
@@ -9,6 +9,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Literal
 
+from ringloader._runtime.errors import FilePath
+from ringloader._runtime.options import checked_amount
 from .connection import Connection, is_s3
 
 
@@ -60,8 +62,9 @@ class Storage:
 
     def __post_init__(self) -> None:
         own = vars(self)
-        for name in ("timeout", "deadline", "retries", "max_bytes", "buffer_bytes", "cache_bytes"):
-            own[name] = _number(name, own[name])
+        own.update({name: _seconds(name, own[name]) for name in ("timeout", "deadline")})
+        for name in ("retries", "max_bytes", "buffer_bytes", "cache_bytes"):
+            own[name] = checked_amount(name, own[name], 10_000 if name == "retries" else 1 << 60)
         for name in ("endpoint_url", "region", "profile", "addressing_style"):
             if not isinstance(own[name], str | None):
                 raise TypeError(f"{name} should be a string or None, but got {own[name]!r}")
@@ -91,24 +94,21 @@ class Storage:
         return found
 
 
-def _number(name: str, value: Any) -> float:
-    is_time = name in ("timeout", "deadline")
-    if isinstance(value, bool) or not (isinstance(value, float) or hasattr(value, "__index__")):
+def _seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} should be a number, but got {value!r}")
-    most = math.inf if is_time else 10_000 if name == "retries" else 1 << 60
-    if not 0 <= value <= most or not (is_time or value == int(value)):
-        kind = "seconds" if is_time else f"a whole number from 0 to {most}"
-        raise ValueError(f"{name} should be {kind}, but got {value}")
-    return float(value) if is_time else int(value)
+    if not float(value) >= 0:
+        raise ValueError(f"{name} should be seconds, but got {value}")
+    return float(value)
 
 
-def _absolute(name: str, path: Any) -> str:
+def _absolute(name: str, path: FilePath) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{name} should be a path or None, but got {path!r}")
     return os.path.abspath(os.path.expanduser(path))
 
 
-def checked_storage(storage: Any) -> Storage:
+def checked_storage(storage: object) -> Storage:
     if not isinstance(storage, Storage | None):
         raise TypeError(f"storage should be a Storage or None, but got a {type(storage).__name__}")
     return storage or Storage()

@@ -65,7 +65,7 @@ struct BaselineDecoder::Memory {
   baseline::SkimMemory skim;
   baseline::RunMemory run;
   std::vector<std::uint64_t> checkpoints;
-  std::vector<baseline::Run> runs;
+  std::vector<baseline::BlockRun> runs;
   Buffer scan;
   Buffer planes;
   Buffer rows;

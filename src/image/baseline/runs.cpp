@@ -165,11 +165,12 @@ void add_up_dc(const Header& header, Checkpoint start, std::int16_t* block, std:
   }
 }
 
-bool runs_kernel(const Header& header, Scan scan, std::span<const Run> runs, int units,
+bool runs_kernel(const Header& header, Scan scan, std::span<const BlockRun> runs, int units,
                  RunMemory& memory, const RunSink& sink) {
   fill_tables(header, memory);
   const std::size_t unit = std::size_t{kBlock} * header.unit_blocks();
-  const std::size_t room = unit * (std::ranges::max(runs, {}, &Run::skipped).skipped + units + 1);
+  const std::size_t room =
+      unit * (std::ranges::max(runs, {}, &BlockRun::skipped).skipped + units + 1);
   auto* const coefficients = memory.coefficients.reset<std::int16_t>(kLanes * room);
   const auto start = [&](std::size_t run, std::int16_t* first) {
     std::int16_t* const end = first + unit * (runs[run].skipped + units);
@@ -201,7 +202,7 @@ namespace ringloader::baseline {
 
 HWY_EXPORT(runs_kernel);
 
-bool decode_runs(const Header& header, Scan scan, std::span<const Run> runs, int units,
+bool decode_runs(const Header& header, Scan scan, std::span<const BlockRun> runs, int units,
                  RunMemory& memory, const RunSink& sink) {
   return HWY_DYNAMIC_DISPATCH(runs_kernel)(header, scan, runs, units, memory, sink);
 }

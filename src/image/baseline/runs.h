@@ -7,7 +7,7 @@
 
 namespace ringloader::baseline {
 
-struct Run {
+struct BlockRun {
   Checkpoint start;
   int skipped = 0;  ///< The units between the checkpoint and the first that is wanted.
 };
@@ -41,7 +41,7 @@ using RunSink = std::function<void(std::size_t run, const std::int16_t* blocks)>
 
 /// Decodes `units` units of each run, in no fixed order. `skim` must have passed them: with
 /// checkpoints of another scan it stays in bounds, and no more. False if it runs off the end.
-bool decode_runs(const Header& header, Scan scan, std::span<const Run> runs, int units,
+bool decode_runs(const Header& header, Scan scan, std::span<const BlockRun> runs, int units,
                  RunMemory& memory, const RunSink& sink);
 
 }  // namespace ringloader::baseline

@@ -1,0 +1,51 @@
+"""Ties a loader to its engine."""
+
+from typing import Any, TypeVar, cast
+
+import torch.utils.data
+
+from ringloader._compat.loader import Loader, iterator_maker, set_iterator_maker
+from ringloader._compat.scheduler import why_plain_stock
+from ringloader._engine import Engine
+from ringloader._runtime.reports import Explanation, Stats
+
+T_co = TypeVar("T_co", covariant=True)
+STOCKS_ITERATOR_MAKER = iterator_maker(torch.utils.data.DataLoader)
+
+
+def engine_of(loader: Loader) -> Engine:
+    """Of any DataLoader. A framework that copies a loader's public attributes leaves it behind."""
+    if (engine := vars(loader).get("_ringloader")) is None:
+        engine = vars(loader).setdefault("_ringloader", Engine())
+    return cast(Engine, engine)
+
+
+def make_iterator(loader: Loader) -> object:
+    return (STOCKS_ITERATOR_MAKER if why_plain_stock(loader) else engine_of(loader).iterate)(loader)
+
+
+class BaseLoader(torch.utils.data.DataLoader[T_co]):
+    """It has our options, but no `state_dict`, which accelerate would call for each batch."""
+
+    _has_options = True
+
+    def __iter__(self) -> Any:
+        return engine_of(self).iterate(self) if why_plain_stock(self) else super().__iter__()
+
+    def explain(self) -> Explanation:
+        """Which path the next `iter()` takes, and why. It draws no random numbers.
+
+        The result has `.path` and `.reasons`, and prints as a few lines.
+        """
+        return engine_of(self).explain(self)
+
+    def stats(self) -> Stats:
+        """Where the time has gone since the loader was made, and what to change about it.
+
+        The result has `.seconds` by stage, `.waited`, `.bottleneck` and `.advice`, and prints as a
+        small table.
+        """
+        return engine_of(self).meter.report(self, engine_of(self).cache.usage())
+
+
+set_iterator_maker(BaseLoader, make_iterator)

@@ -1,0 +1,1 @@
+"""The backends that run a plan on the C++ core, with no worker process."""

@@ -1,0 +1,1 @@
+"""Proves what a dataset and its transforms do, and chooses a loader's path from that."""

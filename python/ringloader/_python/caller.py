@@ -1,0 +1,147 @@
+"""The python and hybrid paths without workers."""
+
+import functools
+from collections import deque
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate, get_worker_info
+
+from ringloader import _core
+from ringloader._compat.fallbacks import is_interruption, note_fallback
+from ringloader._compat.loader import Batch, CollateFn, Fetcher, Index, Loader, collate
+from ringloader._compat.tensors import lend, storage_over
+from ringloader._resume.journal import Pulls
+from ringloader._resume.recorder import Recorder, can_record
+from ringloader._runtime.meter import WorkTimer
+from ringloader._runtime.requests import kept_copy
+from ringloader._runtime.resources import Resources
+from ringloader._runtime.skipping import count_skips, with_skipping
+from ringloader._runtime.this_thread import Hooks
+from .fetch_threads import ThreadedFetcher, batches_in_flight
+
+# From here on malloc goes to the system each time, and filling new pages costs more than the copy.
+_SMALLEST_IN_RING = 32 << 20
+
+
+class _RingCollate:
+    """`default_collate`, which stacks large tensors into slots."""
+
+    def __init__(self, ring: _core.Ring, is_pinned: bool) -> None:
+        self._ring = ring
+        self._smallest = _core.SMALLEST_IN_RING if is_pinned else _SMALLEST_IN_RING
+
+    def __call__(self, samples: object) -> object:
+        functions = collate.default_collate_fn_map
+        if functions.get(torch.Tensor) is collate.collate_tensor_fn:
+            functions = {**functions, torch.Tensor: self._stack}
+        return collate.collate(samples, collate_fn_map=functions)
+
+    def _stack(self, batch: Batch, *, collate_fn_map: object = None) -> Any:
+        first = batch[0]
+        size = first.numel() * first.element_size() * len(batch)
+        if size < self._smallest or not _stack_plainly(batch):
+            return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+        slot = _core.Slot(self._ring, size)
+        slot.take_over(size)
+        storage = storage_over(lend(slot.address, size, slot))
+        out = first.new_empty(0).set_(storage, 0, (len(batch), *first.shape))
+        return torch.stack(batch, out=out)
+
+
+def _stack_plainly(batch: Batch) -> bool:
+    """Whether stock's result is a contiguous tensor in memory, of the first sample's kind."""
+    first = batch[0]
+    if first.is_nested or first.is_quantized or first.ndim > 3 or get_worker_info() is not None:
+        return False
+    kind = (first.dtype, first.shape, torch.strided, True, False)
+    return all(
+        type(t) is torch.Tensor and (t.dtype, t.shape, t.layout, t.is_cpu, t.requires_grad) == kind
+        for t in batch
+    )
+
+
+class CallerBackend:
+    may_sample, takes_requests = True, False
+
+    def __init__(self, pulls: Pulls, resources: Resources, hooks: Hooks | None, pins: bool) -> None:
+        """`pins` says whether the ring's slots are pinned."""
+        self._pulls, self._resources, self._hooks, self._pins = pulls, resources, hooks, pins
+        self._meter, self._timer = resources.meter, WorkTimer()
+        self._foreseen: deque[Index] = deque()
+        self._samplers_error: Exception | None = None
+        self._threads: ThreadedFetcher | None = None
+
+    def start(self, loader: Loader) -> None:
+        resources, journal, start = self._resources, self._pulls.journal, self._pulls.start
+        collate_fn: CollateFn = loader.collate_fn
+        if collate_fn is default_collate:
+            collate_fn = _RingCollate(resources.ring, self._pins)
+        replaced = with_skipping(loader, collate_fn, resources.skip)
+        self._skips, self._indices = "dataset" in replaced, start.indices()
+        create = functools.partial(start.fetcher, loader, **replaced)
+        if start.is_iterable and journal.is_kept and can_record(loader.dataset):
+            saved = dict(journal.record(0))
+            journal.recorder = Recorder(loader.dataset, loader.collate_fn, saved, is_worker=False)
+            create = functools.partial(journal.recorder.fetcher, create)
+        self.fetcher: Fetcher = create()
+        if (threads := resources.options.fetch_threads) > 1:
+            self.fetcher = self._threads = ThreadedFetcher(self.fetcher, threads, self._hooks)
+            self._window = batches_in_flight(loader, threads)
+
+    def peek(self) -> None:
+        return None
+
+    def close(self) -> None:
+        if self._threads is not None:
+            self._threads.close()
+
+    def _fetch(self) -> Batch:
+        cursor, threads = self._pulls.journal.cursor, self._threads
+        try:
+            batch = self.fetcher.fetch(self._pull(threads) if threads else next(self._indices))
+        except Exception as error:
+            # After an interruption, a state that is saved still owes the batch.
+            if cursor is not None and not is_interruption(error):
+                cursor.keep_pending(len(self._foreseen))
+            raise
+        if cursor is not None:
+            cursor.keep_pending(len(self._foreseen))
+        return count_skips(batch, self._meter) if self._skips else batch
+
+    def _pull(self, threads: ThreadedFetcher) -> Index:
+        while len(self._foreseen) < self._window and self._samplers_error is None:
+            try:
+                self._foreseen.append(kept_copy(next(self._indices)))
+            except StopIteration:
+                break
+            except Exception as error:
+                note_fallback(error)
+                self._samplers_error = error
+            else:
+                threads.foresee(self._foreseen[-1])
+        if not self._foreseen:
+            failure, self._samplers_error = self._samplers_error, None
+            if failure is not None:
+                raise failure
+            threads.close()
+            raise StopIteration
+        return self._foreseen.popleft()
+
+    def take(self, weight: int) -> Batch:
+        hooks = self._hooks
+        if not weight and hooks is None:
+            return self._fetch()
+        if weight:
+            self._timer.begin()
+        try:
+            if hooks is None:
+                return self._fetch()
+            with hooks.in_use():
+                return self._fetch()
+        finally:
+            if weight:
+                self._meter.add_work((*self._timer.end(), 0, 0, 0, 0, 0), weight)
+            if hooks is not None:
+                *seconds, images = hooks.collect()
+                self._meter.add_work((0, 0, 0, *seconds, 0, images))

@@ -1,0 +1,50 @@
+"""A loader's handle on the cache of images, as its options ask for it."""
+
+from typing import NamedTuple
+
+from ringloader import _core
+from .options import Mode, Options
+
+_Mode = _core.CacheMode
+_MODES = {"auto": _Mode.auto, "index": _Mode.indices, "pixels": _Mode.pixels}
+UNKNOWN_FILE_COUNT = 1 << 20
+_CONTENTS = {
+    "auto": "where each JPEG's blocks start; then the pixels, if all fit",
+    "index": "where each JPEG's blocks start",
+    "pixels": "decoded images",
+}
+
+
+class Usage(NamedTuple):
+    held: int = 0
+    capacity: int = 0
+    hits: int = 0
+
+
+class Cache:
+    """It takes no memory until an epoch reads image files."""
+
+    def __init__(self) -> None:
+        self._choice: tuple[Mode, int | None] = None, None
+        self._keeper: _core.CacheKeeper | None = None
+        self._earlier_hits = 0
+
+    def follow(self, options: Options) -> None:
+        """Another choice than the last drops what is kept."""
+        mode, capacity = options.cache, options.cache_bytes
+        if self._choice != (mode, capacity):
+            self._earlier_hits, self._choice = self.usage().hits, (mode, capacity)
+            self._keeper = None if mode is None else _core.CacheKeeper(_MODES[mode], capacity)
+
+    def for_epoch(self, files: int) -> _core.ImageCache | None:
+        return self._keeper.for_epoch(files) if self._keeper else None
+
+    def usage(self) -> Usage:
+        held, capacity, hits = self._keeper.usage() if self._keeper else Usage()
+        return Usage(held, capacity, self._earlier_hits + hits)
+
+    def describe(self) -> str:
+        mode, usage = self._choice[0], self.usage()
+        if mode is None:
+            return "none"
+        return f"{_CONTENTS[mode]} ({usage.held / 1e6:,.1f} of {usage.capacity / 1e6:,.1f} MB used)"

@@ -1,0 +1,104 @@
+"""What `explain()` and `stats()` return."""
+
+import os
+from dataclasses import dataclass, field
+
+from torch.utils.data import IterableDataset
+
+from ringloader._compat.loader import Loader
+from .options import Options
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    path: str
+    """ "native", "hybrid" or "python"."""
+    reasons: tuple[str, ...]
+    """Why the path is not a faster one."""
+    _summary: str = ""
+    _details: tuple[tuple[str, str], ...] = field(default=())
+
+    def __repr__(self) -> str:
+        rows = [*(("because", reason) for reason in self.reasons), *self._details]
+        lines = (f"  {label:<9} {text}" for label, text in rows)
+        return "\n".join([f"{self.path}: {self._summary}", *lines])
+
+
+@dataclass(frozen=True, repr=False)
+class Stats:
+    """Totals since the loader was made."""
+
+    batches: int
+    native_batches: int
+    """Batches that the native path made."""
+    hybrid_images: int
+    """How often the hybrid path's kernels transformed an image."""
+    fallback_files: int
+    """Files in native batches that Pillow decoded, as no native decoder is proved to match it."""
+    skipped: int
+    """Samples that `on_error="skip"` left out."""
+    seconds: dict[str, float]
+    """By stage, summed over threads and workers."""
+    waited: float
+    """The share of its time in the loop that the trainer spent inside `iter()` and `next()`."""
+    bottleneck: str | None
+    """ "consumer", or the stage that holds the trainer up. None before the first batch."""
+    advice: str
+    cache_hits: int = 0
+    """Samples that were made from kept pixels or with a kept index."""
+    cache_bytes: int = 0
+    """What the cache holds now."""
+
+    def __repr__(self) -> str:
+        total = sum(self.seconds.values())
+        lines = [f"{self.batches:,} batches; the trainer waited {self.waited:.0%} of its time"]
+        lines += [
+            f"  {stage:<12} {seconds:9.3f} s {seconds / total:4.0%}"
+            for stage, seconds in self.seconds.items()
+            if seconds > 0
+        ]
+        if hits := self.cache_hits:
+            held = f"{self.cache_bytes / 1e6:,.1f} MB"
+            lines.append(f"The cache holds {held}, and has helped with {hits:,} samples.")
+        return "\n".join([*lines, self.advice])
+
+
+def _for_storage(loader: Loader, is_native: bool, uses_network: bool) -> str:
+    if uses_network:
+        return "give the Storage a cache_dir or more buffer_bytes, or move closer to the data"
+    if is_native:
+        return "use a faster disk"
+    if isinstance(loader.dataset, IterableDataset):
+        return "overlap more reads with more workers, or with interleave() over several loaders"
+    if (threads := Options.of(loader).fetch_threads) > 1:
+        return f"raise fetch_threads from {threads}, or use faster storage"
+    return (
+        "your code mostly waits, so pass fetch_threads=16 if it is thread-safe, or raise "
+        "num_workers, to overlap more reads"
+    )
+
+
+def advice_on(bottleneck: str | None, loader: Loader, is_native: bool, uses_network: bool) -> str:
+    if bottleneck is None:
+        return "No batch has been loaded yet."
+    if (workers := loader.num_workers) == 0:
+        parallel = "set num_workers to 1 or more, so that loading overlaps training"
+    elif Options.of(loader).remote is not None:
+        parallel = "give ringloader.Ray more cpus, or more workers and as many num_workers"
+    elif is_native:
+        parallel = "give this process more cores"
+    elif workers < (cores := len(os.sched_getaffinity(0))):
+        parallel = f"raise num_workers towards the {cores} cores"
+    else:
+        parallel = "give this process more cores and workers"
+    name, remedy = {
+        "consumer": ("the consumer", "the loader keeps up, so speed up the training step"),
+        "storage": ("storage", _for_storage(loader, is_native, uses_network)),
+        "decoding": ("decoding", f'try cache="pixels", store smaller images, or {parallel}'),
+        "augmenting": ("augmenting", f"use a smaller output size, or {parallel}"),
+        "gathering": ("gathering from memory", "use larger batches or a smaller dtype"),
+        "python": ("Python code", f"see what explain() says keeps it there, or {parallel}"),
+        "transfer": ("transfer from the workers", "return fewer Python objects, as arrays"),
+        "start-up": ("starting workers", "pass persistent_workers=True"),
+    }[bottleneck]
+    return f"The bottleneck is {name}: {remedy}."

@@ -1,5 +1,0 @@
-"""The python and hybrid paths with workers.
-
-Stock's own scheduling and worker loop run here, so its whole contract holds. Only what lies between
-them is ours: stock is given a multiprocessing context whose queues are a socket and the ring.
-"""

@@ -1,0 +1,26 @@
+"""Makes image files, and damages them."""
+
+import io
+import struct
+import zlib
+
+from parity import picture
+
+
+def encoded(format, mode="RGB", size=(37, 53), **options):
+    file = io.BytesIO()
+    picture(*size).convert(mode).save(file, format, **options)
+    return file.getvalue()
+
+
+def png_with(file, kind, body, before=b"IDAT"):
+    at = file.index(before) - 4
+    chunk = struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+    return file[:at] + chunk + file[at:]
+
+
+def claim_enormous_size(path):
+    picture(8, 8).save(path, "JPEG")
+    file = path.read_bytes()
+    at = file.index(b"\xff\xc0") + 5
+    path.write_bytes(file[:at] + struct.pack(">HH", 60_000, 60_000) + file[at + 4 :])
