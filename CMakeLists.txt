@@ -9,6 +9,7 @@ option(RINGLOADER_TESTS "Build the C++ tests" OFF)
 option(RINGLOADER_TORCH_TESTS "With them, build what needs libtorch" OFF)
 option(RINGLOADER_FUZZERS "Build the fuzzers, which need clang" OFF)
 option(RINGLOADER_BENCHMARKS "Build the C++ benchmarks" OFF)
+option(RINGLOADER_THIS_CPU "Build faster, with kernels for this CPU alone" OFF)
 option(RINGLOADER_WERROR "Treat warnings as errors" OFF)
 set(RINGLOADER_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
@@ -62,6 +63,12 @@ add_library(ringloader_engine STATIC ${engine_sources})
 target_link_libraries(ringloader_engine PUBLIC ringloader_ring
                       PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
                               deps::webpdemux deps::curl deps::crypto deps::pugixml)
+if(RINGLOADER_THIS_CPU)
+  target_compile_options(ringloader_engine PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # Highway's bits for AVX10_2, AVX3_SPR, AVX3_ZEN4 and SSSE3, which would only lengthen the build.
+  target_compile_definitions(ringloader_engine PRIVATE HWY_DISABLED_TARGETS=0x1058)
+endif()
 # xxHash is compiled in from its header.
 target_include_directories(ringloader_engine SYSTEM PRIVATE ${RINGLOADER_xxhash_INCLUDE})
 

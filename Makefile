@@ -1,5 +1,6 @@
 # Every target sets up what it needs. CONTRIBUTING.md describes them.
 
+SHELL := bash
 VENV := $(CURDIR)/.venv
 PYTHON := $(VENV)/bin/python
 SYSTEM_PATH := $(PATH)
@@ -14,7 +15,8 @@ CPP_FILES = $(shell find include src python tests bench examples -name '*.cpp' -
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(CPP_FILES) \
 	$(shell find python tests bench -name CMakeLists.txt) $(shell find python -name '*.py')
 
-.PHONY: setup test test-gpu demo demo-cpp bench bench-peers docs lint format sanitize fuzz test-install clean
+.PHONY: setup demo demo-cpp wheel sdist gpu-kit bench bench-peers docs lint format sanitize fuzz clean
+.PHONY: test test-gpu test-install test-versions test-bare-root test-arm
 
 setup: $(VENV)/.installed
 
@@ -30,12 +32,12 @@ $(VENV)/.installed: $(VENV)/.environment $(BUILD_INPUTS)
 
 test: setup
 	ctest --test-dir build/dev --output-on-failure --no-tests=error
-	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4
+	$(PYTHON) -m pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4
 
 test-gpu: setup
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch in .venv/ finds no GPU. CONTRIBUTING.md says how to set one up.")'
 	RINGLOADER_REQUIRE_GPU=1 build/dev/tests/cpp/torch_tests --gtest_filter='Gpu.*'
-	$(PYTHON) -m pytest tests/python/_runtime/test_gpu.py
+	$(PYTHON) -m pytest tests/gpu
 	$(PYTHON) bench/run.py gpu
 
 demo-cpp: setup
@@ -43,8 +45,45 @@ demo-cpp: setup
 	$(if $(DATA),,$(PYTHON) examples/photographs.py build/example/photographs)
 	build/example/build/train "$(or $(DATA),build/example/photographs)"
 
-demo: setup
-	$(PYTHON) examples/demo.py $(if $(DATA),--data "$(DATA)")
+# It builds only the extension, for this CPU alone, unless `make setup` has built everything.
+demo: $(if $(wildcard $(VENV)/.installed),setup,build/demo/site/.installed)
+	@echo "demo: comparing with stock, and then training"
+	@PYTHONPATH=build/demo/site $(PYTHON) examples/demo.py $(if $(DATA),--data "$(DATA)")
+
+build/demo/site/.installed: $(BUILD_INPUTS)
+	@test -f $(VENV)/.environment || scripts/setup.sh demo
+	@echo "demo: compiling the C++ core, which takes a few minutes"
+	@CMAKE_ARGS=-DRINGLOADER_THIS_CPU=ON $(PYTHON) -m pip install --verbose --no-build-isolation \
+		--no-deps --upgrade --target build/demo/site --config-settings build-dir=build/demo/build . \
+		> >(grep --line-buffered -iE '\[[0-9]*0/|error|install ') 2>&1
+	@touch $@
+
+WHEEL_ENV := build/wheel-env
+WHEEL_PYTHON := $(WHEEL_ENV)/bin/python
+
+$(WHEEL_ENV)/.made: scripts/wheel-env.sh
+	scripts/wheel-env.sh
+	touch $@
+
+# Nothing of .venv/ may be in sight.
+wheel: $(WHEEL_ENV)/.made
+	rm -rf build/unbundled
+	PATH="$(CURDIR)/$(WHEEL_ENV)/bin:$(SYSTEM_PATH)" env -u CMAKE_PREFIX_PATH $(WHEEL_PYTHON) -m pip wheel \
+		--quiet --no-deps --wheel-dir build/unbundled --config-settings build-dir=build/wheel \
+		--config-settings cmake.toolchain-file=$(CURDIR)/cmake/wheel-toolchain.cmake .
+	$(WHEEL_ENV)/bin/python scripts/bundle.py build/unbundled/*.whl dist
+
+sdist: $(WHEEL_ENV)/.made
+	$(WHEEL_ENV)/bin/python -m build --sdist
+
+# What scripts/gpu-checks.sh needs beside torch 2.11 and pytest. DATA gives the photographs.
+gpu-kit: wheel $(VENV)/.environment
+	rm -rf dist/gpu-kit
+	$(PYTHON) -m pip download --quiet --no-deps --dest dist/gpu-kit --only-binary :all: \
+		--python-version 3.12 --platform manylinux_2_28_x86_64 \
+		torchvision==0.26.0 numpy pillow braceexpand tqdm pytest-timeout dist/ringloader-*-abi3-*.whl
+	$(if $(DATA),cp -rL "$(DATA)",$(PYTHON) examples/photographs.py) dist/gpu-kit/photographs
+	du -sh dist/gpu-kit
 
 bench: setup
 	cmake --build build/dev --target loader_benchmarks
@@ -106,6 +145,15 @@ fuzz: $(VENV)/.environment
 
 test-install:
 	PATH="$(SYSTEM_PATH)" env -u CMAKE_PREFIX_PATH scripts/test-install.sh
+
+test-versions: wheel $(VENV)/.environment
+	scripts/test-versions.sh $(ROWS)
+
+test-bare-root: wheel $(VENV)/.environment
+	scripts/test-bare-root.sh
+
+test-arm: $(VENV)/.environment
+	env -u CMAKE_PREFIX_PATH scripts/test-arm.sh
 
 clean:
 	rm -rf build $(VENV)/.installed

@@ -27,6 +27,7 @@ dependencies:
   - xxhash
   - pugixml
   - dlpack
+  # The demo needs nothing below this line.
   - gtest
   - benchmark
   # The servers that the tests start on loopback

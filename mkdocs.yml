@@ -10,6 +10,8 @@ validation:
 nav:
   - index.md
   - Manual:
+      - installing.md
+      - checking.md
       - loader.md
       - datasets.md
       - transforms.md

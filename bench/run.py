@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 import os
+import pkgutil
 import platform
 import re
 import runpy
@@ -17,43 +18,32 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-import caches
-import gpu
-import images
-import in_memory
-import libtorch
-import memory
-import network
-import python_code
-import recipes
-import remote
-import serial
-import sizes
 from measure import CORES, Row
 from ringloader import _core
 
+# A group imports only its own packages, so some can run where few are installed.
 GROUPS = {
-    "speed": images.speed,
-    "caches": caches.caches,
-    "filling": caches.filling,
-    "cold": caches.cold,
-    "serial": serial.serial,
-    "scaling": images.scaling,
-    "stalls": images.stalls,
-    "memory": memory.memory,
-    "array": memory.large_array,
-    "small": in_memory.small,
-    "recipes": recipes.recipes,
-    "sizes": sizes.sizes,
-    "hybrid": python_code.hybrid,
-    "overhead": python_code.overhead,
-    "metering": python_code.metering,
-    "cpp": libtorch.cpp,
-    "gpu": gpu.gpu,
-    "network": network.files,
-    "https": network.https,
-    "waiting": network.waiting,
-    "remote": remote.remote,
+    "speed": "images:speed",
+    "caches": "caches:caches",
+    "filling": "caches:filling",
+    "cold": "caches:cold",
+    "serial": "serial:serial",
+    "scaling": "images:scaling",
+    "stalls": "images:stalls",
+    "memory": "memory:memory",
+    "array": "memory:large_array",
+    "small": "in_memory:small",
+    "recipes": "recipes:recipes",
+    "sizes": "sizes:sizes",
+    "hybrid": "python_code:hybrid",
+    "overhead": "python_code:overhead",
+    "metering": "python_code:metering",
+    "cpp": "libtorch:cpp",
+    "gpu": "gpu:gpu",
+    "network": "network:files",
+    "https": "network:https",
+    "waiting": "network:waiting",
+    "remote": "remote:remote",
 }
 # These run others' clients and servers, some of which would contact outside addresses.
 ON_LOOPBACK = {"network", "https", "waiting", "remote"}
@@ -85,7 +75,7 @@ def print_row(row: Row) -> None:
 
 def rows_of(group: str, source: Path, scratch: Path) -> Iterator[Row]:
     if group not in ON_LOOPBACK or [name for _, name in socket.if_nameindex()] == ["lo"]:
-        yield from GROUPS[group](source, scratch)
+        yield from pkgutil.resolve_name(GROUPS[group])(source, scratch)
         return
     results, launcher = (
         scratch / "rows.json",

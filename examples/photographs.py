@@ -2,7 +2,7 @@
 
 import random
 import sys
-from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 from PIL import Image
@@ -19,10 +19,10 @@ PHOTOGRAPHS = (
 
 def write_image_folder(root: Path, per_class: int = 64) -> Path:
     """Each photograph is a class, and its samples are JPEG files of random parts of it."""
+    originals = Path(find_spec("skimage").origin).with_name("data")  # Without importing it.
     choose = random.Random(0)
     for name in PHOTOGRAPHS:
-        with (files("skimage") / "data" / name).open("rb") as file:
-            photograph = Image.open(file).convert("RGB")
+        photograph = Image.open(originals / name).convert("RGB")
         folder = root / Path(name).stem
         folder.mkdir(parents=True, exist_ok=True)
         for number in range(per_class):

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds .venv/: from conda-forge if a conda client is on PATH, and otherwise from apt and pip.
-# RINGLOADER_SETUP=conda or =apt picks the way.
+# RINGLOADER_SETUP=conda or =apt picks the way. With the argument "demo", only what the demo needs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 venv=$PWD/.venv
@@ -9,8 +9,14 @@ apt_packages=(
   g++ cmake ninja-build ccache python3-dev python3-venv
   libtbb-dev libboost-dev libhwy-dev libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
   libcurl4-openssl-dev libssl-dev libxxhash-dev libpugixml-dev libdlpack-dev
-  libgtest-dev libbenchmark-dev clang libclang-rt-dev nginx
 )
+# The lists of packages have a line below which the demo needs nothing.
+if [ "${1:-}" = demo ]; then
+  wanted() { sed '/The demo needs nothing below/,$d' "$1"; }
+else
+  wanted() { cat "$1"; }
+  apt_packages+=(libgtest-dev libbenchmark-dev clang libclang-rt-dev nginx)
+fi
 
 conda_client() {
   command -v micromamba || command -v mamba || command -v conda
@@ -20,7 +26,8 @@ from_conda() {
   local client packages
   client=$(conda_client) || { echo "setup: no micromamba, mamba or conda is on PATH" >&2; exit 1; }
   # As plain arguments, which all three clients take alike, and with no channel but conda-forge.
-  mapfile -t packages < <(sed -n '/^dependencies:/,$s/^  - //p' environment.yml)
+  mapfile -t packages < <(wanted environment.yml | sed -n '/^dependencies:/,$s/^  - //p')
+  echo "setup: installing Python, torch and the C++ libraries from conda-forge into .venv/"
   local verb=create
   [ -d "$venv/conda-meta" ] && verb=install
   "$client" "$verb" --yes --quiet --prefix "$venv" --override-channels --channel conda-forge \
@@ -62,4 +69,7 @@ case $way in
   apt) from_apt ;;
   *) echo "setup: RINGLOADER_SETUP is '$way'; expected conda or apt" >&2; exit 1 ;;
 esac
-PIP_ROOT_USER_ACTION=ignore "$venv/bin/python" -m pip install --quiet -r requirements-dev.txt
+echo "setup: installing the Python packages"
+export PIP_ROOT_USER_ACTION=ignore
+wanted requirements-dev.txt | "$venv/bin/python" -m pip install --quiet -r /dev/stdin
+"$venv/bin/python" -m pip install --quiet --no-deps scikit-image  # Only for its photographs.

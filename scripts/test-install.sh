@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit in each of three ways into a clean venv outside the checkout, beside
 # PyPI's torch, torchvision and Pillow, and runs some of the tests there. It needs the system
-# packages that the README lists, and downloads several gigabytes. PYTHON picks the interpreter.
+# packages that docs/installing.md lists, and downloads several gigabytes. PYTHON picks the interpreter.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -19,13 +19,14 @@ check() {
   pip uninstall --yes ringloader
 }
 
-echo "== the README's command"
+echo "== a checkout"
 (cd source && pip install ".[vision]")
 check source/tests/python/{_native/test_formats,_native/test_memory,_python/test_hybrid,test_install}.py
 
-echo "== a wheel"
-pip wheel --no-deps --wheel-dir wheels ./source
-pip install wheels/ringloader-*.whl
+echo "== the sdist"
+pip install build
+python -m build --sdist --outdir . source >/dev/null
+pip install ringloader-*.tar.gz
 check source/tests/python/_native/test_formats.py
 
 echo "== pip install git+file://"

@@ -1,7 +1,8 @@
 // Walks over a dataset's lists, tuples and dicts, which are too long to walk in Python. Only those
 // exact types are entered, so no Python code runs unless it is passed in.
 #include <algorithm>
-#include <span>
+#include <boost/container/small_vector.hpp>
+#include <ranges>
 #include <vector>
 
 #include "bindings.h"
@@ -18,10 +19,26 @@ bool is_sequence(PyObject* object) {
 
 bool is_container(PyObject* object) { return is_sequence(object) || PyDict_CheckExact(object); }
 
-std::span<PyObject*> items_of(PyObject* sequence) {
-  return {PySequence_Fast_ITEMS(sequence),
-          static_cast<std::size_t>(PySequence_Fast_GET_SIZE(sequence))};
+/// A list's or a tuple's items, borrowed. The stable ABI has no pointer to them.
+auto items_of(PyObject* sequence) {
+  const bool is_list = PyList_CheckExact(sequence);
+  const auto get = is_list ? PyList_GetItem : PyTuple_GetItem;
+  return std::views::iota(Py_ssize_t{0}, Py_SIZE(sequence)) |
+         std::views::transform([=](Py_ssize_t at) { return get(sequence, at); });
 }
+
+class Types {
+ public:
+  explicit Types(const nb::tuple& types) {
+    std::ranges::copy(items_of(types.ptr()), std::back_inserter(types_));
+  }
+  [[nodiscard]] bool has_that_of(PyObject* object) const {
+    return std::ranges::find(types_, reinterpret_cast<PyObject*>(Py_TYPE(object))) != types_.end();
+  }
+
+ private:
+  boost::container::small_vector<PyObject*, 32> types_;
+};
 
 /// Visits the items of a sequence, or the keys and values of a dict.
 template <typename Visit>
@@ -38,11 +55,6 @@ void for_each_part(PyObject* container, Visit visit) {
   }
 }
 
-bool has_type(PyObject* object, const nb::tuple& types) {
-  const auto all = items_of(types.ptr());
-  return std::ranges::find(all, reinterpret_cast<PyObject*>(Py_TYPE(object))) != all.end();
-}
-
 void mix(std::uint64_t& digest, std::uint64_t value) {
   digest = (digest ^ value) * 0x9E3779B97F4A7C15;
   digest ^= digest >> 29;
@@ -57,14 +69,14 @@ void digest_identities(PyObject* object, int depth, std::uint64_t& digest) {
 }
 
 struct Survey {
-  const nb::tuple& scalar_types;
-  const nb::tuple& array_types;
+  Types scalar_types;
+  Types array_types;
   PyObject* stranger = nullptr;
   nb::list arrays;
 
   void visit(PyObject* object, int depth) {
-    if (stranger != nullptr || has_type(object, scalar_types)) return;
-    if (has_type(object, array_types)) {
+    if (stranger != nullptr || scalar_types.has_that_of(object)) return;
+    if (array_types.has_that_of(object)) {
       arrays.append(nb::handle(object));
     } else if (depth == kDeepest || !is_container(object)) {
       stranger = reinterpret_cast<PyObject*>(Py_TYPE(object));
@@ -81,9 +93,9 @@ nb::object checked(PyObject* created) {
 
 /// Shares whatever cannot change. Parts are replaced in a copy that nobody else can reach, as
 /// `copy_array` lets other threads run.
-nb::object deep_copy(nb::handle object, const nb::tuple& array_types, nb::handle copy_array,
+nb::object deep_copy(nb::handle object, const Types& array_types, nb::handle copy_array,
                      int depth) {
-  if (has_type(object.ptr(), array_types)) return copy_array(object);
+  if (array_types.has_that_of(object.ptr())) return copy_array(object);
   if (depth == kDeepest || !is_container(object.ptr())) return nb::borrow(object);
   const auto copy_part = [&](nb::handle part) {
     return deep_copy(part, array_types, copy_array, depth + 1);
@@ -95,15 +107,15 @@ nb::object deep_copy(nb::handle object, const nb::tuple& array_types, nb::handle
   }
   const bool is_tuple = PyTuple_CheckExact(object.ptr());
   const auto can_change = [&](PyObject* part) {
-    return is_container(part) || has_type(part, array_types);
+    return is_container(part) || array_types.has_that_of(part);
   };
   if (is_tuple && std::ranges::none_of(items_of(object.ptr()), can_change)) {
     return nb::borrow(object);
   }
   const nb::object copy = checked(PySequence_List(object.ptr()));
-  for (PyObject*& item : items_of(copy.ptr())) {
-    if (!can_change(item)) continue;
-    const nb::object original = nb::steal(std::exchange(item, copy_part(item).release().ptr()));
+  for (Py_ssize_t at = 0; PyObject* item : items_of(copy.ptr())) {
+    if (can_change(item)) PyList_SetItem(copy.ptr(), at, copy_part(item).release().ptr());
+    ++at;
   }
   return is_tuple ? checked(PyList_AsTuple(copy.ptr())) : copy;
 }
@@ -118,9 +130,10 @@ nb::object integers(nb::handle sequence, nb::handle rows) {
   std::vector<std::int64_t> values(count);
   for (std::size_t i = 0; i < count; ++i) {
     const std::size_t row = rows.is_none() ? i : static_cast<std::size_t>(wanted[i]);
-    if (row >= items.size() || !PyLong_CheckExact(items[row])) return nb::none();
+    PyObject* const item = row < items.size() ? items[static_cast<Py_ssize_t>(row)] : nullptr;
+    if (item == nullptr || !PyLong_CheckExact(item)) return nb::none();
     int overflow = 0;
-    values[i] = PyLong_AsLongLongAndOverflow(items[row], &overflow);
+    values[i] = PyLong_AsLongLongAndOverflow(item, &overflow);
     if (overflow != 0) return nb::none();
   }
   return nb::bytearray(values.data(), count * sizeof(std::int64_t));
@@ -129,13 +142,17 @@ nb::object integers(nb::handle sequence, nb::handle rows) {
 /// Whether each owner, a dict or a mutable class, still holds that very value under its key.
 bool entries_hold(const nb::list& owners, const nb::list& keys, const nb::list& values,
                   nb::handle missing) {
-  for (std::size_t i = 0; i < std::min({owners.size(), keys.size(), values.size()}); ++i) {
-    PyObject* owner = items_of(owners.ptr())[i];
-    PyObject* dict = PyType_Check(owner) ? reinterpret_cast<PyTypeObject*>(owner)->tp_dict : owner;
-    if (dict == nullptr || !PyDict_Check(dict)) return false;
-    PyObject* found = PyDict_GetItemWithError(dict, items_of(keys.ptr())[i]);
+  for (Py_ssize_t i = 0;
+       i < std::min({Py_SIZE(owners.ptr()), Py_SIZE(keys.ptr()), Py_SIZE(values.ptr())}); ++i) {
+    nb::object dict = nb::borrow(PyList_GetItem(owners.ptr(), i));
+    if (!PyDict_CheckExact(dict.ptr()) && PyType_Check(dict.ptr())) {
+      dict =
+          checked(PyObject_GenericGetDict(dict.ptr(), nullptr));  // The class's own, not a proxy.
+    }
+    if (!PyDict_CheckExact(dict.ptr()) && !PyDict_Check(dict.ptr())) return false;
+    PyObject* found = PyDict_GetItemWithError(dict.ptr(), PyList_GetItem(keys.ptr(), i));
     if (found == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
-    if ((found == nullptr ? missing.ptr() : found) != items_of(values.ptr())[i]) return false;
+    if ((found == nullptr ? missing.ptr() : found) != PyList_GetItem(values.ptr(), i)) return false;
   }
   return true;
 }
@@ -151,14 +168,14 @@ void bind_containers(nb::module_& module) {
   });
   module.def("survey",
              [](nb::handle container, const nb::tuple& scalar_types, const nb::tuple& array_types) {
-               Survey survey{scalar_types, array_types, nullptr, {}};
+               Survey survey{Types(scalar_types), Types(array_types), nullptr, {}};
                survey.visit(container.ptr(), 0);
                const nb::handle stranger = survey.stranger == nullptr ? Py_None : survey.stranger;
                return nb::make_tuple(stranger, survey.arrays);
              });
   module.def("deep_copy",
              [](nb::handle container, const nb::tuple& array_types, nb::handle copy_array) {
-               return deep_copy(container, array_types, copy_array, 0);
+               return deep_copy(container, Types(array_types), copy_array, 0);
              });
   module.def("entries_hold", entries_hold);
   module.def("integers", integers, "sequence"_a, "rows"_a = nb::none());

@@ -1,47 +1,68 @@
-"""`python -m ringloader run script.py args` runs a script with `install()` in force."""
+"""`python -m ringloader check`, `run` and `info`."""
 
 import argparse
-import multiprocessing.spawn
+import importlib.util
 import os
-import runpy
 import sys
+import tempfile
+import traceback
 
-from ringloader import install
+from ringloader._cli.checking import Ended, Settings
+from ringloader._cli.info import describe_installation
+from ringloader._cli.scripts import put_in_force, run_script
 
 
-class _Installer:
-    def __reduce__(self) -> tuple[object, ...]:
-        return install, ()
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m ringloader")
+    add = parser.add_subparsers(dest="command", required=True).add_parser
+    check = add("check", help="compare a script's loaders with stock, time both, and end it")
+    check.add_argument("--batches", type=int, default=8, help="how many to compare (default 8)")
+    waiting = "for how many seconds the script may go on, to make further loaders (default 10)"
+    check.add_argument("--wait", type=float, default=10, help=waiting)
+    run = add("run", help="run a script with each torch DataLoader loading as ringloader's does")
+    for command in (check, run):
+        command.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+        command.add_argument("script", nargs=argparse.PARSER, help="and its arguments")
+    add("info", help="print what a bug report needs")
+    return parser
 
 
-def _install_in_spawned_processes() -> None:
-    """Such as the ranks that `torch.multiprocessing.spawn` starts. They unpickle this first."""
-    prepare = multiprocessing.spawn.get_preparation_data
-    extra = {"ringloader": _Installer()}
-    multiprocessing.spawn.get_preparation_data = lambda name: prepare(name) | extra
+def _check(options: argparse.Namespace) -> int:
+    descriptor, verdicts = tempfile.mkstemp(prefix="ringloader-")
+    os.close(descriptor)
+    checker = put_in_force(Settings(options.batches, options.wait, verdicts))
+    assert checker is not None
+    checker.is_first_process, has_failed = True, False
+    try:
+        run_script(options.script, options.is_module)
+    except Ended:
+        pass
+    except SystemExit as exit:
+        if has_failed := bool(exit.code):
+            print(f"ringloader: the script has exited with {exit.code}", file=sys.stderr)
+    except (Exception, KeyboardInterrupt):
+        traceback.print_exc()
+        has_failed = True
+    if not has_failed:
+        checker.check_the_rest()
+    return checker.finish() or 2 * has_failed
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m ringloader")
-    run = parser.add_subparsers(dest="command", required=True).add_parser(
-        "run", help="run a script with each torch DataLoader loading as ringloader's does"
-    )
-    run.add_argument("-m", dest="is_module", action="store_true", help="the script is a module")
-    run.add_argument("script", nargs=argparse.PARSER, help="and its arguments")
-    options = parser.parse_args()
+    options = (parser := _parser()).parse_args()
+    if options.command == "info":
+        return print(describe_installation())
     script = options.script[0]
+    if options.is_module and importlib.util.find_spec(script.partition(".")[0]) is None:
+        parser.error(f"there is no module {script}")
     if not options.is_module and not os.path.exists(script):
-        run.error(f"there is no script {script}")
-
-    install()
-    _install_in_spawned_processes()
-    sys.argv = options.script
-    if options.is_module:
-        runpy.run_module(script, run_name="__main__", alter_sys=True)
-    else:
-        if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-            sys.path[0] = os.path.dirname(os.path.realpath(script))
-        runpy.run_path(os.path.abspath(script), run_name="__main__")
+        parser.error(f"there is no script {script}")
+    if options.command == "run":
+        put_in_force(None)
+        return run_script(options.script, options.is_module)
+    if options.batches < 1 or not options.wait >= 0:
+        parser.error("--batches should be 1 or more, and --wait 0 or more")
+    sys.exit(_check(options))
 
 
 if __name__ == "__main__":

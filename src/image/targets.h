@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,9 @@ namespace ringloader {
 
 /// Those that were compiled in and that this CPU has, best first.
 std::vector<std::string> vector_targets();
+
+/// By format.
+std::map<std::string, std::string> decoder_versions();
 
 /// For tests and benchmarks: runs all kernels on one target, or on the best if `name` is empty.
 /// No kernel may be running meanwhile.

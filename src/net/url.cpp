@@ -70,6 +70,8 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
+std::string network_versions() { return curl_version(); }
+
 bool is_s3(std::string_view location) { return begins_with(location, "s3://"); }
 bool is_https(std::string_view location) { return begins_with(location, "https://"); }
 

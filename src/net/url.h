@@ -27,6 +27,9 @@ std::string percent_encoded(std::string_view text, std::string_view kept = {});
 /// As in a form, where a plus is a space.
 std::string percent_decoded(std::string text);
 
+/// Of libcurl, and of what that is built on.
+std::string network_versions();
+
 std::string lower_case(std::string_view text);
 
 }  // namespace ringloader::net

@@ -21,7 +21,8 @@ pytest.register_assert_rewrite("parity")
 from torchvision.datasets import ImageFolder  # noqa: E402
 
 from fake_gpu import FakeGpu  # noqa: E402
-from parity import picture, training_chain  # noqa: E402
+from image_files import write_photos  # noqa: E402
+from parity import training_chain  # noqa: E402
 from proxy import Proxy  # noqa: E402
 from ringloader import _core  # noqa: E402
 from ringloader._plan.program import sources  # noqa: E402
@@ -126,15 +127,7 @@ def web(nginx):
 
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
-    """An image folder of 45 small files of several formats and sizes."""
-    root = tmp_path_factory.mktemp("photos")
-    for number in range(45):
-        folder = root / f"class{number % 3}"
-        folder.mkdir(exist_ok=True)
-        image = picture(24 + number * 7 % 40, 24 + number * 11 % 50, number)
-        suffix = {3: "png", 7: "webp"}.get(number % 9, "jpg")
-        image.save(folder / f"{number:02}.{suffix}", subsampling=number % 4 % 3)
-    return root
+    return write_photos(tmp_path_factory.mktemp("photos"))
 
 
 @pytest.fixture

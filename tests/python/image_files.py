@@ -24,3 +24,14 @@ def claim_enormous_size(path):
     file = path.read_bytes()
     at = file.index(b"\xff\xc0") + 5
     path.write_bytes(file[:at] + struct.pack(">HH", 60_000, 60_000) + file[at + 4 :])
+
+
+def write_photos(root):
+    """An image folder of 45 small files of several formats and sizes."""
+    for number in range(45):
+        folder = root / f"class{number % 3}"
+        folder.mkdir(exist_ok=True)
+        image = picture(24 + number * 7 % 40, 24 + number * 11 % 50, number)
+        suffix = {3: "png", 7: "webp"}.get(number % 9, "jpg")
+        image.save(folder / f"{number:02}.{suffix}", subsampling=number % 4 % 3)
+    return root

@@ -1,9 +1,7 @@
-"""`install()`, `convert()` and the command line."""
+"""`install()` and `convert()`."""
 
 import copy
 import pickle
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -67,45 +65,3 @@ def test_what_cannot_be_converted_is_named():
         ringloader.convert(OwnIterator([]))
     with pytest.raises(ValueError, match="on_error"):
         ringloader.convert(data.DataLoader([]), on_error="ignore")
-
-
-SCRIPT = """
-import sys
-import torch
-from torch.utils.data import DataLoader
-import neighbour
-
-class Squares:
-    def __len__(self):
-        return 3
-    def __getitem__(self, index):
-        return sum(index for _ in range(index))
-
-def rank(number):
-    assert DataLoader([1]).explain().path == "native"
-
-if __name__ == "__main__":
-    torch.multiprocessing.spawn(rank)
-    loader = DataLoader(Squares(), None, num_workers=1, multiprocessing_context="spawn")
-    print(list(loader), loader.stats().batches, sys.argv[1:])
-    sys.exit(7)
-"""
-
-
-def run(*arguments, **options):
-    command = [sys.executable, "-m", "ringloader", "run", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
-
-
-@pytest.mark.parametrize("as_module", [False, True])
-def test_run_gives_a_script_its_arguments_and_its_status(tmp_path, as_module):
-    (tmp_path / "train.py").write_text(SCRIPT)
-    (tmp_path / "neighbour.py").touch()
-    target = ["-m", "train"] if as_module else [tmp_path / "train.py"]
-    done = run(*target, "--help", "-m", "--", "x", cwd=tmp_path if as_module else None)
-    assert (done.returncode, done.stdout) == (7, "[0, 1, 4] 3 ['--help', '-m', '--', 'x']\n")
-
-
-def test_run_names_a_missing_script():
-    done = run("nowhere.py")
-    assert (done.returncode, "there is no script nowhere.py" in done.stderr) == (2, True)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import pkgutil
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 
@@ -40,8 +40,11 @@ def expect_use(function: Callable[..., object], names: str) -> None:
 class Feature(Generic[T]):
     """Decorates a check that raises if a library differs. Its name says what it is about."""
 
+    all: ClassVar[list["Feature[Any]"]] = []
+
     def __init__(self, check: Callable[[], T]) -> None:
         self._check = check
+        self.all.append(self)
 
     @functools.cached_property
     def flaw(self) -> str | None:

@@ -55,6 +55,10 @@ def drop_persistent_iterator(loader: Loader) -> None:
     loader._iterator = None
 
 
+def stop_workers(iterator: object) -> None:
+    getattr(iterator, "_shutdown_workers", lambda: None)()
+
+
 def iterator_maker(cls: type) -> Any:
     """The method that stock's `__iter__` calls, unless persistent workers exist."""
     return getattr(cls, "_get_iterator", None)

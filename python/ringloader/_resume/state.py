@@ -47,7 +47,7 @@ def _shape_of(loader: Loader) -> State:
     }
 
 
-def _own_handles(loader: Loader) -> handles.Handles:
+def own_handles(loader: Loader) -> handles.Handles:
     """Those of this process that are not the trainer's to restore."""
     found = handles.of_sampler(index_sampler(loader))
     found |= handles.of_code(loader.dataset, loader.collate_fn)
@@ -72,7 +72,7 @@ def _describe(loader: Loader, journal: Journal | None) -> State:
         "loader": _shape_of(loader),
         "rank": rank_and_world_size()[0],
         "seeds": _seeds_of(loader),
-        "dials": handles.read(_own_handles(loader)),
+        "dials": handles.read(own_handles(loader)),
     }
     is_between = journal is None or journal.is_finished
     if is_between:
@@ -149,7 +149,7 @@ def _keep_only_the_place(state: State, loader: Loader, rank: int) -> None:
         "if the ranks' seeds differ. To be exact, save a state on each rank.",
         stacklevel=6,
     )
-    is_alike, own = state["seeds"] == _seeds_of(loader), _own_handles(loader)
+    is_alike, own = state["seeds"] == _seeds_of(loader), own_handles(loader)
     shared = {"generator", *handles.of_sampler(index_sampler(loader))} if is_alike else set()
     shared |= {name for name, handle in own.items() if type(handle) is handles.Counter}
     for values in (state["dials"], *(state.get("place") or {}).get("marks", ())):
@@ -207,7 +207,7 @@ def _load(loader: Loader, given: object) -> State | None:
     except encoding.DAMAGE as error:
         pass_on_interruption(error)
         raise ValueError(f"state_dict is damaged: {error!r}") from error
-    own = _own_handles(loader)
+    own = own_handles(loader)
     if missing := values.keys() - own.keys():
         warn(
             f"The state has {', '.join(sorted(missing))}, which this loader does not have, so its "

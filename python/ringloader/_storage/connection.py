@@ -1,6 +1,7 @@
 """A storage as one process uses it, for either S3 or plain HTTP."""
 
 import os
+import ssl
 import threading
 import time
 from typing import Any
@@ -33,6 +34,12 @@ def error_of(problem: _core.Problem, url: str | None = None) -> OSError:
     return _ERRORS.get(problem.kind, OSError)(message)
 
 
+def _pythons_authorities() -> str:
+    """The wheel's libcurl cannot know where this system keeps them."""
+    paths = ssl.get_default_verify_paths()
+    return paths.cafile or paths.capath or paths.openssl_cafile
+
+
 class Connection:
     def __init__(self, settings: dict[str, Any], signs: bool) -> None:
         aws = Aws(settings["profile"], settings["anonymous"]) if signs else None
@@ -40,7 +47,7 @@ class Connection:
         self.core = _core.Storage(
             settings["endpoint_url"] or (aws.endpoint() if aws else ""),
             settings["region"] or (aws.region() if aws else ""),
-            next(filter(None, bundles), ""),
+            next(filter(None, bundles), "") or _pythons_authorities(),
             [f"{name}: {value}" for name, value in settings["headers"].items()],
             *(settings[name] for name in ("timeout", "deadline", "retries")),
             *(settings[name] for name in ("max_bytes", "buffer_bytes")),

@@ -1,4 +1,4 @@
-"""Pinning, against a stand-in for the driver. test_gpu.py has the tests for a real one."""
+"""Pinning, against a stand-in for the driver. tests/gpu has the tests for a real one."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -159,3 +159,14 @@ OPS = {**GEOMETRY, **WARPS, **COLOURS, **POLICIES, **_CHOICES}
 KNOWN = frozenset(
     getattr(api, name) for api in (v1, v2) for name in (*OPS, *CONVERSIONS) if hasattr(api, name)
 )
+
+
+def disagreements() -> Iterator[str]:
+    """Compares every native op with torchvision's now, on an RGB image."""
+    for cls in sorted((cls for cls in KNOWN if cls.__name__ in OPS), key=str):
+        try:
+            require_agreement(
+                cls, OPS[cls.__name__], cls.__name__ == "RandomErasing", 3, frozenset()
+            )
+        except NotNative as refusal:
+            yield str(refusal)
