@@ -100,6 +100,10 @@ def copy_notices(libraries: set[str], folder: Path) -> None:
             (notices, *_) = *unpacked.glob("info/licenses"), *unpacked.glob("share/licenses")
             shutil.copytree(notices, folder / package["name"])
             lines.append(f"{package['name']} {package['version']}: {package['license']}\n")
+    shutil.copy(next(ENVIRONMENT.glob("share/doc/*/README.ijg")), folder / "libjpeg-turbo")
+    header = (ENVIRONMENT / "include" / "pugixml.hpp").read_text()
+    (folder / "pugixml" / "LICENSE").write_text(header[header.rindex("/**") :])
+    lines.append("\nIt is based in part on the work of the Independent JPEG Group.\n")
     (folder / "nanobind").mkdir()
     for file in distribution("nanobind").files or ():
         if file.name.startswith("LICENSE"):

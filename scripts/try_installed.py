@@ -81,5 +81,6 @@ def main(root: Path) -> None:
         print(f"{name}: native, and equal to stock")
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    main(Path(scratch))
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import traceback
 
-from ringloader._cli.checking import Ended, Settings
+from ringloader._cli.checking import Settings
 from ringloader._cli.info import describe_installation
 from ringloader._cli.scripts import put_in_force, run_script
 
@@ -35,8 +35,6 @@ def _check(options: argparse.Namespace) -> int:
     checker.is_first_process, has_failed = True, False
     try:
         run_script(options.script, options.is_module)
-    except Ended:
-        pass
     except SystemExit as exit:
         if has_failed := bool(exit.code):
             print(f"ringloader: the script has exited with {exit.code}", file=sys.stderr)

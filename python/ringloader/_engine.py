@@ -34,11 +34,13 @@ from ringloader._python.stock import StockBackend
 from ringloader._python.workers.backend import ProcessBackend
 from ringloader._python.workers.scheduling import WorkerBackend
 from ringloader._ray.cluster import checked_remote
+from ringloader._ray.remote_dataset import RemoteDataset
 from ringloader._resume import state
 from ringloader._resume.journal import Journal, Pulls, Setup
 from ringloader._resume.recorder import IS_OPTIONAL
 from ringloader._runtime.cache import Cache
 from ringloader._runtime.delivery.delivery import Delivery, describe_delivery
+from ringloader._runtime.errors import warn
 from ringloader._runtime.meter import Meter
 from ringloader._runtime.options import Options
 from ringloader._runtime.ranks import note_ranks
@@ -63,7 +65,6 @@ class Engine:
         """With `options`, it does not read the loader's."""
         self.meter, self.cache, self.planner = Meter(), cache or Cache(), Planner()
         self.token = uuid.uuid4().hex
-        self.stock_loaders: dict[bool, Loader] = {}
         self._options, self._epochs, self._last_logged = options, 0, ""
         self._hooks: HybridHooks | None = None
         self._is_hybrid: bool | None = None
@@ -142,6 +143,7 @@ class Engine:
 
     def explain(self, loader: Loader) -> Explanation:
         resources, kept = self.resources(loader)(), persistent_iterator(loader)
+        kept = None if why_plain_stock(loader) else kept
         self.planner.refusal = self._is_hybrid = None
         path = choose_path(loader, self.planner, resources) if kept is None else None
         if isinstance(kept, LoaderIterator):
@@ -214,7 +216,12 @@ class _Launch:
     def _backend(self, path: Path) -> Backend:
         loader, resources = self._loader, self._resources
         if isinstance(path, StockPath):
-            return StockBackend(loader, resources, self._engine.stock_loaders)
+            if resources.options.remote is not None:
+                message = f"remote= cannot be used, since {path.reason}."
+                if isinstance(loader.dataset, RemoteDataset):
+                    raise RuntimeError(message)
+                warn(f"{message} The workers run on this machine.")
+            return StockBackend(loader, resources)
         if isinstance(path, RemotePath):
             pool = checked_remote(path.remote)._started()
             from ringloader._ray.backend import RayBackend  # It needs Ray.

@@ -77,9 +77,9 @@ class LoaderIterator(IteratorBase):
 
     def __getattr__(self, name: str) -> Any:
         """Code for stock reads attributes of its iterators, such as their workers."""
-        pulls = vars(self).get("_pulls") if name.startswith("_") else None
-        for owner in () if pulls is None else (self.backend, pulls.start):
-            if name in vars(owner):
+        backend, pulls = vars(self).get("backend"), vars(self).get("_pulls")
+        for owner in (backend, pulls.start if pulls else getattr(backend, "batches", None)):
+            if name.startswith("_") and name in getattr(owner, "__dict__", ()):
                 return vars(owner)[name]
         raise AttributeError(f"a loader's iterator has no attribute {name!r}")
 

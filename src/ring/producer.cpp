@@ -35,7 +35,7 @@ void ProducerView::detach(std::size_t bytes) {
   const auto used = this->bytes().first(std::min(round_up_to_pages(bytes), region_.get_size()));
   if (used.empty()) return;
   if (!file_->remap(used, offset_, SharedFile::Sharing::copy_on_write)) throw std::bad_alloc();
-  touch_pages(used);
+  copy_pages_now(used);
 }
 
 void exit_with(pid_t pid, int socket) {

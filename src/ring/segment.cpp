@@ -11,15 +11,28 @@ namespace ringloader {
 
 namespace ipc = boost::interprocess;
 
-void touch_pages(std::span<std::byte> memory) {
-  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, since Linux 5.14
-  if (madvise(memory.data(), memory.size(), kPopulateWrite) == 0) return;
+namespace {
+
+/// It changes no value, also while another thread writes.
+void write_to_each_page(std::span<std::byte> memory) {
   for (std::size_t at = 0; at < memory.size(); at += ipc::mapped_region::get_page_size()) {
     const std::atomic_ref<std::byte> first(memory[at]);
     std::byte seen = first.load();
     while (!first.compare_exchange_weak(seen, seen)) {
     }
   }
+}
+
+}  // namespace
+
+void touch_pages(std::span<std::byte> memory) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, since Linux 5.14
+  if (madvise(memory.data(), memory.size(), kPopulateWrite) != 0) write_to_each_page(memory);
+}
+
+void copy_pages_now(std::span<std::byte> memory) {
+  touch_pages(memory);
+  write_to_each_page(memory);  // An emulator may ignore the advice.
 }
 
 ipc::mapped_region map(const SharedFile& file, std::uint64_t offset, std::size_t bytes) {
@@ -51,7 +64,7 @@ void Slot::detach() noexcept {
     backing = Backing::lost;
     return;
   }
-  touch_pages(used);
+  copy_pages_now(used);
   file->discard(offset, resident);
   backing = Backing::detached;
 }

@@ -111,4 +111,7 @@ boost::interprocess::mapped_region map(const SharedFile& file, std::uint64_t off
 /// mapping that makes a copy.
 void touch_pages(std::span<std::byte> memory);
 
+/// Of a copy-on-write mapping, which is then independent of its file.
+void copy_pages_now(std::span<std::byte> memory);
+
 }  // namespace ringloader

@@ -1,15 +1,19 @@
 #include "cuda_stand_in.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <deque>
+#include <filesystem>
+#include <fstream>
 #include <functional>
 #include <map>
 #include <set>
+#include <sstream>
 #include <string>
 #include <thread>
 #include <utility>
@@ -96,6 +100,33 @@ bool in_memory(const Registration& registration) {
          std::ranges::all_of(pages, [](unsigned char flags) { return (flags & 1) != 0; });
 }
 
+/// Shared pages at a second address. mremap could do that too, but not under qemu-user.
+void* map_again(const void* address, std::size_t bytes) {
+  const auto wanted = reinterpret_cast<std::uintptr_t>(address);
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    std::uintptr_t offset = 0;
+    char dash = 0;
+    ino_t inode = 0;
+    std::string access;
+    std::string device;
+    std::istringstream(line) >> std::hex >> begin >> dash >> end >> access >> offset >> device >>
+        std::dec >> inode;
+    if (wanted < begin || wanted >= end || !access.ends_with('s')) continue;
+    for (const auto& link : std::filesystem::directory_iterator("/proc/self/fd")) {
+      const int descriptor = std::stoi(link.path().filename());
+      struct stat status{};
+      if (fstat(descriptor, &status) != 0 || status.st_ino != inode || status.st_nlink > 0)
+        continue;
+      return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor,
+                  static_cast<off_t>(offset + wanted - begin));
+    }
+  }
+  return MAP_FAILED;
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -150,7 +181,7 @@ Result cuMemHostRegister_v2(void* address, std::size_t bytes, unsigned /*flags*/
   if (!enter(__func__, true)) return kRefused;
   driver().current.back()->is_active = true;
   if (stand_in_is_pinned(address)) return fault("memory was registered twice");
-  void* pages = mremap(address, 0, bytes, MREMAP_MAYMOVE);
+  void* pages = map_again(address, bytes);
   if (pages == MAP_FAILED) return fault("private memory was registered");
   auto* first = static_cast<std::byte*>(pages);
   for (std::size_t at = 0; at < bytes; at += getpagesize()) {

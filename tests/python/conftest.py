@@ -1,6 +1,7 @@
 import importlib.util
 import itertools
 import logging
+import multiprocessing
 import os
 import shutil
 import sys
@@ -27,6 +28,8 @@ from proxy import Proxy  # noqa: E402
 from ringloader import _core  # noqa: E402
 from ringloader._plan.program import sources  # noqa: E402
 from servers import Minio, Nginx, offline_environment  # noqa: E402
+
+multiprocessing.set_start_method("fork", force=True)  # From Python 3.14 on it is not the default.
 
 settings.register_profile(
     "seeded",

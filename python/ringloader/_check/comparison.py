@@ -6,7 +6,6 @@ import functools
 import itertools
 import os
 import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, cast
@@ -15,7 +14,7 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from ringloader._base_loader import STOCKS_ITERATOR_MAKER, engine_of, make_iterator
+from ringloader._base_loader import STOCKS_ITERATOR_MAKER, BaseLoader, engine_of, make_iterator
 from ringloader._compat.fallbacks import note_fallback, tolerating
 from ringloader._compat.loader import (
     Loader,
@@ -32,8 +31,10 @@ from ringloader._resume.state import own_handles
 from ringloader._runtime.options import Options, whole_number
 from .fingerprints import Fingerprint, fingerprint, first_difference
 from .report import Check, Verdict
+from .timing import Timing, measure
 
 STOCKS_ITER = data.DataLoader.__iter__
+NOT_REPEATABLE = "stock itself is not repeatable"
 _MORE_TRIES = 3
 Twin = Callable[[], AbstractContextManager[Loader]]
 
@@ -48,7 +49,14 @@ def _twin_class(cls: type, is_ours: bool) -> type:
 def _state_of(loader: Loader) -> handles.Handles:
     parts = [*stateful_parts(index_sampler(loader)), *filter(handles.has_state, [loader.dataset])]
     stateful = {f"part {at}": handles.Stateful(part) for at, part in enumerate(parts)}
-    return handles.GLOBALS | own_handles(loader) | stateful
+    found = handles.GLOBALS | own_handles(loader) | stateful
+    return {name: handle for name, handle in found.items() if _can_read(handle)}
+
+
+def _can_read(handle: object) -> bool:
+    with tolerating(Exception):  # Stock never calls a `state_dict`, so it need not work.
+        return bool(handles.read({"": handle}))
+    return False
 
 
 @contextlib.contextmanager
@@ -110,7 +118,7 @@ def _compare(stock: Twin, ours: Twin, count: int) -> tuple[Verdict, str]:
     found = [first_difference(expected.parts, run(ours).parts) for _ in range(3)]
     for _ in range(_MORE_TRIES if any(found) else 1):
         if own := first_difference(expected.parts, run(stock).parts):
-            return "unknown", f"stock itself is not repeatable: from the same seeds, {own}"
+            return "unknown", f"{NOT_REPEATABLE}: from the same seeds, {own}"
     if any(found):
         return "different", f"{next(filter(None, found))}. Please report this as a bug."
     if expected.batches == 0:
@@ -123,42 +131,24 @@ def _compare(stock: Twin, ours: Twin, count: int) -> tuple[Verdict, str]:
     return "equal", f"the first {noun} stock's, bit for bit{error}"
 
 
-def _batches_a_second(twin: Loader, seconds: float) -> float | None:
-    """Of whole epochs if they are short, since starting workers then counts. Else of a steady run.
-
-    Stock's workers deliver in bursts, so a steady run begins and ends with one.
-    """
-    burst, epochs = max(twin.num_workers, 1), list[tuple[int, float]]()
-    with tolerating(Exception):
-        while sum(took for _, took in epochs) < seconds:
-            steady = start = time.perf_counter()
-            with _epoch(twin) as iterator:
-                count = 0
-                for count, _ in enumerate(iterator, 1):
-                    now = time.perf_counter()
-                    if count == burst:
-                        steady = now
-                    elif count % burst == 0 and count >= 4 * burst and now - steady > seconds:
-                        return (count - burst) / (now - steady)
-            if count == 0:
-                return None
-            epochs.append((count, time.perf_counter() - start))
-        counts, times = zip(*(epochs[1:] or epochs), strict=True)
-        return float(sum(counts) / sum(times))
-    return None
+def _time(make: Twin, seconds: float, most: int | None = None) -> Timing:
+    with make() as twin:
+        return measure(lambda: _epoch(twin), max(twin.num_workers, 1), seconds, most)
 
 
 def check(loader: data.DataLoader[Any], *, batches: int = 8, seconds: float = 2) -> Check:
     """Whether ringloader gives this loader's batches bit for bit, and how much faster.
 
     It runs copies of the loader, and afterwards puts back the random generators and whatever has a
-    `state_dict`. A dataset that can be read only once is used up.
+    `state_dict`. Other state of the dataset's stays as they leave it, so one that can be read only
+    once is used up.
 
     Args:
         loader: torch's own, or ringloader's.
         batches: How many are compared, from the start of the epoch.
         seconds: For about how long each side is timed, with a consumer that does no work.
     """
+    loader = getattr(loader, "base_dataloader", loader)  # accelerate's wrapper.
     if not isinstance(loader, data.DataLoader):
         raise TypeError(f"loader should be a DataLoader, but got a {type(loader).__name__}")
     if iterator_maker(type(loader)) not in (STOCKS_ITERATOR_MAKER, make_iterator):
@@ -168,11 +158,20 @@ def check(loader: data.DataLoader[Any], *, batches: int = 8, seconds: float = 2)
     options = Options.of(loader)._replace(on_error="raise", device=None, remote=None)
     stock, ours = (functools.partial(_twin, loader, each) for each in (None, options))
     verdict, finding = _compare(stock, ours, whole_number("batches", batches, 1))
-    # We go first, and so meet the cold files. A cache would hold just the files that were compared.
-    with _twin(loader, options._replace(cache=None)) as twin:
-        speed, explanation = _batches_a_second(twin, seconds), engine_of(twin).explain(twin)
-    with stock() as twin:
-        stock_speed = _batches_a_second(twin, seconds)
+    # A cache would hold just the files that were compared.
+    uncached = functools.partial(_twin, loader, options._replace(cache=None))
+    speeds: list[float | None] = [None, None]
+    if not (NOT_REPEATABLE in finding and isinstance(loader.dataset, data.IterableDataset)):
+        # The first run warms what the disk or the dataset keeps. Then both stay within that.
+        first = _time(uncached, seconds)
+        if first.has_raised and verdict == "equal" and (first.reached or 0) >= batches:
+            verdict, finding = _compare(stock, ours, (first.reached or 0) + 1)
+        speeds = [_time(make, seconds, first.reached).speed for make in (stock, uncached)]
+    if type(loader).__iter__ not in (data.DataLoader.__iter__, BaseLoader.__iter__):
+        finding += f" (without {type(loader).__name__}'s own __iter__)"
+    with uncached() as twin:
+        if twin.worker_init_fn is not None:  # Only running it tells whether workers have to stay.
+            _first_batches(twin, 0)
+        explanation = engine_of(twin).explain(twin)
     details = tuple(line for line in explanation._details if line[0] != "cache")
-    explanation = dataclasses.replace(explanation, _details=details)
-    return Check(verdict, finding, explanation, stock_speed, speed)
+    return Check(verdict, finding, dataclasses.replace(explanation, _details=details), *speeds)

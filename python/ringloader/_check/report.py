@@ -31,7 +31,9 @@ class Check:
     def __repr__(self) -> str:
         label = "DIFFERENT" if self.verdict == "different" else self.verdict
         lines = [repr(self.explanation), f"  {label:<9} {self.finding}"]
-        if self.ratio is not None:
+        if self.ratio is None:
+            lines.append(f"  {'speed':<9} not timed, as too few batches could be had")
+        else:
             speeds = f"{self.speed:,.1f} batches a second, against stock's {self.stock_speed:,.1f}"
             lines.append(f"  {'speed':<9} {self.ratio:.1f} times as fast: {speeds}")
         return "\n".join(lines)

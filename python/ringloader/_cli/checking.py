@@ -1,12 +1,13 @@
 """`check` on a script: it checks each loader at its first `iter()`, and then ends the script.
 
 Meanwhile the script gets its own batches and whole epochs, so it does nothing that a real run would
-not. It is ended between two batches, or just before it saves a checkpoint.
+not. It is ended between two batches, or before it saves. That is done as by a kill, since its
+`finally` clauses might save an untrained model.
 """
 
 import functools
+import multiprocessing
 import os
-import signal
 import sys
 import threading
 import time
@@ -19,27 +20,22 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch.utils import data
 
-from ringloader._check.comparison import check
-from ringloader._compat.fallbacks import tolerating
+from ringloader._check.comparison import NOT_REPEATABLE, check
+from ringloader._compat.fallbacks import note_fallback, tolerating
 from ringloader._compat.loader import Loader, ProbeLoader, StockIterator
 from ringloader._compat.scheduler import why_plain_stock
 from ringloader._iterator import LoaderIterator
 from ringloader._plan.guards import name_of
 from ringloader._runtime.ranks import rank_and_world_size
+from .saving import SavingWatch
 
 _MOST_LOADERS = 16
-_MOST_ENDS = 8
-_END_SIGNAL = signal.SIGRTMAX
 
 
 class Settings(NamedTuple):
     batches: int
     wait: float  # For how long the script may go on, to make further loaders.
     verdicts: str  # A file, to which every process adds its own.
-
-
-class Ended(SystemExit):
-    """Scripts catch Exception and KeyboardInterrupt, often to save a checkpoint."""
 
 
 class Checker:
@@ -50,59 +46,77 @@ class Checker:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._time_left = settings, settings.wait
         self._made: list[weakref.ref[Loader]] = []
-        self._checked: list[tuple[object, object]] = []  # Datasets, with their batch sizes.
+        self._checked: list[tuple[object, object]] = []  # Datasets, each with how it is loaded.
         self._resumed_at: float | None = None
-        self._lock, self._is_checking, self._ends = threading.RLock(), False, 0
-        why_plain_stock(
-            ProbeLoader(data.TensorDataset(), num_workers=1)
-        )  # Now, as its checks make loaders too.
-        self._precede(data.DataLoader, "__init__", lambda it: self._made.append(weakref.ref(it)))
+        self._lock, self._is_checking, self._pid = threading.RLock(), False, os.getpid()
+        self._script = sys.modules["__main__"]
+        why_plain_stock(ProbeLoader(data.TensorDataset(), num_workers=1))  # It makes loaders too.
+        self._precede(data.DataLoader, "__init__", self._note)
         self._precede(data.DataLoader, "__iter__", self._before_an_epoch)
         for cls in (StockIterator, LoaderIterator):
             self._precede(cls, "__next__", self._before_a_batch)
-        self._precede(torch, "save", self._before_saving)
-        with tolerating(ValueError):  # torch has been imported by another thread than the main one.
-            signal.signal(_END_SIGNAL, _raise_ended)
+        self._saving = SavingWatch(self._before_saving)
+        self._follow_spawned_ranks()
 
-    def _precede(self, owner: object, name: str, first: Callable[[Any], None]) -> None:
+    def _is_the_scripts_turn(self) -> bool:
+        return not self._is_checking and data.get_worker_info() is None
+
+    def _precede(self, owner: type, name: str, first: Callable[[Any], None]) -> None:
         if (original := getattr(owner, name, None)) is None:
             return
 
         @functools.wraps(original)
-        def preceded(*arguments: Any, **keywords: Any) -> Any:
-            if not self._is_checking and data.get_worker_info() is None:
-                first(arguments[0] if arguments else None)
-            return original(*arguments, **keywords)
+        def preceded(instance: object, /, *arguments: Any, **keywords: Any) -> Any:
+            if self._is_the_scripts_turn():
+                first(instance)
+            return original(instance, *arguments, **keywords)
 
         setattr(owner, name, preceded)
 
-    def _is_checked(self, loader: Loader, as_it_is: bool) -> bool:
-        sizes = [size for dataset, size in self._checked if dataset is loader.dataset]
-        return loader.batch_size in sizes if as_it_is else bool(sizes)
+    def _follow_spawned_ranks(self) -> None:
+        """Once they have been ended, their parent must not go on as if they had trained."""
+        join = torch.multiprocessing.ProcessContext.join
+
+        def join_and_end(*arguments: Any, **keywords: Any) -> bool:
+            if (are_done := join(*arguments, **keywords)) and os.stat(
+                self._settings.verdicts
+            ).st_size:
+                self._end()
+            return bool(are_done)
+
+        torch.multiprocessing.ProcessContext.join = join_and_end  # type: ignore[method-assign]
+
+    def _note(self, loader: Loader) -> None:
+        self._made.append(weakref.ref(loader))
+        self._script = sys.modules["__main__"]
+
+    def _ways_checked(self, loader: Loader) -> list[object]:
+        return [way for dataset, way in self._checked if dataset is loader.dataset]
 
     def _before_an_epoch(self, loader: Loader) -> None:
         with self._lock:
-            self._before_a_batch(None)
-            if not self._is_checked(loader, as_it_is=True):
-                self._check(loader)
+            # A dataset that stock cannot repeat has state, which the check has used up.
+            is_spent = _way_of(loader) not in self._ways_checked(loader) and self._check(loader)
             # Ranks have to end at the same point, or the others would wait for the first.
-            if rank_and_world_size()[1] > 1 or len(self._checked) >= _MOST_LOADERS:
+            if is_spent or rank_and_world_size()[1] > 1 or len(self._checked) >= _MOST_LOADERS:
                 self._end()
             self._before_a_batch(None)
 
     def _before_a_batch(self, _: object) -> None:
-        since = self._resumed_at
-        if self._ends or (since is not None and time.monotonic() - since >= self._time_left):
+        if self._resumed_at is not None:
+            self._saving.renew()
+            if time.monotonic() - self._resumed_at >= self._time_left:
+                self._end()
+
+    def _before_saving(self) -> None:
+        if self._checked and self._is_the_scripts_turn():
             self._end()
 
-    def _before_saving(self, _: object) -> None:
-        if self._checked:
-            self._end()
-
-    def _check(self, loader: Loader) -> None:
+    def _check(self, loader: Loader) -> bool:
+        """Returns whether the dataset may no longer give what it would have given."""
         if self._resumed_at is not None:
             self._time_left -= time.monotonic() - self._resumed_at
-        self._checked.append((loader.dataset, loader.batch_size))
+        self._checked.append((loader.dataset, _way_of(loader)))
         rank, ranks = rank_and_world_size()
         title = f"Loader {len(self._checked)}" + f" of rank {rank}" * (ranks > 1)
         print(f"ringloader: checking a loader of {name_of(loader.dataset)}", file=sys.stderr)
@@ -110,8 +124,9 @@ class Checker:
         try:
             result = check(loader, batches=self._settings.batches)
             verdict, text = str(result.verdict), repr(result)
-        except TypeError as error:
-            verdict, text = "unknown", str(error)
+        except Exception as error:
+            note_fallback(error)
+            verdict, text = "unknown", f"It could not be checked: {error!r}"
         finally:
             self._is_checking, self._resumed_at = False, time.monotonic()
         print(f"\n{title}\n{text}\n", flush=True)
@@ -119,29 +134,35 @@ class Checker:
             descriptor = os.open(self._settings.verdicts, os.O_WRONLY | os.O_APPEND)
             with open(descriptor, "a") as file:
                 file.write(f"{verdict}\n")
+        return NOT_REPEATABLE in text
 
     def check_the_rest(self) -> None:
         """Those that the script has made and not iterated yet. A framework's copy is the newest."""
+        sys.modules["__main__"] = self._script  # Pickles name it, also once it has ended.
         with self._lock:
             while self._made and len(self._checked) < _MOST_LOADERS:
                 loader = self._made.pop()()
                 is_whole = loader is not None and hasattr(loader, "collate_fn")
-                if loader is not None and is_whole and not self._is_checked(loader, as_it_is=False):
+                if loader is not None and is_whole and not self._ways_checked(loader):
                     self._check(loader)
 
     def _end(self) -> NoReturn:
-        self.check_the_rest()
-        self._ends += 1
-        if threading.current_thread() is not threading.main_thread():
-            signal.pthread_kill(threading.main_thread().ident or 0, _END_SIGNAL)
-        elif self._ends > _MOST_ENDS:  # The script catches everything, and tries again.
-            status = self.finish() if self.is_first_process else 0
+        with self._lock:
+            self.check_the_rest()
+            self._is_checking = True
+            status = self.finish() if self.is_first_process and self._pid == os.getpid() else 0
+            print("The script was ended early. A longer --wait finds loaders that it makes later.")
             sys.stdout.flush()
-            os._exit(status)
-        raise Ended
+            sys.stderr.flush()
+            try:
+                for worker in multiprocessing.active_children():
+                    worker.terminate()
+            finally:
+                os._exit(status)
 
     def finish(self) -> int:
         """Sums up what all processes have found, and returns the command's exit status."""
+        self._is_checking = True
         verdicts = Path(self._settings.verdicts).read_text().split()
         os.unlink(self._settings.verdicts)
         if not verdicts:
@@ -149,10 +170,9 @@ class Checker:
             return 2
         counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(verdicts).items())
         print(f"ringloader: {len(verdicts)} checked: {counts}.")
-        if self._ends:
-            print("The script was ended early. A longer --wait finds loaders that it makes later.")
         return int("different" in verdicts)
 
 
-def _raise_ended(*_: object) -> NoReturn:
-    raise Ended
+def _way_of(loader: Loader) -> object:
+    parts = loader.sampler, loader.batch_sampler, loader.collate_fn, loader.worker_init_fn
+    return loader.batch_size, loader.num_workers, *map(name_of, parts)

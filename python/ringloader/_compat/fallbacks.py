@@ -8,9 +8,9 @@ import contextlib
 import functools
 import logging
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -69,24 +69,27 @@ def note_fallback(error: BaseException, is_planned: bool = True) -> None:
     logger.debug(message, error, exc_info=error, extra={"is_planned": is_planned}, stacklevel=2)
 
 
-@contextlib.contextmanager
-def tolerating(*kinds: type[Exception]) -> Iterator[None]:
+# These are no generators, whose frames would lie on a cycle with the error and all its callers.
+class tolerating(contextlib.suppress):
     """As `contextlib.suppress`, but with `note_fallback`."""
-    try:
-        yield
-    except kinds as error:
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        if error is None or not super().__exit__(kind, error, traceback):
+            return False
         note_fallback(error)
+        return True
 
 
-@contextlib.contextmanager
-def refusing(message: str, kind: type[NotNative] = NotNative) -> Iterator[None]:
+class refusing(contextlib.AbstractContextManager[None]):
     """Turns a library's error into a refusal. The `message` may quote its {name} and {error}."""
-    try:
-        yield
-    except LIBRARY_ERRORS as error:
-        pass_on_interruption(error)
-        name = type(error).__name__
-        raise kind(message.replace("{name}", name).replace("{error}", str(error))) from error
+
+    def __init__(self, message: str, refusal: type[NotNative] = NotNative) -> None:
+        self._message, self._refusal = message, refusal
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, LIBRARY_ERRORS) and not is_interruption(error):
+            message = self._message.replace("{name}", kind.__name__).replace("{error}", str(error))
+            raise self._refusal(message) from error
 
 
 def never_fails(planner: Callable[P, T]) -> Callable[P, T]:

@@ -144,9 +144,9 @@ class IteratorBase(StockIterator):  # type: ignore[misc, valid-type]
     def _next_data(self) -> Batch:
         return next(self)
 
-    @property
-    def _num_yielded(self) -> int:
-        return int(self.handed_out)
+    _num_yielded = property(
+        lambda self: self.handed_out, lambda self, count: setattr(self, "handed_out", count)
+    )
 
 
 class ProbeLoader(data.DataLoader[Any]):
@@ -190,7 +190,8 @@ def torch_DataLoader() -> None:
     length, start = len(stream), EpochStart(stream)
     expect(start.reported_length() == length and type(stream.sampler) is EndlessSampler, "length")
     expect({"dataset_iter", "ended", "collate_fn"} <= set(vars(start.fetcher(stream))), "fetcher")
-    with torch_functions_enabled():
-        ones = collate.collate([1, 1], collate_fn_map=collate.default_collate_fn_map)
-    expect(ones.tolist() == [1, 1] and callable(collate.collate_tensor_fn), "collation")
+    with torch_functions_enabled():  # Not with torch's own map, which may hold the user's code.
+        functions = {torch.Tensor: collate.collate_tensor_fn}
+        ones = collate.collate([torch.ones(())] * 2, collate_fn_map=functions)
+    expect(ones.tolist() == [1, 1] and type(collate.default_collate_fn_map) is dict, "collation")
     expect(pin_memory([1], "cuda") == [1], "pinning")

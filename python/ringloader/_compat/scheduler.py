@@ -121,6 +121,9 @@ class Scheduler(_WithWorkers, Continuing):  # type: ignore[misc, valid-type]
         self.batch_taken(worker)
         return super()._process_data(data, *more)
 
+    def has_tasks(self) -> bool:
+        return bool(self._task_info)
+
     def next_batch(self) -> Batch:
         return self._next_data()
 

@@ -24,6 +24,8 @@ class SlotSizes:
 
 
 class Resources:
+    are_new = True  # Whether plain stock has yet to use them.
+
     def __init__(self, options: Options, prefetch_factor: int, meter: Meter, cache: Cache) -> None:
         self.options, self.meter, self.cache = options, meter, cache
         self.ring, self.slot_sizes, self.depth = _core.Ring(), SlotSizes(), prefetch_factor + 1

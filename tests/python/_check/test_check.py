@@ -112,6 +112,26 @@ def test_what_has_not_been_compared_is_not_called_equal(dataset, finding):
     assert (result.verdict, finding in result.finding) == ("unknown", True)
 
 
+def test_an_error_that_only_we_raise_is_found_also_behind_the_first_batches(monkeypatch):
+    def arrange(self, fields):
+        return fields if fields[1] < 3 else 1 / 0
+
+    monkeypatch.setattr(Collation, "arrange", arrange)
+    result = check(data.DataLoader(TABLE), batches=1)
+    assert result.verdict == "different"
+    assert "batches[3] is a raised ZeroDivisionError" in result.finding
+
+
+def test_a_state_dict_that_raises_does_no_harm():
+    class Stateless(Made):
+        def state_dict(self):
+            raise NotImplementedError
+
+        load_state_dict = state_dict
+
+    assert check(data.DataLoader(Stateless(int))).verdict == "equal"
+
+
 def test_a_bad_argument_is_named():
     with pytest.raises(TypeError, match="loader should be a DataLoader"):
         check([1])

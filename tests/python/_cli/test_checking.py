@@ -8,7 +8,7 @@ import pytest
 from places import CHECKOUT
 
 START = """
-import threading, torch
+import os, threading, torch
 from torch.utils.data import DataLoader, TensorDataset
 train = DataLoader(TensorDataset(torch.rand(64, 2)), 8, shuffle=True)
 """
@@ -34,17 +34,52 @@ def test_the_example_passes(photos):
     assert all(part in done.stdout for part in ("native: ", "times as fast", "1 checked: 1 equal"))
 
 
-def test_a_later_loader_is_checked_and_no_checkpoint_is_overwritten(check_text, tmp_path):
+@pytest.mark.parametrize(
+    "saving",
+    [
+        'torch.save({}, "best.pt")',
+        'with open("best.pt", "wb") as file: torch.save({}, file)',
+        'safetensors.torch.save_file({}, "best.pt")',
+    ],
+)
+def test_a_later_loader_is_checked_and_no_checkpoint_is_overwritten(check_text, tmp_path, saving):
     (tmp_path / "best.pt").write_text("weeks of training")
-    script = """
-assert len(list(train)) == 8
-list(DataLoader(range(9), 2, collate_fn=list))
-torch.save({}, "best.pt")
+    script = f"""
+import safetensors.torch
+try:
+    assert len(list(train)) == 8
+    list(DataLoader(train.dataset, 8, collate_fn=list))
+    {saving}
+finally:
+    os.system("rm best.pt")
 """
     done = check_text(START + script, "--wait", "1000")
     assert (done.returncode, "2 checked: 2 equal" in done.stdout) == (0, True), done.stderr
     assert "because   the collate_fn list is Python code" in done.stdout
     assert (tmp_path / "best.pt").read_text() == "weeks of training"
+
+
+def test_a_loader_that_the_script_never_iterates_may_give_its_classes(check_text):
+    script = """
+import collections, torch
+Pair = collections.namedtuple("Pair", "a b")
+unused = torch.utils.data.DataLoader([Pair(1, 2)] * 4, num_workers=1, timeout=20)
+"""
+    assert "1 checked: 1 equal" in check_text(script).stdout
+
+
+def test_a_script_does_not_go_on_with_a_dataset_that_is_used_up(check_text):
+    script = """
+import torch
+class Once(torch.utils.data.IterableDataset):
+    items = iter(range(99))
+    def __iter__(self):
+        return self.items
+print("got", len(list(torch.utils.data.DataLoader(Once()))))
+"""
+    done = check_text(script)
+    assert (done.returncode, "not repeatable" in done.stdout) == (0, True)
+    assert "got" not in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -71,8 +106,10 @@ def rank(number):
 
 if __name__ == "__main__":
     torch.multiprocessing.spawn(rank)
+    print("trained")
 """
     done = check_text(script)
+    assert "trained" not in done.stdout
     assert (done.returncode, "DIFFERENT batches[0] has other values" in done.stdout) == (1, True)
 
 

@@ -123,6 +123,8 @@ def only_for_pillow(name, arguments):
 @EACH_KIND
 @pytest.mark.parametrize(("name", "arguments"), EXACT, ids=str)
 def test_a_transform_equals_torchvision(api, medium, name, arguments):
+    if api is v1 and not hasattr(api, name):
+        pytest.skip("only v2 has it")
     dataset = Pictures(medium, [getattr(api, name)(**arguments)])
     if not dataset.is_pillow and only_for_pillow(name, arguments):
         assert "has no native form for" in DataLoader(dataset).explain().reasons[0]

@@ -269,3 +269,19 @@ def test_a_dead_worker_is_named_and_no_batch_is_skipped(message, persistent):
             seen.extend(iterator)
     assert seen == [0, 1, 2][: len(seen)]
     assert not any(worker.is_alive() for worker in iterator._workers)
+
+
+def test_batches_go_on_after_a_dataset_has_raised_stop_iteration():
+    class Stops:
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            return next(iter([index][:index]))
+
+    def program(loader):
+        batches = iter(loader)
+        return [next(batches, None) for _ in range(9)]
+
+    _, result = compare(Stops, program, path="python", batch_size=None, num_workers=2)
+    assert result == [None, *range(1, 8), None]

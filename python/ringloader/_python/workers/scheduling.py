@@ -46,7 +46,8 @@ class WorkerBackend(Scheduler):
             self._numbers[worker].append(cursor.number)
 
     def _take_change(self, worker: int) -> Record:
-        change: Record = self.channels[worker].changes.popleft()
+        changes = self.channels[worker].changes
+        change: Record = changes.popleft() if changes else {}
         if change:
             merge(self.journal.record(worker), change)
         return change
@@ -70,7 +71,8 @@ class WorkerBackend(Scheduler):
         try:
             batch = self.next_batch()
         except StopIteration:
-            for worker, channel in enumerate(self.channels):
+            # Unless the dataset has raised it, and later batches are still to come.
+            for worker, channel in enumerate(() if self.has_tasks() else self.channels):
                 while channel.changes:
                     self._take_change(worker)
             raise
