@@ -139,18 +139,13 @@ nb::object integers(nb::handle sequence, nb::handle rows) {
   return nb::bytearray(values.data(), count * sizeof(std::int64_t));
 }
 
-/// Whether each owner, a dict or a mutable class, still holds that very value under its key.
-bool entries_hold(const nb::list& owners, const nb::list& keys, const nb::list& values,
+/// Whether each dict still holds that very value under its key.
+bool entries_hold(const nb::list& dicts, const nb::list& keys, const nb::list& values,
                   nb::handle missing) {
-  for (Py_ssize_t i = 0;
-       i < std::min({Py_SIZE(owners.ptr()), Py_SIZE(keys.ptr()), Py_SIZE(values.ptr())}); ++i) {
-    nb::object dict = nb::borrow(PyList_GetItem(owners.ptr(), i));
-    if (!PyDict_CheckExact(dict.ptr()) && PyType_Check(dict.ptr())) {
-      dict =
-          checked(PyObject_GenericGetDict(dict.ptr(), nullptr));  // The class's own, not a proxy.
-    }
-    if (!PyDict_CheckExact(dict.ptr()) && !PyDict_Check(dict.ptr())) return false;
-    PyObject* found = PyDict_GetItemWithError(dict.ptr(), PyList_GetItem(keys.ptr(), i));
+  for (Py_ssize_t i = std::min({Py_SIZE(dicts.ptr()), Py_SIZE(keys.ptr()), Py_SIZE(values.ptr())});
+       i-- > 0;) {
+    PyObject* found =
+        PyDict_GetItemWithError(PyList_GetItem(dicts.ptr(), i), PyList_GetItem(keys.ptr(), i));
     if (found == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
     if ((found == nullptr ? missing.ptr() : found) != PyList_GetItem(values.ptr(), i)) return false;
   }
@@ -178,6 +173,10 @@ void bind_containers(nb::module_& module) {
                return deep_copy(container, Types(array_types), copy_array, 0);
              });
   module.def("entries_hold", entries_hold);
+  // A mutable class's own dict, where `vars` gives a proxy. It must only be read.
+  module.def("namespace_of", [](const nb::type_object& cls) {
+    return checked(PyObject_GenericGetDict(cls.ptr(), nullptr));
+  });
   module.def("integers", integers, "sequence"_a, "rows"_a = nb::none());
 }
 

@@ -14,6 +14,7 @@
 #include "bindings.h"
 #include "borrowed.h"
 #include "capsule.h"
+#include "io/digest.h"
 #include "pipeline/memory_batch.h"
 
 namespace ringloader::python {
@@ -132,7 +133,7 @@ struct Gatherer {
       spans.emplace_back(std::bit_cast<const std::byte*>(address), size);
     }
     Gatherer copy = *this;
-    copy.snapshot = earlier != nullptr ? earlier->snapshot->use_again(spans) : nullptr;
+    copy.snapshot = earlier != nullptr ? earlier->snapshot->use_again(spans, *pool) : nullptr;
     if (!copy.snapshot) copy.snapshot = Snapshot::take(ring, threads);
     copy.snapshot->while_waiting([timeout](double seconds) {
       if (PyGILState_GetThisThreadState() == nullptr) return;  // It is a thread of the pool.
@@ -236,19 +237,24 @@ struct Gatherer {
     return to_dlpack(field, shape, {kDLInt, 64});
   }
 
-  [[nodiscard]] bool same_bytes(nb::handle first, nb::handle second) const {
-    const Borrowed left(first, PyBUF_SIMPLE);
-    const Borrowed right(second, PyBUF_SIMPLE);
-    if (left.view().len != right.view().len) return false;
-    std::atomic<bool> same = true;
-    const auto compare = [&](std::size_t begin, std::size_t end, Scratch&) {
-      const auto at = [=](const Borrowed& side) {
-        return static_cast<const std::byte*>(side.view().buf) + begin;
-      };
-      if (same && std::memcmp(at(left), at(right), end - begin) != 0) same = false;
+  /// To tell a change by it reads half as much as to compare with a copy.
+  [[nodiscard]] nb::bytes digest(nb::handle memory) const {
+    const Borrowed borrowed(memory, PyBUF_SIMPLE);
+    const std::span all(static_cast<const std::byte*>(borrowed.view().buf),
+                        static_cast<std::size_t>(borrowed.view().len));
+    constexpr std::size_t kPart = std::size_t{256} << 10;
+    boost::container::small_vector<Digest, 4> parts(all.size() / kPart + 1);
+    const auto hash = [&](std::size_t begin, std::size_t end, Scratch&) {
+      for (std::size_t at = begin * kPart; begin < end; ++begin, at += kPart) {
+        parts[begin] = digest_of(all.subspan(at, std::min(kPart, all.size() - at)));
+      }
     };
-    pool->start({static_cast<std::size_t>(left.view().len), 1, compare}).finish();
-    return same;
+    if (parts.size() == 1) {
+      parts[0] = digest_of(all);
+    } else {
+      pool->start({parts.size(), kPart, hash}).finish();
+    }
+    return nb::bytes(parts.data(), parts.size() * sizeof(Digest));
   }
 
   /// Each share is an array, a chain, rows of the array, and their places in the batch or None.
@@ -317,7 +323,7 @@ void bind_gather(nb::module_& module) {
            })
       .def("stack_at", &Gatherer::stack_at)
       .def("read", &Gatherer::read)
-      .def("same_bytes", &Gatherer::same_bytes)
+      .def("digest", &Gatherer::digest)
       .def("collect_seconds", [](Gatherer& self) { return to_seconds(self.pool->collect_time()); })
       .def("augment", &Gatherer::augment);
 }

@@ -4,10 +4,9 @@ import copy
 import dataclasses
 import functools
 import logging
-import os
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -77,16 +76,14 @@ class Engine:
         """A copy of a loader starts afresh."""
         return Engine, ()
 
-    def resources(self, loader: Loader) -> Callable[[], Resources]:
-        """The function gives others after a fork. It does not keep the loader alive."""
-        options = self._options or Options.of(loader)
-        arguments = options, loader.prefetch_factor or 0, loader.pin_memory
-        return functools.partial(self._current, *arguments)
+    def arguments(self, loader: Loader) -> tuple[Options, int, bool]:
+        return self._options or Options.of(loader), loader.prefetch_factor or 0, loader.pin_memory
 
-    def _current(self, options: Options, prefetch_factor: int, pins: bool) -> Resources:
-        key = options, prefetch_factor, pins, os.getpid(), note_ranks()
+    def resources(self, arguments: tuple[Options, int, bool]) -> Resources:
+        """There are new ones after a fork."""
+        key = arguments, note_ranks()
         if self._resources is None or self._resources[0] != key:
-            self._resources = key, Resources(options, prefetch_factor, self.meter, self.cache)
+            self._resources = key, Resources(*arguments[:2], self.meter, self.cache)
         return self._resources[1]
 
     def hooks(self, loader: Loader) -> "HybridHooks | None":
@@ -142,7 +139,7 @@ class Engine:
             iter(loader)  # Left as Lightning left the saved one.
 
     def explain(self, loader: Loader) -> Explanation:
-        resources, kept = self.resources(loader)(), persistent_iterator(loader)
+        resources, kept = self.resources(self.arguments(loader)), persistent_iterator(loader)
         kept = None if why_plain_stock(loader) else kept
         self.planner.refusal = self._is_hybrid = None
         path = choose_path(loader, self.planner, resources) if kept is None else None
@@ -153,7 +150,7 @@ class Engine:
         return self._describe(loader, path or PythonPath("persistent workers are running already"))
 
     def _describe(self, loader: Loader, path: Path, is_brief: bool = False) -> Explanation:
-        resources = self.resources(loader)()
+        resources = self.resources(self.arguments(loader))
         hooks = self.hooks(loader) if isinstance(path, PythonPath) else None
         found, reads_files = (hooks.descriptions, hooks.file_count > 0) if hooks else ([], False)
         if isinstance(path, RemotePath):
@@ -179,8 +176,9 @@ class _Launch:
 
     def __init__(self, engine: Engine, loader: Loader, journal: Journal) -> None:
         self._engine, self._loader, self._journal = engine, loader, journal
-        self._current_resources = engine.resources(loader)
-        self._resources = resources = self._current_resources()
+        self._arguments = engine.arguments(loader)
+        self._resources = resources = engine.resources(self._arguments)
+        self._started: Pulls | None = None
         self._workers: Backend | None = None
         self._delivery: Delivery | None = None
         pins, device = bool(loader.pin_memory), resources.options.device
@@ -189,16 +187,15 @@ class _Launch:
         self._stock_pins = self._delivery is None or self._delivery.is_stocks
         engine.cache.follow(resources.options)
 
-    @functools.cached_property
     def _pulls(self) -> Pulls:
-        return Pulls(self._loader, self._journal)
+        self._started = self._started or Pulls(self._loader, self._journal)
+        return self._started
 
-    @property
     def _setup(self) -> Setup:
-        return Setup(self._loader, self._pulls, self._resources, self._stock_pins)
+        return Setup(self._loader, self._pulls(), self._resources, self._stock_pins)
 
     def draw_base_seed(self) -> int:
-        return self._pulls.start.base_seed
+        return self._pulls().start.base_seed
 
     def _hooks(self) -> Hooks | None:
         if (hooks := self._engine.hooks(self._loader)) is not None:
@@ -207,7 +204,7 @@ class _Launch:
         return hooks
 
     def start_workers(self, probe: InitProbe | None) -> None:
-        workers = ProcessBackend(self._setup, self._hooks(), probe)
+        workers = ProcessBackend(self._setup(), self._hooks(), probe)
         if probe is None or probe.objection is not None:
             self._workers = workers
         else:
@@ -215,6 +212,11 @@ class _Launch:
 
     def _backend(self, path: Path) -> Backend:
         loader, resources = self._loader, self._resources
+        if isinstance(path, NativePath):
+            if loader.num_workers:
+                return SnapshotBackend(self._setup(), path)
+            current = functools.partial(self._engine.resources, self._arguments)
+            return LiveBackend(path.plan, self._pulls(), resources, current)
         if isinstance(path, StockPath):
             if resources.options.remote is not None:
                 message = f"remote= cannot be used, since {path.reason}."
@@ -226,14 +228,10 @@ class _Launch:
             pool = checked_remote(path.remote)._started()
             from ringloader._ray.backend import RayBackend  # It needs Ray.
 
-            return RayBackend(self._setup, pool, self._engine)
-        if isinstance(path, NativePath) and loader.num_workers == 0:
-            return LiveBackend(path.plan, self._pulls, self._current_resources)
-        if isinstance(path, NativePath):
-            return SnapshotBackend(self._setup, path)
+            return RayBackend(self._setup(), pool, self._engine)
         if loader.num_workers == 0:
             pins = self._delivery is not None and self._delivery.pins_in_place
-            return CallerBackend(self._pulls, resources, self._hooks(), pins)
+            return CallerBackend(self._pulls(), resources, self._hooks(), pins)
         if self._workers is None:
             torch.utils.data.DataLoader.check_worker_number_rationality(loader)
             self.start_workers(None)
@@ -242,7 +240,6 @@ class _Launch:
     def iterator(self) -> LoaderIterator:
         path = choose_path(self._loader, self._engine.planner, self._resources, self)
         backend = self._backend(path)
-        is_done = isinstance(backend, WorkerBackend) and self._stock_pins
-        delivery = None if is_done else self._delivery
-        pulls = None if isinstance(path, StockPath) else self._pulls
-        return LoaderIterator(self._loader, path, backend, pulls, self._engine.meter, delivery)
+        is_done = self._stock_pins and isinstance(backend, WorkerBackend)
+        delivery, meter = None if is_done else self._delivery, self._engine.meter
+        return LoaderIterator(self._loader, path, backend, self._started, meter, delivery)

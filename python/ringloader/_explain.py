@@ -25,7 +25,7 @@ def explain_native(loader: Loader, path: NativePath, num_threads: int) -> Explan
     if data is not None and data.frozen:
         labels = ", ".join(dict.fromkeys(source.label for source in data.frozen))
         details.append(("snapshot", f"{labels}: too large to copy, so one forked process holds it"))
-    if path.streams is None:
+    if loader.num_workers and path.streams is None:
         name = name_of(loader.worker_init_fn)
         details.append(("workers", f"start to run {name}, and stay if that changes the dataset"))
     work = f"gathered from memory by up to {threads}"

@@ -155,7 +155,7 @@ Snapshot::Use Snapshot::take(std::shared_ptr<Ring> ring, int threads) {
   return made->as_use();
 }
 
-Snapshot::Use Snapshot::use_again(const Ranges& ranges) {
+Snapshot::Use Snapshot::use_again(const Ranges& ranges, Pool& pool) {
   if (getpid() != parts_->owner || parts_->has_ended) return nullptr;
   int users = parts_->queue.users;
   while (users >= 0 && !parts_->queue.users.compare_exchange_weak(users, users + 1)) {
@@ -163,7 +163,8 @@ Snapshot::Use Snapshot::use_again(const Ranges& ranges) {
   if (users < 0) return nullptr;
   const Use use = as_use();
   const auto is_latest = [this] { return forks_so_far() == parts_->forks; };
-  return is_latest() && shares_pages_with(parts_->child, ranges) && is_latest() ? use : nullptr;
+  return is_latest() && shares_pages_with(parts_->child, ranges, pool) && is_latest() ? use
+                                                                                      : nullptr;
 }
 
 Snapshot::Gathering Snapshot::start(std::span<const Wanted> parts) {

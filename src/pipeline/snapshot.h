@@ -26,7 +26,7 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   static Use take(std::shared_ptr<Ring> ring, int threads);
 
   /// Null unless the child is still there, and a new snapshot would hold the same in these ranges.
-  Use use_again(const Ranges& ranges);
+  Use use_again(const Ranges& ranges, Pool& pool);
 
   ~Snapshot();
   Snapshot(const Snapshot&) = delete;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <fstream>
 #include <string>
@@ -61,24 +62,56 @@ bool has_merged_pages() {
          count > 0;
 }
 
-}  // namespace
+/// To read a page map costs as much as to copy a tenth of its pages, so the child's is read only
+/// where it matters. An anonymous page that is not our own can only be shared with the child,
+/// unless it is the kernel's page of zeros.
+bool is_surely_shared(std::uint64_t parents, std::span<const std::byte> contents) {
+  return is_anonymous(parents) && !may_be_own(parents) &&
+         std::ranges::any_of(contents.first(std::min<std::size_t>(contents.size(), 256)),
+                             [](std::byte byte) { return byte != std::byte{0}; });
+}
 
-bool shares_pages_with(pid_t child, const Ranges& ranges) {
-  PageMap own(getpid());
-  PageMap childs(child);
-  // Some sandboxes have the file, but show no writes in it. This page has just been written.
-  if (std::ranges::none_of(own.read(page_of(&own), 1), may_be_own)) return false;
-  for (const std::span<const std::byte> range : ranges) {
-    constexpr std::size_t kAtOnce = 4096;
-    const std::size_t end = page_of(&range.back()) + 1;
-    for (std::size_t at = page_of(range.data()); at < end; at += kAtOnce) {
-      const std::size_t count = std::min(kAtOnce, end - at);
-      const std::vector<std::uint64_t> pages = own.read(at, count);
-      if (pages.empty() || !std::ranges::equal(pages, childs.read(at, count), is_shared))
-        return false;
+bool shares_part(pid_t child, std::span<const std::byte> part) {
+  const std::size_t first = page_of(part.data());
+  const std::vector<std::uint64_t> pages =
+      PageMap(getpid()).read(first, page_of(&part.back()) + 1 - first);
+  const std::size_t size = getpagesize();
+  const std::size_t skipped = reinterpret_cast<std::uintptr_t>(part.data()) % size;
+  const auto contents_of = [&](std::size_t page) {
+    const std::size_t begin = std::max(page * size, skipped) - skipped;
+    return part.subspan(begin, std::min((page + 1) * size - skipped, part.size()) - begin);
+  };
+  constexpr std::size_t kAhead = 8;
+  for (std::size_t page = 0; page < pages.size(); ++page) {
+    if (page + kAhead < pages.size()) __builtin_prefetch(contents_of(page + kAhead).data());
+    if (!is_surely_shared(pages[page], contents_of(page))) {
+      return std::ranges::equal(pages, PageMap(child).read(first, pages.size()), is_shared);
     }
   }
-  return !has_merged_pages();
+  return !pages.empty();
+}
+
+}  // namespace
+
+bool shares_pages_with(pid_t child, const Ranges& ranges, Pool& pool) {
+  std::atomic<bool> is_shared = true;
+  // Some sandboxes have the file, but show no writes in it. This page has just been written.
+  if (std::ranges::none_of(PageMap(getpid()).read(page_of(&is_shared), 1), may_be_own))
+    return false;
+  constexpr std::size_t kAtOnce = std::size_t{8} << 20;
+  Ranges parts;
+  for (const std::span<const std::byte> range : ranges) {
+    for (std::size_t at = 0; at < range.size(); at += kAtOnce) {
+      parts.push_back(range.subspan(at, std::min(kAtOnce, range.size() - at)));
+    }
+  }
+  const auto look = [&](std::size_t begin, std::size_t end, Scratch&) {
+    for (std::size_t at = begin; at < end && is_shared; ++at) {
+      if (!shares_part(child, parts[at])) is_shared = false;
+    }
+  };
+  pool.start({parts.size(), kAtOnce / 10, look}).finish();
+  return is_shared && !has_merged_pages();
 }
 
 }  // namespace ringloader

@@ -45,6 +45,7 @@ class SnapshotTest : public ::testing::Test {
       kRows* kRowBytes};
   Rows rows_{memory_.data(), std::array<Dimension, 2>{{{kRows, kRowBytes}, {kRowBytes, 1}}}, 1};
   std::shared_ptr<Ring> ring_ = std::make_shared<Ring>();
+  Pool pool_{2};
 };
 
 TEST_F(SnapshotTest, KeepsWhatIsWrittenOrUnmappedLater) {
@@ -75,9 +76,9 @@ TEST_F(SnapshotTest, ServesAgainOnlyWhileNoPageHasChanged) {
   for (const auto& change : changes) {
     const Snapshot::Use snapshot = Snapshot::take(ring_, 1);
     EXPECT_EQ(gather(*snapshot, {{9}}), std::vector{9});
-    EXPECT_NE(snapshot->use_again({memory_}), nullptr);
+    EXPECT_NE(snapshot->use_again({memory_}, pool_), nullptr);
     change();
-    EXPECT_EQ(snapshot->use_again({memory_}), nullptr) << &change - changes.data();
+    EXPECT_EQ(snapshot->use_again({memory_}, pool_), nullptr) << &change - changes.data();
   }
 }
 
@@ -85,7 +86,7 @@ TEST_F(SnapshotTest, SeesADroppedPageThatAnOlderChildStillShares) {
   const Snapshot::Use older = Snapshot::take(ring_, 1);
   const Snapshot::Use snapshot = Snapshot::take(ring_, 1);
   madvise(&memory_[kRowBytes], kRowBytes, MADV_DONTNEED);
-  EXPECT_EQ(snapshot->use_again({memory_}), nullptr);
+  EXPECT_EQ(snapshot->use_again({memory_}, pool_), nullptr);
 }
 
 }  // namespace

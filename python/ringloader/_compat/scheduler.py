@@ -6,6 +6,8 @@ import time
 from collections import deque
 from typing import Any, TypeAlias
 
+import torch
+
 from .fallbacks import note_fallback, pass_on_interruption
 from .features import Feature, expect, expect_use, private
 from .loader import Batch, Continuing, EpochStart, Loader, LoaderView, ProbeLoader, torch_DataLoader
@@ -13,6 +15,7 @@ from .worker_loop import EndOfDataset, LoopArguments, check_worker_loop
 
 _WithWorkers = private("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter")
 _forget_workers = private("torch.utils.data._utils.signal_handling:_remove_worker_pids")
+_NAMES_THE_WORKER = torch.__version__ >= "2.7"  # When it calls `_process_data`.
 Result: TypeAlias = tuple[Any, Any]
 """A task's number and its batch, or what a worker sends in place of those."""
 
@@ -110,15 +113,15 @@ class Scheduler(_WithWorkers, Continuing):  # type: ignore[misc, valid-type]
 
     def _get_data(self) -> Result:
         task, batch = result = super()._get_data()
-        if type(task) is int and task in self._task_info and not isinstance(batch, EndOfDataset):
+        is_needed = not _NAMES_THE_WORKER and type(task) is int and task in self._task_info
+        if is_needed and not isinstance(batch, EndOfDataset):
             self._senders[task] = self._task_info[task][0]
         return result  # type: ignore[no-any-return]
 
     def _process_data(self, data: Batch, *more: int) -> Batch:
-        """Stock has just dropped the task's entry. Only since torch 2.7 does it name the worker."""
-        done = [task for task in self._senders if task not in self._task_info]
-        *_, worker = *map(self._senders.pop, done), *more
-        self.batch_taken(worker)
+        """Stock has just dropped the task's entry."""
+        done = () if more else self._senders.keys() - self._task_info.keys()
+        self.batch_taken(more[0] if more else [*map(self._senders.pop, done)][-1])
         return super()._process_data(data, *more)
 
     def has_tasks(self) -> bool:

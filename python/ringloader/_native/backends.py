@@ -60,10 +60,12 @@ class _NativeBackend:
 class LiveBackend(_NativeBackend):
     """Each batch is made inside `next()`, from the dataset and the global generator as they are."""
 
-    def __init__(self, plan: Plan, pulls: Pulls, resources: Callable[[], Resources]) -> None:
-        """`resources` gives others after a fork."""
-        super().__init__(plan, pulls, resources())
-        self._plans_left, self._current_resources = _MOST_PLANS_IN_AN_EPOCH, resources
+    def __init__(
+        self, plan: Plan, pulls: Pulls, resources: Resources, current: Callable[[], Resources]
+    ) -> None:
+        """`current` gives other resources after a fork."""
+        super().__init__(plan, pulls, resources)
+        self._plans_left, self._current_resources = _MOST_PLANS_IN_AN_EPOCH, current
         self._executor: BatchExecutor | None = None
         self._executor_key = 0, 0
 
@@ -123,12 +125,12 @@ class LiveBackend(_NativeBackend):
             return fetch_here(*self._code, given, self._resources)
 
         if not executor.plan.random:
-            return _make_now(executor, request)
+            return executor.make_now(request)
         meter, with_python = self._resources.meter, executor.plan.python_random
         counts = meter.native_batches, meter.fallback_files, meter.skipped
         executor.set_stream(0, global_stream(with_python))
         try:
-            batch = _make_now(executor, request)
+            batch = executor.make_now(request)
         finally:
             is_alone = executor.count() > 0 or claim_draws(executor.last_stream())
         if is_alone:
@@ -136,13 +138,7 @@ class LiveBackend(_NativeBackend):
         del batch
         meter.native_batches, meter.fallback_files, meter.skipped = counts
         executor.set_stream(0, private_stream(with_python))
-        return _make_now(executor, request)
-
-
-def _make_now(executor: BatchExecutor, request: Request) -> object:
-    executor.submit(request, 0)
-    executor.wait(0)
-    return executor.take()
+        return executor.make_now(request)
 
 
 class SnapshotBackend(_NativeBackend):
@@ -162,10 +158,11 @@ class SnapshotBackend(_NativeBackend):
 
     def start(self, loader: Loader) -> None:
         self._cursor, is_later, self._has_started = self._pulls.cursor, self._has_started, True
-        self._note_stream()
+        if is_later:
+            self._note_stream()
         executor = self._shielded() if is_later and self._torch.have_changed() else self._executor
         # Persistent workers run through the batches that an early break left them.
-        while executor.count():
+        while is_later and executor.count():
             executor.wait(self._timeout)
             with tolerating(Exception):
                 executor.take(wanted=False)

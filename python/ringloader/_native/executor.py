@@ -47,6 +47,11 @@ class BatchExecutor:
         """Call `wait` first. A batch that is not `wanted` only moves its stream on."""
         raise NotImplementedError
 
+    def make_now(self, request: Request) -> Batch:
+        self.submit(request, 0)
+        self.wait(0)
+        return self.take()
+
     def set_stream(self, number: int, stream: Stream) -> None:
         raise NotImplementedError
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -35,10 +36,10 @@ class MemoryExecutor(BatchExecutor):
         """The streams as the started batches left them."""
         self._taken: tuple[int, Stream] | None = None
         self._closed = False
-        self._cost_ahead = plan.collation.cost if data.is_snapshot and data.stays_in_place else 0
-        """Of a sample, or 0 if no batch may be started ahead."""
+        cost = plan.collation.cost if data.is_snapshot and data.stays_in_place else 0
+        self._fewest_ahead = _core.WORTH_A_THREAD / cost if cost else math.inf  # Samples.
         if data.frozen:  # Another process gathers, so there is always a wait to hide.
-            self._cost_ahead = _core.WORTH_A_THREAD
+            self._fewest_ahead = 1
 
     def count(self) -> int:
         return len(self._waiting) + len(self._started)
@@ -47,8 +48,7 @@ class MemoryExecutor(BatchExecutor):
         if self._closed:
             raise ValueError("this loader's persistent workers have been shut down")
         self._waiting.append((request, stream))
-        cost = len(request) * self._cost_ahead if type(request) in _SIZED else 0
-        if cost >= _core.WORTH_A_THREAD:
+        if type(request) in _SIZED and len(request) >= self._fewest_ahead:
             self._work_ahead()
 
     def _work_ahead(self) -> None:
@@ -62,9 +62,10 @@ class MemoryExecutor(BatchExecutor):
             self._work_ahead()
             return finish(wanted)
         request, stream = self._waiting.popleft()
+        return self.make_now(request, stream, wanted) if wanted or self.plan.random else None
+
+    def make_now(self, request: Request, stream: int = 0, wanted: bool = True) -> Batch:
         collation = self.plan.collation
-        if not wanted and not self.plan.random:
-            return None
         if collation.is_direct and type(request) is memoryview:
             try:
                 arrays = collation.direct_arrays(self.data)

@@ -15,6 +15,7 @@ from ringloader._compat.fallbacks import NotNative, note_fallback
 
 T = TypeVar("T")
 MISSING: Any = object()
+_ALWAYS_MISSING = repeat(MISSING)
 
 
 def name_of(thing: Any) -> str:
@@ -32,35 +33,30 @@ class _Lookups:
 
     def __init__(self, lookup: Callable[[Any, Any, Any], Any]) -> None:
         self._lookup = lookup
-        self._seen: set[tuple[int, Any]] = set()
+        self.seen: set[tuple[int, Any]] = set()
         self._owners: list[Any] = []
         self._keys: list[Any] = []
         self._values: list[Any] = []
 
     def read(self, owner: Any, key: Any) -> Any:
         value = self._lookup(owner, key, MISSING)
-        if (id(owner), key) not in self._seen:
-            self._seen.add((id(owner), key))
+        if (id(owner), key) not in self.seen:
+            self.seen.add((id(owner), key))
             self._owners.append(owner)
             self._keys.append(key)
             self._values.append(value)
         return value
 
     def hold(self) -> bool:
-        now = map(self._lookup, self._owners, self._keys, repeat(MISSING))
+        now = map(self._lookup, self._owners, self._keys, _ALWAYS_MISSING)
         return all(map(is_, now, self._values))
-
-
-def _entry(owner: Any, key: Any, default: Any) -> object:
-    is_class = issubclass(type(owner), type)
-    return vars(owner).get(key, default) if is_class else dict.get(owner, key, default)
 
 
 class _Entries(_Lookups):
     """Of dicts, and of the namespaces of classes."""
 
     def __init__(self) -> None:
-        super().__init__(_entry)
+        super().__init__(dict.get)
 
     def hold(self) -> bool:
         return _core.entries_hold(self._owners, self._keys, self._values, MISSING)
@@ -103,7 +99,7 @@ class Guards:
             if base.__flags__ & _IMMUTABLE_TYPE:
                 value = vars(base).get(name, MISSING)
             else:
-                value = self._entries.read(base, name)
+                value = self._entries.read(_core.namespace_of(base), name)
             if value is not MISSING:
                 return base, value
         return None, MISSING
@@ -148,7 +144,9 @@ class Guards:
 
     def hold(self) -> bool:
         try:
-            if not (self._entries.hold() and self._attributes.hold() and self._items.hold()):
+            if not (self._entries.hold() and self._attributes.hold()):
+                return False
+            if self._items.seen and not self._items.hold():
                 return False
             for now, then in self._contents:
                 if not same_objects(now, then):

@@ -1,7 +1,6 @@
 """`choose_path()`, the one place that decides which backend makes a loader's batches."""
 
-from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from torch.utils.data import IterableDataset
 
@@ -20,29 +19,25 @@ from .seeding import InitProbe, Seeding
 _MOST_UNBATCHABLE = 32
 
 
-@dataclass(frozen=True)
-class NativePath:
+class NativePath(NamedTuple):
     plan: Plan
     data: SourceData | None = None
     """The snapshot that stands for the workers' view of the data. None without workers."""
-    streams: list[_core.Stream] | None = field(default_factory=list)
+    streams: list[_core.Stream] | None = None
     """One for each worker. None until real workers have run the `worker_init_fn`."""
 
 
-@dataclass(frozen=True)
-class PythonPath:
+class PythonPath(NamedTuple):
     """The user's code runs where stock would run it. With native transforms it is called hybrid."""
 
     reason: str
 
 
-@dataclass(frozen=True)
-class StockPath:
+class StockPath(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class RemotePath:
+class RemotePath(NamedTuple):
     remote: Remote
 
 

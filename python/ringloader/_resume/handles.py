@@ -140,12 +140,14 @@ def load_at_end(owner: Any, state: Any) -> None:
 
 def _fingerprint(handle: Any, last: Any) -> object:
     """Changes when the value does."""
-    if type(handle) is np.random.RandomState and (words := twister_words(handle)):
+    if (kind := type(handle)) is torch.Generator:
+        return handle.get_state().numpy().tobytes()
+    if kind is random.Random:  # A draw moves the position, which comes last, or renews all words.
+        _, words, spare = handle.getstate()
+        return words[-4:], spare
+    if kind is np.random.RandomState and (words := twister_words(handle)):
         return words, bool(last and last["has_gauss"] and handle.get_state(False)["has_gauss"])
-    if type(handle) is Stateful:
-        return pickle.dumps(handle.owner.state_dict())
-    is_plain = type(handle) in (torch.Generator, random.Random)
-    return _get(handle) if is_plain else pickle.dumps(_get(handle))
+    return pickle.dumps(handle.owner.state_dict() if kind is Stateful else _get(handle))
 
 
 class Watch:
@@ -154,18 +156,15 @@ class Watch:
     def __init__(self, handles: Handles) -> None:
         self.handles = handles
         self._values = read({name: d for name, d in handles.items() if type(d) is not Stateful})
-        self._prints = {name: self._print(name) for name in handles}
-
-    def _print(self, name: str) -> object:
-        return _fingerprint(self.handles[name], self._values.get(name))
+        self._prints = {n: _fingerprint(it, self._values.get(n)) for n, it in handles.items()}
 
     def moved(self) -> Values:
         """Since the last call."""
         moved = {}
         for name, handle in self.handles.items():
-            if self._print(name) != self._prints.get(name):
-                moved[name] = self._values[name] = _get(handle)
-                self._prints[name] = self._print(name)
+            if (now := _fingerprint(handle, self._values.get(name))) != self._prints.get(name):
+                moved[name] = self._values[name] = value = _get(handle)
+                self._prints[name] = _fingerprint(handle, value) if type(value) is dict else now
         return moved
 
 

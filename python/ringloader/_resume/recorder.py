@@ -222,15 +222,15 @@ class Recorder:
         try:
             if is_due or self._is_iterable:
                 self._save_handles()
-            if is_due:
+            if is_due and (self._has_state or self._iterator is not None):
                 self._save_states()
-            elif not self._is_iterable:
+            elif not is_due and not self._is_iterable:
                 news["again"] = self._again = [*self._again, index]
         except Exception as error:
             note_fallback(error)
             news["flaw"] = _FLAW.format(error)
         # What is slow to get is saved less often, and the batches since then are replayed.
-        if is_due and self._is_slow_to_save and (took := time.perf_counter() - start) > _QUICK:
+        if is_due and (took := time.perf_counter() - start) > _QUICK and self._is_slow_to_save:
             self._next_save = start + took / _SHARE_FOR_SAVING
         self._news = {}
         return news | (self._counts if self._is_iterable else {}) | unrecorded(is_turn)
@@ -252,9 +252,9 @@ class Recorder:
 
     def _save_states(self) -> None:
         owners = {"state": self._dataset if self._has_state else None, "iterator": self._iterator}
-        if owners := {key: owner for key, owner in owners.items() if owner is not None}:
-            self._news.update({key: pickle.dumps(it.state_dict()) for key, it in owners.items()})
-            self._counts["since"] = 0
+        present = ((key, owner) for key, owner in owners.items() if owner is not None)
+        self._news.update({key: pickle.dumps(owner.state_dict()) for key, owner in present})
+        self._counts["since"] = 0
 
 
 @contextlib.contextmanager

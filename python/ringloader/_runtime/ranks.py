@@ -11,10 +11,12 @@ from ringloader import _core
 from ringloader._compat.fallbacks import tolerating
 from ringloader._compat.names import is_spawned_by_torch
 
+_HAS_RANKS = dist.is_available()
+
 
 def rank_and_world_size() -> tuple[int, int]:
     """From the process group, or else from torchrun's variables."""
-    if dist.is_available() and dist.is_initialized():
+    if _HAS_RANKS and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     rank, size = os.getenv("RANK", ""), os.getenv("WORLD_SIZE", "")
     is_set = rank.isdecimal() and size.isdecimal() and int(rank) < int(size)
@@ -28,8 +30,7 @@ def _family_and_command(process: Path) -> tuple[bytes, bytes] | None:
     return None
 
 
-@functools.lru_cache(1)
-def _spawned_together(pid: int, world_size: int) -> int:
+def _spawned_together(world_size: int) -> int:
     """How many processes `torch.multiprocessing.spawn` has started with this one, or else 0."""
     if not is_spawned_by_torch():
         return 0
@@ -38,9 +39,13 @@ def _spawned_together(pid: int, world_size: int) -> int:
     return 0 if own is None else min(count, world_size) if world_size > 1 else count
 
 
-def note_ranks() -> tuple[int, int]:
-    """Tells the core of ranks that no environment variable shows, as they share the machine."""
-    size = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
-    sizes = size, _spawned_together(os.getpid(), size)
-    _core.note_ranks(*sizes)
-    return sizes
+@functools.lru_cache(1)
+def _tell_the_core(pid: int, world_size: int) -> tuple[int, int]:
+    _core.note_ranks(world_size, _spawned_together(world_size))
+    return pid, world_size
+
+
+def note_ranks() -> object:
+    """Ranks share the machine, also unseen by its variables. The result differs after a fork."""
+    is_distributed = _HAS_RANKS and dist.is_initialized()
+    return _tell_the_core(os.getpid(), dist.get_world_size() if is_distributed else 1)

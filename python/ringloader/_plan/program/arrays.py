@@ -92,11 +92,15 @@ class ArraySource(Source):
         return Memory(self, Frozen.of(array))
 
     def equals(self, held: "Memory", gatherer: _core.Gatherer) -> bool:
-        return not held.is_copy or gatherer.same_bytes(self._live.last_extent, held.last_extent)
+        if held.is_copy and not held.digest:
+            held.digest = gatherer.digest(held.last_extent)
+        return not held.is_copy or gatherer.digest(self._live.last_extent) == held.digest
 
 
 class Memory:
     """A source's array, or what stands for it in a snapshot, with the same layout."""
+
+    digest = b""  # Of a copy.
 
     def __init__(self, source: ArraySource, value: Any, is_copy: bool = False) -> None:
         self.value, self.is_copy, self.is_frozen = value, is_copy, type(value) is Frozen

@@ -163,7 +163,7 @@ class ListItem(Node):
             container, rows = batch.data.resolve(self._source), batch.indices(self._key)
             held = batch.data.held[self._source]
             if batch.data.is_snapshot and held.integers is not None:
-                return held.integers[rows]  # type: ignore[no-any-return]
+                return held.integers.take(rows)  # type: ignore[no-any-return]
             if (found := _core.integers(container, rows)) is not None:
                 return np.frombuffer(found, np.int64)
             small = type(container) is range and all(

@@ -45,6 +45,8 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 def _complaint(name: str) -> str:
     if name.startswith(("STORE_", "DELETE_")):
         return "changes an object"
+    if name == "LOAD_COMMON_CONSTANT":
+        return "has a generator or an assert"
     return f"uses the opcode {name}"
 
 

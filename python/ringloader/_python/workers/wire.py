@@ -6,7 +6,7 @@ import operator
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
@@ -116,6 +116,16 @@ class _Call:
         self.reduced = function, arguments
 
 
+class _Reducers(dict[type, Callable[[Any], Any]]):
+    """Ours, and then those of stock's queues, to collect which costs more than a small batch."""
+
+    stocks: Mapping[type, Any] | None = None
+
+    def __missing__(self, kind: type) -> Any:
+        self.stocks = self.stocks or ForkingPickler(io.BytesIO()).dispatch_table
+        return self.stocks[kind]
+
+
 class Encoder:
     pickler = pickle.Pickler
     is_local = True  # Whether the receiver is on this machine, where shared memory can stay shared.
@@ -145,7 +155,7 @@ class Encoder:
         self._aside = aside
         try:
             result = self._dump(value, most_buffers)
-            if self._join_parts():
+            if self._parts and self._join_parts():
                 result = self._dump(value, most_buffers)
             return result
         finally:
@@ -168,7 +178,7 @@ class Encoder:
             return False
 
         pickler = self.pickler(file, 5, buffer_callback=keeps_in_band)
-        pickler.dispatch_table = {**ForkingPickler(file).dispatch_table, **self._reducers}
+        pickler.dispatch_table = _Reducers(self._reducers)
         pickler.dump(value)
         return file.getvalue(), buffers
 
