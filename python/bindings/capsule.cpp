@@ -11,7 +11,7 @@ constexpr const char* kUnused = "dltensor";  // The consumer renames the capsule
 struct Export {
   explicit Export(Field memory) : field(std::move(memory)) {}
 
-  DLManagedTensor managed{};
+  DLManagedTensor managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): set below
   Field field;
   boost::container::small_vector<std::int64_t, 8> shape_and_strides;
 };

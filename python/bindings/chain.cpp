@@ -123,8 +123,8 @@ void bind_chain(nb::module_& module) {
       .value("perspective", Query::Kind::perspective)
       .value("blur", Query::Kind::blur)
       .value("threads", Query::Kind::threads);
-  nb::exception<DegenerateImage>(
-      module, "DegenerateImage");  // NOLINT(bugprone-throw-keyword-missing,bugprone-unused-raii)
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing,bugprone-unused-raii): it registers the type
+  nb::exception<DegenerateImage>(module, "DegenerateImage");
   nb::class_<ValueTable>(module, "Table")
       .def("__init__", make_table, "entries"_a, "channels"_a, "means"_a = std::vector<float>(),
            "deviations"_a = std::vector<float>(), "patch_values"_a = nb::bytes(""));

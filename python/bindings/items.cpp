@@ -91,7 +91,7 @@ std::optional<Item> describe_array(nb::handle array) {
 /// `object` is a NumPy array or a tensor.
 std::optional<Item> describe(nb::handle object, const ExchangeApi* api) {
   if (PyObject_CheckBuffer(object.ptr()) != 0) return describe_array(object);
-  DLTensor tensor{};
+  DLTensor tensor{};  // NOLINT(bugprone-invalid-enum-default-initialization): filled in next
   if (api == nullptr || api->describe(object.ptr(), &tensor) != 0) {
     PyErr_Clear();
     return std::nullopt;

@@ -13,8 +13,8 @@ namespace {
 
 std::vector<std::byte> noise(std::size_t bytes) {
   std::vector<std::byte> data(bytes);
-  std::ranges::generate(
-      data, [next = std::minstd_rand(1)]() mutable { return static_cast<std::byte>(next() >> 8); });
+  std::minstd_rand next(1);  // NOLINT(bugprone-random-generator-seed)
+  std::ranges::generate(data, [&] { return static_cast<std::byte>(next() >> 8); });
   return data;
 }
 

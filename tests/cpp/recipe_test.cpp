@@ -154,7 +154,7 @@ TEST_P(OnEachTarget, UnpackingMirroringAndWritingKeepEveryValue) {
 
 TEST(Stream, IsAMersenneTwisterSeededWithTheLowBits) {
   Stream stream((std::uint64_t{5} << 32) + 42);
-  std::mt19937 reference(42);
+  std::mt19937 reference(42);  // NOLINT(bugprone-random-generator-seed)
   for (int i = 0; i < 2000; ++i) ASSERT_EQ(stream.next(), reference());
 }
 
