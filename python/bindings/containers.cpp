@@ -1,7 +1,9 @@
 // Walks over a dataset's lists, tuples and dicts, which are too long to walk in Python. Only those
 // exact types are entered, so no Python code runs unless it is passed in.
 #include <algorithm>
+#include <bit>
 #include <boost/container/small_vector.hpp>
+#include <cstring>
 #include <ranges>
 #include <vector>
 
@@ -139,17 +141,31 @@ nb::object integers(nb::handle sequence, nb::handle rows) {
   return nb::bytearray(values.data(), count * sizeof(std::int64_t));
 }
 
-/// Whether each dict still holds that very value under its key.
-bool entries_hold(const nb::list& dicts, const nb::list& keys, const nb::list& values,
-                  nb::handle missing) {
-  for (Py_ssize_t i = std::min({Py_SIZE(dicts.ptr()), Py_SIZE(keys.ptr()), Py_SIZE(values.ptr())});
-       i-- > 0;) {
-    PyObject* found =
-        PyDict_GetItemWithError(PyList_GetItem(dicts.ptr(), i), PyList_GetItem(keys.ptr(), i));
-    if (found == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
-    if ((found == nullptr ? missing.ptr() : found) != PyList_GetItem(values.ptr(), i)) return false;
+/// Whether `look_up` still gives that very value for each owner and key. The list has those three
+/// for one after the other.
+bool all_hold(const nb::list& triples, auto look_up) {
+  const auto items = items_of(triples.ptr());
+  for (Py_ssize_t at = 0; at + 2 < std::ranges::ssize(items); at += 3) {
+    if (look_up(items[at], items[at + 1]) != items[at + 2]) return false;
   }
   return true;
+}
+
+bool lookups_hold(const nb::list& entries, const nb::list& attributes, nb::handle missing) {
+  const auto entry = [&](PyObject* dict, PyObject* key) {
+    PyObject* found = PyDict_GetItemWithError(dict, key);
+    if (found == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
+    return found == nullptr ? missing.ptr() : found;
+  };
+  // Only the address is used. If it is that of the expected value, the list keeps that alive.
+  const auto attribute = [&](PyObject* owner, PyObject* name) {
+    const nb::object found = nb::steal(PyObject_GetAttr(owner, name));
+    if (found.is_valid()) return found.ptr();
+    if (PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw nb::python_error();
+    PyErr_Clear();
+    return missing.ptr();
+  };
+  return all_hold(entries, entry) && all_hold(attributes, attribute);
 }
 
 }  // namespace
@@ -172,7 +188,14 @@ void bind_containers(nb::module_& module) {
              [](nb::handle container, const nb::tuple& array_types, nb::handle copy_array) {
                return deep_copy(container, Types(array_types), copy_array, 0);
              });
-  module.def("entries_hold", entries_hold);
+  module.def("lookups_hold", lookups_hold);
+  module.def("same_bytes", [](std::uintptr_t one, std::uintptr_t other, std::size_t size) {
+    return std::memcmp(std::bit_cast<const void*>(one), std::bit_cast<const void*>(other), size) ==
+           0;
+  });
+  module.def("bytes_at", [](std::uintptr_t address, std::size_t size) {
+    return nb::bytes(std::bit_cast<const char*>(address), size);
+  });
   // A mutable class's own dict, where `vars` gives a proxy. It must only be read.
   module.def("namespace_of", [](const nb::type_object& cls) {
     return checked(PyObject_GenericGetDict(cls.ptr(), nullptr));

@@ -108,7 +108,7 @@ MemoryBatch start_gather(const Rows& source, std::vector<std::int64_t> rows, boo
   Loop loop{count, from_disk ? row_bytes + kPage : row_bytes,
             [&source, rows = std::move(rows), field](std::size_t begin, std::size_t end, Scratch&) {
               source.gather(std::span(rows).subspan(begin, end - begin),
-                            field.data() + begin * source.row_bytes());
+                            field.data() + begin * source.row_bytes(), rows.size());
             }};
   return {std::move(field), shape_of(source, count), pool.start(std::move(loop))};
 }

@@ -41,8 +41,8 @@ class Rows {
   /// are rewritten.
   void resolve(std::span<std::int64_t> rows, bool wrap) const;
 
-  /// Copies resolved rows into a dense array.
-  void gather(std::span<const std::int64_t> rows, std::byte* out) const;
+  /// Copies resolved rows into a dense array. They may be a part of a batch of `batch_rows`.
+  void gather(std::span<const std::int64_t> rows, std::byte* out, std::size_t batch_rows = 0) const;
 
   /// Asks for the first few KiB of a resolved row, if they lie side by side.
   void prefetch(std::int64_t row) const;

@@ -48,8 +48,9 @@ class Server {
                       request.element_size);
     const auto* const rows = reinterpret_cast<const std::int64_t*>(slot + request.indices_at);
     std::byte* const out = slot + request.rows_at;
-    const auto gather = [source, rows, out](std::size_t begin, std::size_t end, Scratch&) {
-      source.gather({rows + begin, rows + end}, out + begin * source.row_bytes());
+    const auto gather = [source, rows, out, count = request.count](std::size_t begin,
+                                                                   std::size_t end, Scratch&) {
+      source.gather({rows + begin, rows + end}, out + begin * source.row_bytes(), count);
     };
     running_.emplace_back(pool_.start({request.count, source.row_bytes(), gather}),
                           request.count * source.row_bytes());

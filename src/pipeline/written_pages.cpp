@@ -1,5 +1,6 @@
 #include "pipeline/written_pages.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 #include <cstdint>
 #include <fstream>
 #include <string>
+#include <utility>
 
 namespace ringloader {
 namespace {
@@ -29,25 +31,29 @@ bool is_shared(std::uint64_t parents, std::uint64_t childs) {
          (is_anonymous(parents) || !is_anonymous(childs));
 }
 
+/// Any thread may read it.
 class PageMap {
  public:
-  explicit PageMap(pid_t process) {
-    file_.rdbuf()->pubsetbuf(nullptr, 0);
-    file_.open("/proc/" + std::to_string(process) + "/pagemap", std::ios::binary);
+  explicit PageMap(pid_t process)
+      : descriptor_(open(("/proc/" + std::to_string(process) + "/pagemap").c_str(),
+                         O_RDONLY | O_CLOEXEC)) {}
+  ~PageMap() {
+    if (descriptor_ >= 0) close(descriptor_);
   }
+  PageMap(const PageMap&) = delete;
+  PageMap& operator=(const PageMap&) = delete;
 
   /// Empty if they cannot be read.
-  std::vector<std::uint64_t> read(std::size_t first, std::size_t count) {
+  [[nodiscard]] std::vector<std::uint64_t> read(std::size_t first, std::size_t count) const {
     std::vector<std::uint64_t> pages(count);
-    file_.seekg(static_cast<std::streamoff>(first * sizeof(std::uint64_t)));
-    if (!file_.read(reinterpret_cast<char*>(pages.data()), std::span(pages).size_bytes())) {
-      pages.clear();
-    }
+    const std::size_t bytes = std::span(pages).size_bytes();
+    const auto start = static_cast<off_t>(first * sizeof(std::uint64_t));
+    if (std::cmp_not_equal(pread(descriptor_, pages.data(), bytes, start), bytes)) pages.clear();
     return pages;
   }
 
  private:
-  std::ifstream file_;
+  int descriptor_;
 };
 
 std::size_t page_of(const void* address) {
@@ -71,17 +77,16 @@ bool is_surely_shared(std::uint64_t parents, std::span<const std::byte> contents
                              [](std::byte byte) { return byte != std::byte{0}; });
 }
 
-bool shares_part(pid_t child, std::span<const std::byte> part) {
+bool shares_part(const PageMap& own, pid_t child, std::span<const std::byte> part) {
   const std::size_t first = page_of(part.data());
-  const std::vector<std::uint64_t> pages =
-      PageMap(getpid()).read(first, page_of(&part.back()) + 1 - first);
+  const std::vector<std::uint64_t> pages = own.read(first, page_of(&part.back()) + 1 - first);
   const std::size_t size = getpagesize();
   const std::size_t skipped = reinterpret_cast<std::uintptr_t>(part.data()) % size;
   const auto contents_of = [&](std::size_t page) {
     const std::size_t begin = std::max(page * size, skipped) - skipped;
     return part.subspan(begin, std::min((page + 1) * size - skipped, part.size()) - begin);
   };
-  constexpr std::size_t kAhead = 8;
+  constexpr std::size_t kAhead = 16;
   for (std::size_t page = 0; page < pages.size(); ++page) {
     if (page + kAhead < pages.size()) __builtin_prefetch(contents_of(page + kAhead).data());
     if (!is_surely_shared(pages[page], contents_of(page))) {
@@ -95,10 +100,10 @@ bool shares_part(pid_t child, std::span<const std::byte> part) {
 
 bool shares_pages_with(pid_t child, const Ranges& ranges, Pool& pool) {
   std::atomic<bool> is_shared = true;
+  const PageMap own(getpid());
   // Some sandboxes have the file, but show no writes in it. This page has just been written.
-  if (std::ranges::none_of(PageMap(getpid()).read(page_of(&is_shared), 1), may_be_own))
-    return false;
-  constexpr std::size_t kAtOnce = std::size_t{8} << 20;
+  if (std::ranges::none_of(own.read(page_of(&is_shared), 1), may_be_own)) return false;
+  constexpr std::size_t kAtOnce = std::size_t{2} << 20;
   Ranges parts;
   for (const std::span<const std::byte> range : ranges) {
     for (std::size_t at = 0; at < range.size(); at += kAtOnce) {
@@ -107,7 +112,7 @@ bool shares_pages_with(pid_t child, const Ranges& ranges, Pool& pool) {
   }
   const auto look = [&](std::size_t begin, std::size_t end, Scratch&) {
     for (std::size_t at = begin; at < end && is_shared; ++at) {
-      if (!shares_part(child, parts[at])) is_shared = false;
+      if (!shares_part(own, child, parts[at])) is_shared = false;
     }
   };
   pool.start({parts.size(), kAtOnce / 10, look}).finish();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <numeric>
 
 #include "test_images.h"
@@ -26,6 +27,25 @@ void walk(const std::byte* at, std::span<const Dimension> dimensions, std::size_
   }
   for (std::int64_t i = 0; i < dimensions[0].length; ++i) {
     walk(at + i * dimensions[0].stride, dimensions.subspan(1), element_size, out);
+  }
+}
+
+TEST(Gather, CopiesLargeBatchesOfLongRowsAtAnyAlignment) {
+  const std::vector<std::byte> memory = noise(std::size_t{1} << 20);
+  Ring ring;
+  Pool pool(1);
+  for (const std::int64_t length : {4096, 4099, 65536, 70001}) {
+    const std::array dimensions{Dimension{9, length + 1}, Dimension{length, 1}};
+    const Rows source(&memory[3], dimensions, 1);
+    std::vector<std::int64_t> rows((3 << 20) / length);
+    std::vector<std::byte> expected;
+    for (std::size_t at = 0; at < rows.size(); ++at) {
+      rows[at] = static_cast<std::int64_t>(at * 7 % 9);
+      std::copy_n(&memory[3 + rows[at] * (length + 1)], length, std::back_inserter(expected));
+    }
+    MemoryBatch batch = start_gather(source, rows, false, ring, pool);
+    batch.work.finish();
+    EXPECT_EQ(std::memcmp(batch.field.data(), expected.data(), expected.size()), 0) << length;
   }
 }
 

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 from torchvision import transforms as v1
+from torchvision.transforms import v2
 
 import ringloader
 
@@ -18,6 +19,14 @@ def training_chain(size=16):
     return v1.Compose(
         [v1.RandomResizedCrop(size), v1.RandomHorizontalFlip(), v1.ToTensor(), normalize]
     )
+
+
+def is_native_here(cls):
+    """torch 2.6 from PyPI makes the draws of v2's RandomChoice with MKL's generator."""
+    one, other = (torch.Generator().manual_seed(0) for _ in range(2))
+    torch.empty(3).exponential_(generator=one)
+    torch.rand(3, dtype=torch.float64, generator=other)
+    return cls is not v2.RandomChoice or torch.equal(one.get_state(), other.get_state())
 
 
 def picture(height, width, seed=0):

@@ -29,37 +29,23 @@ def same_objects(left: Any, right: Any) -> bool:
 
 
 class _Lookups:
-    """Results of `lookup(owner, key, MISSING)`, in columns so that `map` can repeat them."""
+    """Results of `lookup(owner, key, MISSING)`."""
 
     def __init__(self, lookup: Callable[[Any, Any, Any], Any]) -> None:
         self._lookup = lookup
-        self.seen: set[tuple[int, Any]] = set()
-        self._owners: list[Any] = []
-        self._keys: list[Any] = []
-        self._values: list[Any] = []
+        self._seen: set[tuple[int, Any]] = set()
+        self.triples: list[Any] = []  # An owner, a key and a value, and so on.
 
     def read(self, owner: Any, key: Any) -> Any:
         value = self._lookup(owner, key, MISSING)
-        if (id(owner), key) not in self.seen:
-            self.seen.add((id(owner), key))
-            self._owners.append(owner)
-            self._keys.append(key)
-            self._values.append(value)
+        if (id(owner), key) not in self._seen:
+            self._seen.add((id(owner), key))
+            self.triples += owner, key, value
         return value
 
     def hold(self) -> bool:
-        now = map(self._lookup, self._owners, self._keys, _ALWAYS_MISSING)
-        return all(map(is_, now, self._values))
-
-
-class _Entries(_Lookups):
-    """Of dicts, and of the namespaces of classes."""
-
-    def __init__(self) -> None:
-        super().__init__(dict.get)
-
-    def hold(self) -> bool:
-        return _core.entries_hold(self._owners, self._keys, self._values, MISSING)
+        now = map(self._lookup, self.triples[::3], self.triples[1::3], _ALWAYS_MISSING)
+        return all(map(is_, now, self.triples[2::3]))
 
 
 def _item(sequence: list[Any], place: int, default: object) -> object:
@@ -74,7 +60,7 @@ class Guards:
     def __init__(self) -> None:
         self._items = _Lookups(_item)
         self._attributes = _Lookups(getattr)
-        self._entries = _Entries()
+        self._entries = _Lookups(dict.get)  # Also of the namespaces of classes.
         self._contents: list[tuple[Any, tuple[Any, ...]]] = []
         self._results: list[tuple[Callable[[], Any], Any]] = []
         self.proved: set[Any] = set()
@@ -144,9 +130,9 @@ class Guards:
 
     def hold(self) -> bool:
         try:
-            if not (self._entries.hold() and self._attributes.hold()):
+            if not _core.lookups_hold(self._entries.triples, self._attributes.triples, MISSING):
                 return False
-            if self._items.seen and not self._items.hold():
+            if self._items.triples and not self._items.hold():
                 return False
             for now, then in self._contents:
                 if not same_objects(now, then):

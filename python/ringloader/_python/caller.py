@@ -102,7 +102,7 @@ class CallerBackend:
             batch = self.fetcher.fetch(self._pull(threads) if threads else next(self._indices))
         except Exception as error:
             # After an interruption, a state that is saved still owes the batch.
-            if cursor is not None and not is_interruption(error):
+            if cursor is not None and cursor.pending and not is_interruption(error):
                 cursor.keep_pending(len(self._foreseen))
             raise
         if cursor is not None:

@@ -14,7 +14,7 @@ import torch
 from torch.utils import data
 
 from ringloader._compat import lightning
-from ringloader._compat.generators import twister_words
+from ringloader._compat.generators import state_of, twister_words
 from ringloader._compat.loader import CollateFn, EndlessSampler, Index
 from ringloader._plan.object_walk import reachable
 from ringloader._plan.patch_detection import is_library_module
@@ -52,7 +52,7 @@ def has_state(value: object) -> bool:
 
 def _get(handle: Any) -> object:
     if type(handle) is torch.Generator:
-        return handle.get_state().numpy().tobytes()
+        return state_of(handle)
     if type(handle) is Counter:
         return getattr(*handle)
     if type(handle) is Stateful:
@@ -141,7 +141,7 @@ def load_at_end(owner: Any, state: Any) -> None:
 def _fingerprint(handle: Any, last: Any) -> object:
     """Changes when the value does."""
     if (kind := type(handle)) is torch.Generator:
-        return handle.get_state().numpy().tobytes()
+        return state_of(handle)
     if kind is random.Random:  # A draw moves the position, which comes last, or renews all words.
         _, words, spare = handle.getstate()
         return words[-4:], spare

@@ -96,7 +96,8 @@ class Pulls:
             cursor.catch_up(place, lambda: quick or iter(start.sampler))
         start.replace_indices(cursor)
         self.cursor = journal.cursor = cursor
-        journal.place, self._hold = None, set[None]()
+        journal.place = None
+        self._hold: set[None] = set()
         # The sampler's iterator ends with ours, as under stock, though the cursor outlives both. A
         # `__del__` would swallow an exception from a signal handler.
         cursor.ending = weakref.ref(self._hold, functools.partial(vars(cursor).pop, "source"))

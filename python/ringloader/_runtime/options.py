@@ -34,7 +34,7 @@ class Options(NamedTuple):
             return cls()
         get = vars(loader).get
         mode, size, remote = get("cache", "auto"), get("cache_bytes"), get("remote")
-        return cls(
+        values = (
             get("num_threads"),
             get("on_error", "raise"),
             mode if _is_mode(mode) else "auto",
@@ -43,6 +43,7 @@ class Options(NamedTuple):
             remote if isinstance(remote, Remote) else None,
             get("device") if get("_moves") else None,
         )
+        return tuple.__new__(cls, values)
 
 
 def whole_number(name: str, value: object, least: float, most: float = math.inf) -> int:

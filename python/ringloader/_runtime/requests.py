@@ -102,8 +102,7 @@ def _shuffled(batches: Any, sampler: Any, drawn: list[Sequence[int]]) -> Iterato
     if not 0 < count <= _core.LONGEST_PERMUTATION:
         yield from map(as_request, batches)
         return
-    seed = torch.empty((), dtype=torch.int64).random_().item() if generator is None else 0
-    stream = None if generator is not None else _core.Stream(int(seed))
+    stream = None if generator is not None else _core.Stream(generators.drawn_seed())
 
     def shuffle() -> "np.ndarray[Any, Any]":
         """torch's own would wake its OpenMP threads, which then spin on the cores that we need."""

@@ -15,7 +15,7 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import AutoAugmentPolicy, InterpolationMode, v2
 
-from parity import compare, compare_whole, drain, epochs, picture
+from parity import compare, compare_whole, drain, epochs, is_native_here, picture
 from places import CHECKOUT
 from ringloader import DataLoader, _core
 from ringloader._compat import torch_math
@@ -58,6 +58,14 @@ class Pictures(data.Dataset):
 def check(dataset, seed=0, **options):
     """An epoch in batches of one."""
     return compare(dataset, drain, seed=seed, is_partly_native=True, **options)
+
+
+def check_whole(dataset, cls, **options):
+    """`cls` is that of a transform in it."""
+    if is_native_here(cls):
+        compare_whole(dataset, **options)
+    else:
+        compare(dataset, path="not native", **options)
 
 
 def brushes(name, **arguments):
@@ -181,7 +189,8 @@ def containers(api):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_container_equals_torchvision(api, medium, number, workers):
     dataset = Pictures(medium, [containers(api)[number], api.CenterCrop(30)], [(40, 44)] * 16)
-    compare_whole(dataset, batch_size=3, num_workers=workers)
+    cls = api.RandomChoice if number >= 2 else api.RandomApply
+    check_whole(dataset, cls, batch_size=3, num_workers=workers)
 
 
 @pytest.mark.parametrize("api", [v1, v2])
@@ -201,7 +210,7 @@ def test_erasing_equals_torchvision(api, medium, number):
         [v2.ToImage(), api.RandomErasing(1, value=99.9), v2.RandomRotation(40), *floats],
         [v2.RandomErasing(1, value=255), api.RandomResizedCrop(9)],
     ][number]
-    compare_whole(Pictures(medium, steps))
+    check_whole(Pictures(medium, steps), type(steps[-1]))
 
 
 @pytest.mark.parametrize(("api", "medium"), [KINDS[0], KINDS[4]], ids=["Pillow", "tensor"])
@@ -277,7 +286,8 @@ def steps_of(api, medium):
     cases = [case for case in EXACT if pillow or not only_for_pillow(*case)]
     single = st.sampled_from(cases).map(lambda case: getattr(api, case[0])(**case[1]))
     parts = st.lists(single.filter(lambda t: type(t) is not api.Grayscale), min_size=1, max_size=3)
-    kinds = st.sampled_from([api.RandomApply, api.RandomChoice, api.RandomOrder, api.Compose])
+    classes = [api.RandomApply, api.RandomChoice, api.RandomOrder, api.Compose]
+    kinds = st.sampled_from([*filter(is_native_here, classes)])
     return single | st.builds(lambda kind, inner: kind(inner), kinds, parts)
 
 
@@ -335,4 +345,4 @@ def test_the_page_says_where_each_is_native(name, on_pillow, on_tensors):
         floats = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)] * needs_floats
         dataset = Pictures(medium, [*floats, example_of(api, name)], [(200, 180), (40, 44)])
         assert claim == "yes"
-        compare_whole(dataset, epochs(1))
+        check_whole(dataset, getattr(api, name), program=epochs(1))

@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.models import ResNet18_Weights
 from torchvision.transforms import InterpolationMode, v2
 
-from parity import compare, compare_whole, drain, epochs, picture, training_chain
+from parity import compare, compare_whole, drain, epochs, is_native_here, picture, training_chain
 from ringloader import DataLoader
 from ringloader._python.hybrid import mixing
 
@@ -258,4 +258,4 @@ def test_transforms_before_an_unknown_one_run_natively_and_keep_metadata_as_stoc
     dataset = ImageFolder(tmp_path, v1.Compose([*steps, api.RandomPerspective(), OwnBlur()]))
     options = {"sampler": [0] * 60, "batch_size": 9, "collate_fn": list, "num_workers": workers}
     loader, _ = compare(dataset, path="hybrid", **options)
-    assert loader.stats().hybrid_images > 80
+    assert loader.stats().hybrid_images > 80 or not is_native_here(api.RandomChoice)

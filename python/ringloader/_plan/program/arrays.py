@@ -30,6 +30,7 @@ from .values import (
 )
 
 _PAGE = 4096
+_MOST_COMPARED = 1 << 20  # Beyond the CPU's cache, it is faster to hash one array than to read two.
 # By element size: stand-ins for dtypes that DLPack lacks.
 _CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
@@ -92,9 +93,12 @@ class ArraySource(Source):
         return Memory(self, Frozen.of(array))
 
     def equals(self, held: "Memory", gatherer: _core.Gatherer) -> bool:
-        if held.is_copy and not held.digest:
-            held.digest = gatherer.digest(held.last_extent)
-        return not held.is_copy or gatherer.digest(self._live.last_extent) == held.digest
+        if not held.is_copy:
+            return True
+        if self.size <= _MOST_COMPARED:
+            return _core.same_bytes(held.lowest, self._live.lowest, self.size)
+        held.digest = held.digest or gatherer.digest(held.last_extent)
+        return gatherer.digest(self._live.last_extent) == held.digest
 
 
 class Memory:
@@ -116,7 +120,7 @@ class Memory:
                 raise NotBatchable
         self._address = value.address if self.is_frozen else address_of(value)
         self._arrays: dict[ArrayRow, _core.Array] = {}
-        lowest = self._address - source.layout.offset
+        self.lowest = lowest = self._address - source.layout.offset
         self.last_extent = lend(lowest, source.size, value)  # Tensor.numpy() would forbid resize_.
 
     def extent(self) -> NDArray[np.uint8]:

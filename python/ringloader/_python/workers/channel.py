@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ringloader import _core
 from ringloader._compat.fallbacks import note_fallback, tolerating
 from ringloader._compat.scheduler import QueueLike, TaskQueue
-from ringloader._compat.tensors import lend
+from ringloader._compat.tensors import lend, storage_over
 from ringloader._resume.recorder import Record
 from ringloader._runtime.resources import Resources
 from . import wire
@@ -73,7 +73,7 @@ class Channel(TaskQueue):
     def put(self, item: object) -> None:
         """Never blocks."""
         self.is_dismissed |= item is None
-        pickled: bytes | int = self._encoder.encode(item, most_buffers=0)[0]
+        pickled: bytes | int = self._encoder.encode_task(item)
         assert isinstance(pickled, bytes)
         self._count += 1
         capacity, slot = self._sizes.capacity() if item is not None else 0, None
@@ -121,15 +121,18 @@ class Channel(TaskQueue):
             if assigned == number and used:
                 memory = lend(slot.address, used, slot)
 
-        pickles = [pickled] if aside is None else [pickled, aside[0]]
+        pickles = [pickled] if isinstance(aside, list) else [pickled, aside[0]]
         parts = [*spans, *(span for span in pickles if not isinstance(span, bytes))]
         self._sizes.note(used + sum(size for is_spilt, _, size in parts if is_spilt))
         buffers = [self._buffer(span, memory) for span in spans]
-        if aside is None:
-            result = self._load(pickled, buffers, memory)
+        if isinstance(aside, list):
+            wire.set_aside([storage_over(bytearray(contents)) for contents in aside])
         else:
-            with wire.set_aside(self._load(aside[0], buffers[len(buffers) - aside[1] :], memory)):
-                result = self._load(pickled, buffers, memory)
+            wire.set_aside(self._load(aside[0], buffers[len(buffers) - aside[1] :], memory))
+        try:
+            result = self._load(pickled, buffers, memory)
+        finally:
+            wire.set_aside(())
         self._meter.seconds["transfer"] += time.perf_counter() - start
         self.changes.append(result[2])
         return result[:2]

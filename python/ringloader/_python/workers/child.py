@@ -193,13 +193,14 @@ class WorkerEnd(QueueLike):
         work = (*effort, *seconds, time.perf_counter() - start, images)
 
         def finish() -> Reply:
-            body, storages, count = pickled, None, len(spans)
+            body, count = pickled, len(spans)
             try:
-                if aside:
-                    wire.share_those_in_use(aside)
+                wire.share_those_in_use(aside)
+                storages: Any = wire.contents_if_small(aside)
+                if storages is None:
                     storages = self._encode(aside, slot, spans), len(spans) - count
             except Exception:
-                body = failure()
+                body, storages = failure(), []
             return Reply(self._number, slot.used if slot else 0, body, spans, storages, work)
 
         self._reply = finish

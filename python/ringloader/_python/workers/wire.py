@@ -1,12 +1,11 @@
 """What travels between the trainer and a worker: messages, and pickles without their arrays."""
 
-import contextlib
 import io
 import operator
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 from torch.multiprocessing import reductions
 
+from ringloader import _core
 from ringloader._compat.tensors import has_a_tensor, lend, storage_key, storage_over
 from ringloader._compat.worker_loop import reduce_tensor_subclass
 from ringloader._plan.program.nodes import itself
@@ -37,8 +37,9 @@ class Reply(NamedTuple):
     pickled: bytes | Span
     """What stock put in the result queue, and the change to the worker's record."""
     buffers: list[Span]
-    storages: tuple[bytes | Span, int] | None
-    """The pickle of those that were set aside, and how many of the last buffers belong to that."""
+    storages: list[bytes] | tuple[bytes | Span, int]
+    """Those that were set aside: their contents, or their pickle and how many of the last buffers
+    belong to that."""
     work: tuple[float, ...]
 
 
@@ -48,6 +49,7 @@ SMALLEST_OUT_OF_BAND = 1 << 16
 """Smaller arrays get memory of their own, or a list of labels would hold every batch's slot."""
 
 PAGE = 4096
+_PLAIN_INDICES = frozenset({int, type(None)})
 Sizes = Sequence[int]
 
 
@@ -88,14 +90,9 @@ def _tv_tensor_classes() -> list[type]:
 _this_thread = threading.local()
 
 
-@contextlib.contextmanager
-def set_aside(storages: list[torch.UntypedStorage]) -> Iterator[None]:
+def set_aside(storages: Sequence[torch.UntypedStorage]) -> None:
     """For loading a pickle whose storages have been sent apart from it."""
     _this_thread.storages = storages
-    try:
-        yield
-    finally:
-        del _this_thread.storages
 
 
 def _storage_aside(number: int) -> object:
@@ -107,6 +104,17 @@ def share_those_in_use(storages: list[torch.UntypedStorage]) -> None:
     for storage in storages:
         if has_a_tensor(storage):
             storage.share_memory_()
+
+
+def contents_if_small(storages: list[torch.UntypedStorage]) -> list[bytes] | None:
+    """That saves a second pickle. None if one is shared."""
+    contents, room = [], LONGEST_INLINE
+    for storage in storages:
+        room -= (size := storage.nbytes()) + 8
+        if room < 0 or storage.is_shared():
+            return None
+        contents.append(_core.bytes_at(storage.data_ptr(), size))
+    return contents
 
 
 class _Call:
@@ -162,6 +170,12 @@ class Encoder:
             self._aside, self._wholes, self._parts, self._joined = None, {}, {}, {}
             self._by_torch = {}
 
+    def encode_task(self, task: Any) -> bytes:
+        is_batch = type(task) is tuple and type(task[1]) is list
+        if is_batch and _PLAIN_INDICES.issuperset(map(type, task[1])):
+            return pickle.dumps(task, 5)
+        return self.encode(task, most_buffers=0)[0]
+
     def _once(self, reduce: Callable[[Any], Any], value: object) -> object:
         """torch's reducers open descriptors for the receiver, so a second pass must not."""
         if id(value) not in self._by_torch:
@@ -169,7 +183,8 @@ class Encoder:
         return self._by_torch[id(value)][1]
 
     def _dump(self, value: object, most_buffers: int) -> tuple[bytes, list[Any]]:
-        file, buffers = io.BytesIO(), list[Any]()
+        file = io.BytesIO()
+        buffers: list[Any] = []
 
         def keeps_in_band(buffer: pickle.PickleBuffer) -> bool:
             if (raw := buffer.raw()).nbytes < SMALLEST_OUT_OF_BAND or len(buffers) >= most_buffers:
