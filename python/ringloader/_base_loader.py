@@ -1,6 +1,6 @@
 """Ties a loader to its engine."""
 
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch.utils.data
 
@@ -17,7 +17,7 @@ def engine_of(loader: Loader) -> Engine:
     """Of any DataLoader. A framework that copies a loader's public attributes leaves it behind."""
     if (engine := vars(loader).get("_ringloader")) is None:
         engine = vars(loader).setdefault("_ringloader", Engine())
-    return cast(Engine, engine)
+    return engine  # type: ignore[no-any-return]
 
 
 def make_iterator(loader: Loader) -> object:

@@ -98,7 +98,7 @@ class Engine:
         self._epochs += 1
         if self._epochs.bit_count() == 1:  # To look for a faster path can cost more than an epoch.
             self.planner.refusal = self._is_hybrid = None
-        iterator = self.meter.start(lambda: self._iterate(loader))
+        iterator = self.meter.start(self._iterate, loader)
         if logger.isEnabledFor(logging.INFO):
             if (text := repr(self._describe(loader, iterator.path, True))) != self._last_logged:
                 logger.info("%s", text)

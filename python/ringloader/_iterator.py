@@ -63,7 +63,7 @@ class LoaderIterator(IteratorBase):
     def restart(self, loader: Loader) -> None:
         if self._pulls is not None:
             self._pulls.journal.next_worker = 0
-        self._meter.start(lambda: self._begin_epoch(loader))
+        self._meter.start(self._begin_epoch, loader)
 
     def shut_down(self) -> None:
         """It is not called `close`, which `yield from` would call."""

@@ -1,13 +1,12 @@
 #include "pipeline/rows.h"
 
-#include <hwy/cache_control.h>
-#include <hwy/highway.h>
-
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 #include <stdexcept>
 #include <type_traits>
+
+#include "io/streaming.h"
 
 namespace ringloader {
 namespace {
@@ -47,21 +46,6 @@ std::byte* copy_loops(const std::byte* in, std::span<const Dimension> loops, Run
     }
   }
   return out;
-}
-
-/// Writes around the CPU's caches, which saves reading the lines that it overwrites.
-void stream(const std::byte* in, std::size_t bytes, std::byte* out) {
-  namespace hn = hwy::HWY_NAMESPACE;
-  const hn::CappedTag<std::uint32_t, kLine / sizeof(std::uint32_t)> d;
-  const std::size_t head = std::min(-reinterpret_cast<std::uintptr_t>(out) % kLine, bytes);
-  const std::size_t tail = bytes - (bytes - head) % kLine;
-  std::memcpy(out, in, head);
-  for (std::size_t at = head; at < tail; at += hn::Lanes(d) * sizeof(std::uint32_t)) {
-    const auto part = hn::LoadU(hn::Repartition<std::uint8_t, decltype(d)>(),
-                                reinterpret_cast<const std::uint8_t*>(in + at));
-    hn::Stream(hn::BitCast(d, part), d, reinterpret_cast<std::uint32_t*>(out + at));
-  }
-  std::memcpy(out + tail, in + tail, bytes - tail);
 }
 
 }  // namespace
@@ -131,8 +115,8 @@ void Rows::gather(std::span<const std::int64_t> rows, std::byte* out,
   constexpr std::size_t kLongRow = std::size_t{4} << 10;
   constexpr std::size_t kBeyondACoresCache = std::size_t{2} << 20;
   if (loops_.empty() && run_ >= kLongRow && batch_rows * run_ >= kBeyondACoresCache) {
-    for (std::size_t i = 0; i < rows.size(); ++i) stream(row(rows[i]), run_, out + i * run_);
-    hwy::FlushStream();
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      copy_streaming({row(rows[i]), run_}, out + i * run_);
     return;
   }
   // Shuffled rows miss the cache, and the CPU cannot guess them.

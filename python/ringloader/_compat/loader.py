@@ -43,6 +43,10 @@ def index_sampler(loader: Loader) -> Any:
     return loader._index_sampler
 
 
+def has_iterable_dataset(loader: Loader) -> bool:
+    return loader._dataset_kind == DatasetKind.Iterable  # type: ignore[no-any-return]
+
+
 def draws_whole_dataset(sampler: data.RandomSampler) -> bool:
     return not sampler.replacement and getattr(sampler, "_num_samples", 0) is None
 
@@ -90,7 +94,7 @@ class EpochStart(StockIterator):  # type: ignore[misc, valid-type]
         else:
             super().__init__(LoaderView(loader, _index_sampler=(), generator=torch.Generator()))
             self._index_sampler, self._base_seed = loader._index_sampler, base_seed
-        self.is_iterable: bool = loader._dataset_kind == DatasetKind.Iterable
+        self.is_iterable = has_iterable_dataset(loader)
         if base_seed is not None and self.is_iterable:
             self._sampler_iter = iter(self._index_sampler)
         self.sampler, self.base_seed = self._index_sampler, int(self._base_seed)

@@ -151,7 +151,8 @@ class SnapshotBackend(_NativeBackend):
         self._workers_count, self._timeout = loader.num_workers, loader.timeout
         self._window = loader.num_workers * (loader.prefetch_factor or 0)
         self._is_persistent, self._has_started = loader.persistent_workers, False
-        pulls.journal.restore_streams(streams := path.streams or [], plan.python_random)
+        if streams := path.streams or []:
+            pulls.journal.restore_streams(streams, plan.python_random)
         self._executor = self._open(path.data, streams)
         self._torch = StartingSettings(not plan.collation.is_direct, bool(plan.collation.images))
         self.may_sample = plan.decoding is None

@@ -2,16 +2,14 @@
 
 from typing import NamedTuple, Protocol, TypeAlias
 
-from torch.utils.data import IterableDataset
-
 from ringloader import _core
 from ringloader._compat.fallbacks import NotNative, note_fallback
-from ringloader._compat.loader import Loader
+from ringloader._compat.loader import Loader, has_iterable_dataset
 from ringloader._compat.scheduler import why_plain_stock
 from ringloader._runtime.options import Remote
 from ringloader._runtime.requests import gives_ints
 from ringloader._runtime.resources import Resources
-from .guards import Guards, name_of, same_objects
+from .guards import Guards, name_of
 from .planner import Plan, make_plan, start_method
 from .program.sources import SourceData, room_for_copies
 from .seeding import InitProbe, Seeding
@@ -58,13 +56,13 @@ class Planner:
         self.seeding = Seeding()
         self.plan: Plan | None = None
         self.refusal: str | None = None
-        self._code: tuple[object, ...] = ()
+        self._code: tuple[object, object] = None, None
         self._guards = Guards()
 
     def plan_for(self, loader: Loader) -> Plan:
         """Raises NotNative."""
-        code = loader.dataset, loader.collate_fn
-        is_known = (self.plan or self.refusal) and same_objects(code, self._code)
+        code, (dataset, collate_fn) = (loader.dataset, loader.collate_fn), self._code
+        is_known = (self.plan or self.refusal) and code[0] is dataset and code[1] is collate_fn
         if not (is_known and self._guards.hold()):
             self.plan = self.refusal = None
             self._code, self._guards, self.seeding = code, Guards(), Seeding()
@@ -109,7 +107,7 @@ def choose_path(
 
 def _require_native_arguments(loader: Loader) -> None:
     """Stock's iterator also has to raise its own errors about arguments."""
-    if isinstance(loader.dataset, IterableDataset):
+    if has_iterable_dataset(loader):
         raise NotNative(f"{name_of(loader.dataset)} is an IterableDataset")
     if loader.batch_sampler is None:
         raise NotNative("batch_size is None")

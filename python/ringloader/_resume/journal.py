@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import IterableDataset
 
 from ringloader import _core
 from ringloader._compat import generators
-from ringloader._compat.loader import EpochStart, Loader, index_sampler
+from ringloader._compat.loader import EpochStart, Loader, has_iterable_dataset, index_sampler
 from ringloader._runtime.requests import known_order, requests_of
 from ringloader._runtime.resources import Resources
 from .cursor import Cursor
@@ -39,7 +38,7 @@ class Journal:
 
     def restore_streams(self, streams: list[_core.Stream], with_python: bool) -> None:
         self.with_python = with_python
-        for number, record in self.records.items() if streams else ():
+        for number, record in self.records.items():
             values = record.get("dials", {})
             stream = streams[number]
             if "torch" in values:
@@ -74,7 +73,7 @@ class Pulls:
         self._drawn: list[Sequence[int]] = []
 
     def _new_cursor(self, loader: Loader) -> Cursor | None:
-        is_iterable = isinstance(loader.dataset, IterableDataset)
+        is_iterable = has_iterable_dataset(loader)
         return None if is_iterable else Cursor(index_sampler(loader), self.journal.is_kept)
 
     def begin_epoch(self, loader: Loader, as_requests: bool) -> int:

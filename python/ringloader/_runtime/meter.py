@@ -118,11 +118,11 @@ class Meter:
         self.add_work(work)
         self.uses_network |= uses_network
 
-    def start(self, make: Callable[[], T]) -> T:
+    def start(self, make: Callable[[Loader], T], loader: Loader) -> T:
         """Times `iter()`."""
         start = _clock()
         try:
-            return make()
+            return make(loader)
         finally:
             self._returned_at = None
             self._waited += _clock() - start

@@ -63,7 +63,10 @@ class SourceData:
 
     def equals_sources(self, gatherer: _core.Gatherer) -> bool:
         """For a snapshot, as far as it was copied."""
-        return all(source.equals(held, gatherer) for source, held in self.held.items())
+        for source, held in self.held.items():  # noqa: SIM110, since `all` is slower.
+            if not source.equals(held, gatherer):
+                return False
+        return True
 
 
 class Source:

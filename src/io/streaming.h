@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+namespace ringloader {
+
+/// Writes around the CPU's caches, which saves reading the lines that it overwrites. It is faster
+/// than memcpy for some KiB that are part of a result which those caches could not hold anyway.
+void copy_streaming(std::span<const std::byte> in, std::byte* out);
+
+}  // namespace ringloader
