@@ -58,7 +58,8 @@ target_link_libraries(ringloader_ring PUBLIC ringloader_flags Threads::Threads $
 target_include_directories(ringloader_ring SYSTEM PUBLIC ${RINGLOADER_BOOST_INCLUDE})
 
 file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/net/*.cpp src/image/*.cpp
-     src/image/baseline/*.cpp src/augment/*.cpp src/cache/*.cpp src/pipeline/*.cpp)
+     src/image/baseline/*.cpp src/augment/*.cpp src/cache/*.cpp src/pipeline/*.cpp
+     src/deferred/*.cpp)
 add_library(ringloader_engine STATIC ${engine_sources})
 target_link_libraries(ringloader_engine PUBLIC ringloader_ring
                       PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp

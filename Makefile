@@ -86,6 +86,7 @@ gpu-kit: wheel $(VENV)/.environment
 	du -sh dist/gpu-kit
 
 bench: setup
+	$(PYTHON) -m pip install --quiet -r bench/requirements.txt
 	cmake --build build/dev --target loader_benchmarks
 	build/dev/bench/cpp/micro_benchmarks --benchmark_out=build/micro.json
 	$(PYTHON) bench/run.py $(if $(DATA),--data "$(DATA)") --json build/bench.json $(ROWS)

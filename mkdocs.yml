@@ -15,6 +15,7 @@ nav:
       - loader.md
       - datasets.md
       - transforms.md
+      - images.md
       - caching.md
       - memory.md
       - remote-files.md
@@ -30,6 +31,7 @@ nav:
       - design/planner.md
       - design/pipeline.md
       - design/workers.md
+      - design/deferred-images.md
       - design/ring.md
 
 plugins:

@@ -121,7 +121,7 @@ def metering(source: Path, scratch: Path) -> Iterator[Row]:
         def _deliver(self, weight: int) -> None:
             if weight:
                 self._timer.begin()
-                self._meter.add_work((*self._timer.end(), 0, 0, 0, 0, 0), weight)
+                self._meter.add_work((*self._timer.end(), 0, 0, 0, 0), weight)
 
     class Unmetered(Idle):
         def __next__(self) -> None:

@@ -36,6 +36,7 @@ GROUPS = {
     "recipes": "recipes:recipes",
     "sizes": "sizes:sizes",
     "hybrid": "python_code:hybrid",
+    "libraries": "libraries:libraries",
     "overhead": "python_code:overhead",
     "metering": "python_code:metering",
     "cpp": "libtorch:cpp",
@@ -46,7 +47,7 @@ GROUPS = {
     "remote": "remote:remote",
 }
 # These run others' clients and servers, some of which would contact outside addresses.
-ON_LOOPBACK = {"network", "https", "waiting", "remote"}
+ON_LOOPBACK = {"libraries", "network", "https", "waiting", "remote"}
 
 
 def default_photographs(scratch: Path) -> Path:

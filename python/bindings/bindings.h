@@ -41,13 +41,13 @@ inline std::shared_ptr<ImageCache> cache_of(const SharedCache* shared) {
 void bind_cache(nb::module_& module);
 void bind_chain(nb::module_& module);
 void bind_containers(nb::module_& module);
+void bind_deferred(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_items(nb::module_& module);
 void bind_net(nb::module_& module);
 void bind_palette(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ring(nb::module_& module);
-void bind_single(nb::module_& module);
 void bind_transforms(nb::module_& module);
 
 inline double to_seconds(std::int64_t nanoseconds) {

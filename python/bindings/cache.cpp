@@ -1,9 +1,30 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include <ranges>
 
 #include "bindings.h"
 #include "cache/cache_keeper.h"
+#include "io/prefetch.h"
 
 namespace ringloader::python {
+namespace {
+
+/// Returns for how many of the indices the files are known.
+std::size_t prefetch_files_of(const SharedCache& self, const std::vector<std::int64_t>& indices) {
+  std::vector<std::string> paths;
+  std::size_t known = 0;
+  for (const std::int64_t index : indices) {
+    const std::string_view files = self.cache->files_of(index);
+    known += files.empty() ? 0 : 1;
+    for (const auto path : std::views::split(files, '\0'))
+      paths.emplace_back(path.begin(), path.end());
+  }
+  if (!paths.empty()) prefetch_files(std::move(paths));
+  return known;
+}
+
+}  // namespace
 
 void bind_cache(nb::module_& module) {
   nb::enum_<CacheMode>(module, "CacheMode")
@@ -17,6 +38,11 @@ void bind_cache(nb::module_& module) {
              new (self)
                  SharedCache{std::make_shared<ImageCache>(std::make_shared<CacheMemory>(descriptor),
                                                           ImageCache::Terms{mode, files, account})};
+           })
+      .def("prefetch_files_of", prefetch_files_of)
+      .def("note_files_of",
+           [](const SharedCache& self, std::int64_t index, const nb::bytes& paths) {
+             self.cache->note_files_of(index, {paths.c_str(), paths.size()});
            })
       .def("descriptor", [](const SharedCache& self) { return self.cache->descriptor(); })
       .def("terms", [](const SharedCache& self) {

@@ -6,7 +6,9 @@ import functools
 import logging
 import sys
 import uuid
+from collections import Counter
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -40,23 +42,26 @@ from ringloader._resume.recorder import IS_OPTIONAL
 from ringloader._runtime.cache import Cache
 from ringloader._runtime.delivery.delivery import Delivery, describe_delivery
 from ringloader._runtime.errors import warn
+from ringloader._runtime.hooks import Hooks
 from ringloader._runtime.meter import Meter
 from ringloader._runtime.options import Options
 from ringloader._runtime.ranks import note_ranks
-from ringloader._runtime.reports import Explanation
+from ringloader._runtime.reports import DECODED, Explanation
 from ringloader._runtime.resources import Resources
-from ringloader._runtime.this_thread import Hooks
 
 if TYPE_CHECKING:
-    from ringloader._python.hybrid.hooks import HybridHooks
+    from ringloader._python.deferred.hooks import DeferredHooks
 
 
 @never_fails
-def _prepared_hooks(kept: "HybridHooks | None", loader: Loader) -> tuple["HybridHooks", bool]:
-    from ringloader._python.hybrid.hooks import HybridHooks  # It needs torchvision.
+def _new_hooks() -> "DeferredHooks":
+    from ringloader._python.deferred.hooks import DeferredHooks  # It needs Pillow.
 
-    hooks = kept or HybridHooks()
-    return hooks, hooks.prepare(loader.dataset, loader.collate_fn)
+    return DeferredHooks()
+
+
+def _may_load_images() -> bool:
+    return "PIL.Image" in sys.modules or ("cv2" in sys.modules and find_spec("PIL") is not None)
 
 
 class Engine:
@@ -65,8 +70,8 @@ class Engine:
         self.meter, self.cache, self.planner = Meter(), cache or Cache(), Planner()
         self.token = uuid.uuid4().hex
         self._options, self._epochs, self._last_logged = options, 0, ""
-        self._hooks: HybridHooks | None = None
-        self._is_hybrid: bool | None = None
+        self._hooks: DeferredHooks | None = None
+        self._looks_again, self._files_before, self._most_files = True, 0, 0
         self._resources: tuple[object, Resources] | None = None
         self._journal: Journal | None = None
         self._loaded: tuple[Mapping[str, Any], state.State] | None = None
@@ -86,18 +91,33 @@ class Engine:
             self._resources = key, Resources(*arguments[:2], self.meter, self.cache)
         return self._resources[1]
 
-    def hooks(self, loader: Loader) -> "HybridHooks | None":
-        """None if no transform can be found that would gain by them."""
-        if "torchvision.transforms" in sys.modules and self._is_hybrid is not False:
-            self._is_hybrid = False
+    def hooks(self, loader: Loader) -> "DeferredHooks | None":
+        """None if they are unlikely to be of use, unless it is time to try again."""
+        has_images = bool(self.meter.tally)
+        if self._looks_again and _may_load_images():
             with tolerating(NotNative):
-                self._hooks, self._is_hybrid = _prepared_hooks(self._hooks, loader)
-        return self._hooks if self._is_hybrid else None
+                self._hooks = self._hooks or _new_hooks()
+                self._hooks.look_at(loader.dataset, loader.collate_fn)
+        hooks = self._hooks
+        if hooks is None or not (self._looks_again or has_images or hooks.is_expected):
+            return None
+        with tolerating(NotNative):
+            never_fails(hooks.prepare)()
+            return hooks
+        return None
+
+    def count_files(self, hooks: "DeferredHooks") -> int:
+        """For the cache. Call it once for each `iter()` that starts workers."""
+        so_far = self.meter.tally[DECODED]
+        self._most_files = max(self._most_files, so_far - self._files_before)
+        self._files_before = so_far
+        return hooks.file_count or self._most_files
 
     def iterate(self, loader: Loader) -> LoaderIterator:
         self._epochs += 1
-        if self._epochs.bit_count() == 1:  # To look for a faster path can cost more than an epoch.
-            self.planner.refusal = self._is_hybrid = None
+        self._looks_again = self._epochs.bit_count() == 1
+        if self._looks_again:  # To look for a faster path can cost more than an epoch.
+            self.planner.refusal = None
         iterator = self.meter.start(self._iterate, loader)
         if logger.isEnabledFor(logging.INFO):
             if (text := repr(self._describe(loader, iterator.path, True))) != self._last_logged:
@@ -141,7 +161,7 @@ class Engine:
     def explain(self, loader: Loader) -> Explanation:
         resources, kept = self.resources(self.arguments(loader)), persistent_iterator(loader)
         kept = None if why_plain_stock(loader) else kept
-        self.planner.refusal = self._is_hybrid = None
+        self.planner.refusal, self._looks_again = None, True
         path = choose_path(loader, self.planner, resources) if kept is None else None
         if isinstance(kept, LoaderIterator):
             path = kept.path
@@ -152,7 +172,10 @@ class Engine:
     def _describe(self, loader: Loader, path: Path, is_brief: bool = False) -> Explanation:
         resources = self.resources(self.arguments(loader))
         hooks = self.hooks(loader) if isinstance(path, PythonPath) else None
-        found, reads_files = (hooks.descriptions, hooks.file_count > 0) if hooks else ([], False)
+        tally = self.meter.tally if hooks else Counter[str]()
+        has_run = bool(tally) or self.meter.batches > self.meter.native_batches
+        is_forecast = hooks is not None and hooks.will_help() and not has_run
+        reads_files = is_forecast or tally[DECODED] > 0
         if isinstance(path, RemotePath):
             pool = checked_remote(path.remote)._started()
             from ringloader._ray.backend import explain  # It needs Ray.
@@ -162,7 +185,8 @@ class Engine:
             explanation = explain_native(loader, path, resources.threads)
             reads_files = path.plan.decoding is not None
         else:
-            explanation = explain_python(loader, path, found)
+            flaws = hooks.flaws if hooks and (tally or hooks.is_expected) else {}
+            explanation = explain_python(loader, path, None if is_forecast else tally, flaws)
         if is_brief:
             return explanation
         lines = [("cache", self.cache.describe())] * reads_files
@@ -199,8 +223,7 @@ class _Launch:
 
     def _hooks(self) -> Hooks | None:
         if (hooks := self._engine.hooks(self._loader)) is not None:
-            files = hooks.file_count
-            hooks.cache = self._engine.cache.for_epoch(files) if files else None
+            hooks.cache = self._engine.cache.for_epoch(self._engine.count_files(hooks))
         return hooks
 
     def start_workers(self, probe: InitProbe | None) -> None:

@@ -1,10 +1,12 @@
 """Puts a loader's path into words."""
 
+from collections import Counter
+
 from ringloader import _core
 from ringloader._compat.loader import Loader
 from ringloader._plan.guards import name_of
 from ringloader._plan.path import NativePath, PythonPath, StockPath
-from ringloader._runtime.reports import Explanation
+from ringloader._runtime.reports import IMAGES, Explanation, describe_images, files_and_renders
 
 
 def _count(number: int, noun: str) -> str:
@@ -34,11 +36,20 @@ def explain_native(loader: Loader, path: NativePath, num_threads: int) -> Explan
     return Explanation("native", (), summary, tuple(details))
 
 
-def explain_python(loader: Loader, path: PythonPath | StockPath, chains: list[str]) -> Explanation:
-    """`chains` describe the transforms that the kernels take over."""
+def explain_python(
+    loader: Loader, path: PythonPath | StockPath, tally: Counter[str] | None, flaws: dict[str, str]
+) -> Explanation:
+    """`tally` is what the hybrid path has counted. None if it has yet to load images, and will."""
     workers = loader.num_workers
     place = f"{workers} worker process{'es' * (workers > 1)}" if workers else "the training process"
     summary = f"{name_of(loader.dataset)} runs in {place}"
     summary += ", under torch's own loader" * isinstance(path, StockPath)
-    details = tuple(("native", chain) for chain in chains)
-    return Explanation("hybrid" if chains else "python", (path.reason,), summary, details)
+    if tally is None:
+        lines = ["it seems to load some, so Pillow's calls will run on native kernels"]
+    else:
+        lines = [f"native kernels have made {tally[IMAGES]:,}"] * (tally[IMAGES] > 0)
+        lines += describe_images(*files_and_renders(tally))
+    details = [("images", line) for line in lines]
+    details += [("left out", f"{name}, as {flaw}") for name, flaw in flaws.items()]
+    is_hybrid = tally is None or tally[IMAGES] > 0
+    return Explanation("hybrid" if is_hybrid else "python", (path.reason,), summary, tuple(details))

@@ -1,8 +1,20 @@
 #include "augment/recipe.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace ringloader {
+
+Buffer* Scratch::holder_of(View view) {
+  const auto* const first = reinterpret_cast<const std::uint8_t*>(view.data);
+  for (Buffer* buffer : {&source, &images_.front(), &images_.back()}) {
+    const std::span<const std::uint8_t> bytes = buffer->bytes();
+    if (!std::less()(first, bytes.data()) && std::less()(first, bytes.data() + bytes.size())) {
+      return buffer;
+    }
+  }
+  return nullptr;
+}
 
 void Recipe::add(const Step& step) {
   stages_.push_back({step, {.input_size = size_, .wanted = {}, .given = {}}});
@@ -40,28 +52,6 @@ Recipe Recipe::behind(std::size_t count) const {
   rest.stages_.erase(rest.stages_.begin(), rest.stages_.begin() + std::ptrdiff_t(count));
   rest.fixed_ = 0;
   return rest;
-}
-
-bool Recipe::changes_nothing() const {
-  return std::ranges::all_of(stages_, [](const Stage& stage) {
-    const auto* resize = std::get_if<ResizeStep>(&stage.step);
-    const auto* tone = std::get_if<ToneStep>(&stage.step);
-    return (resize != nullptr && resize->size == stage.window.input_size) ||
-           (tone != nullptr && tone->tone == Tone::hue && tone->medium.is_grey);
-  });
-}
-
-bool Recipe::keeps_metadata() const {
-  return std::ranges::none_of(stages_, [](const Stage& stage) {
-    if (const auto* step = std::get_if<ToneStep>(&stage.step)) {
-      return step->tone == Tone::brightness || step->tone == Tone::contrast ||
-             (step->tone == Tone::hue && !step->medium.is_grey) ||
-             (step->tone == Tone::grey && step->amount == 3);
-    }
-    return std::holds_alternative<PadStep>(stage.step) ||
-           std::holds_alternative<BlurStep>(stage.step) ||
-           std::holds_alternative<FillStep>(stage.step);
-  });
 }
 
 Rect Recipe::trace() {

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <boost/container/small_vector.hpp>
+#include <ranges>
 #include <variant>
 #include <vector>
 
@@ -19,6 +20,9 @@ class Scratch {
  public:
   /// A new image. The one before it stays intact, and the one before that does not.
   View next_image(Size size) { return make_image(images_[turn_ ^= 1], size); }
+
+  /// The one of its images or its `source` in which the view lies, or null.
+  Buffer* holder_of(View view);
 
   Buffer source;
   Buffer strips;
@@ -75,6 +79,8 @@ struct Resampling {
 struct ResizeStep {
   Size size;
   Resampling resampling;
+  Extent rows = {};  ///< Of the input. Only Pillow's filters other than the nearest take a part.
+  Extent columns = {};
   bool operator==(const ResizeStep&) const = default;
   [[nodiscard]] Size output(Size /*input*/) const { return size; }
   [[nodiscard]] Rect needs(Size input, Rect wanted) const;
@@ -170,6 +176,11 @@ struct CachedPrefix {
 };
 
 class Recipe {
+  struct Stage {
+    Step step;
+    Window window;
+  };
+
  public:
   explicit Recipe(Size source = {}) : size_(source) {}
 
@@ -177,6 +188,8 @@ class Recipe {
   [[nodiscard]] Size size() const { return size_; }
 
   void add(const Step& step);
+
+  [[nodiscard]] auto steps() const { return std::views::transform(stages_, &Stage::step); }
 
   /// No step may follow one.
   void add(const Patch& patch) { patches_.push_back(patch); }
@@ -196,12 +209,6 @@ class Recipe {
   /// The steps behind the first `count`, to be traced anew.
   [[nodiscard]] Recipe behind(std::size_t count) const;
 
-  /// Whether torchvision might return the very image that it got.
-  [[nodiscard]] bool changes_nothing() const;
-
-  /// Whether Pillow's result would still have the source's `info`.
-  [[nodiscard]] bool keeps_metadata() const;
-
   /// Call once all steps are added. Returns the part of the source that `render` reads.
   Rect trace();
   [[nodiscard]] Rect region() const {
@@ -213,10 +220,6 @@ class Recipe {
   View render(View source, Scratch& scratch) const;
 
  private:
-  struct Stage {
-    Step step;
-    Window window;
-  };
   boost::container::small_vector<Stage, 4> stages_;
   boost::container::small_vector<Patch, 1> patches_;
   std::size_t fixed_ = 0;

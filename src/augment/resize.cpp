@@ -45,15 +45,17 @@ Transform resize_shorter_side(std::optional<int> shorter, std::optional<int> lon
 }
 
 Rect ResizeStep::needs(Size input, Rect wanted) const {
-  return {Scaling{input.height, size.height, resampling.filter, resampling.library}.support(
+  return {Scaling{input.height, size.height, resampling.filter, resampling.library, rows}.support(
               wanted.rows),
-          Scaling{input.width, size.width, resampling.filter, resampling.library}.support(
+          Scaling{input.width, size.width, resampling.filter, resampling.library, columns}.support(
               wanted.columns)};
 }
 
 View ResizeStep::apply(View in, const Window& window, Scratch& scratch) const {
-  const Scaling down{window.input_size.height, size.height, resampling.filter, resampling.library};
-  const Scaling across{window.input_size.width, size.width, resampling.filter, resampling.library};
+  const Scaling down{window.input_size.height, size.height, resampling.filter, resampling.library,
+                     rows};
+  const Scaling across{window.input_size.width, size.width, resampling.filter, resampling.library,
+                       columns};
   const Rect wanted = window.wanted;
 
   if (resampling.filter == Filter::nearest) {
@@ -65,14 +67,14 @@ View ResizeStep::apply(View in, const Window& window, Scratch& scratch) const {
   }
 
   const auto scale_rows = [&](View image) {
-    if (down.from == down.to) return image;
+    if (down.changes_nothing()) return image;
     scratch.weights.compute(down, wanted.rows);
     const View out = scratch.next_image({wanted.rows.length(), image.size.width});
     resample_rows(image, scratch.weights, out);
     return out;
   };
   const auto scale_columns = [&](View image) {
-    if (across.from == across.to) return image;
+    if (across.changes_nothing()) return image;
     scratch.weights.compute(across, wanted.columns);
     const View out = scratch.next_image({image.size.height, wanted.columns.length()});
     resample_columns(image, scratch.weights, out, scratch.strips);

@@ -15,7 +15,7 @@ constexpr std::size_t kBytesForAnEntry = 48;  ///< What the map adds.
 
 class Key {
  public:
-  enum Kind : char { index, pixels, stamp };
+  enum Kind : char { index, pixels, stamp, steps, files };
   Key(Kind kind, const Digest& digest) : text_{kind} {
     std::memcpy(&text_[1], digest.data(), sizeof digest);
   }
@@ -121,6 +121,29 @@ void ImageCache::memorise(const std::string& path, const FileStamp& stamp, const
     return;
   memory_->map_.put(Key(path, stamp), sizeof file,
                     [&](std::byte* value) { new (value) Digest(file); });
+}
+
+std::size_t ImageCache::repeated_steps(const Digest& file, const CachedPrefix& steps) {
+  if (terms_.mode != CacheMode::automatic || steps.count == 0) return 0;
+  const Key key(Key::steps, file);
+  if (const std::byte* first = memory_->map_.find(key).data()) {
+    return reinterpret_cast<const CachedPrefix*>(first)->shared_with(steps);
+  }
+  memory_->map_.put(key, sizeof steps, [&](std::byte* value) { new (value) CachedPrefix(steps); });
+  return 0;
+}
+
+void ImageCache::note_files_of(std::int64_t index, std::string_view paths) {
+  if (!files_of(index).empty()) return;
+  memory_->map_.put(Key(Key::files, {terms_.account, static_cast<std::uint64_t>(index)}),
+                    paths.size(),
+                    [&](std::byte* value) { std::memcpy(value, paths.data(), paths.size()); });
+}
+
+std::string_view ImageCache::files_of(std::int64_t index) const {
+  const auto found =
+      memory_->map_.find(Key(Key::files, {terms_.account, static_cast<std::uint64_t>(index)}));
+  return {reinterpret_cast<const char*>(found.data()), found.size()};
 }
 
 bool ImageCache::wants_pixels(const Candidate& file) const {

@@ -89,6 +89,13 @@ class ImageCache {
   [[nodiscard]] std::optional<Digest> recall(const std::string& path, const FileStamp& stamp) const;
   void memorise(const std::string& path, const FileStamp& stamp, const Digest& file);
 
+  /// How many of these steps the file began with when it came first. At that time, none.
+  std::size_t repeated_steps(const Digest& file, const CachedPrefix& steps);
+
+  // The paths that this loader's sample with that index has opened, with a zero between them.
+  void note_files_of(std::int64_t index, std::string_view paths);
+  [[nodiscard]] std::string_view files_of(std::int64_t index) const;
+
   /// A file that has been read, with what `find` gave for it.
   struct Candidate {
     Digest digest{};

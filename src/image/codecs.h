@@ -11,6 +11,7 @@ namespace ringloader {
 std::optional<ImageInfo> probe_jpeg(Bytes file);
 std::optional<ImageInfo> probe_png(Bytes file);
 std::optional<Size> probe_webp(Bytes file);
+bool is_upright_jpeg(Bytes file);
 
 std::optional<View> decode_jpeg(Bytes file, Size size, Rect region, Buffer& storage);
 std::optional<View> decode_png(Bytes file, Size size, Rect region, Buffer& storage);

@@ -109,37 +109,53 @@ struct Kernels {
 HWY_INLINE Pixel from_wheel(int sixth, int top, int bottom, int falling, int rising) {
   const auto level = [=](int start) {
     const int place = sixth + start >= 6 ? sixth + start - 6 : sixth + start;
-    return place == 0 || place == 5 ? top : place == 1 ? falling : place == 4 ? rising : bottom;
+    const auto at = [=](int wanted, int value) {
+      return -static_cast<int>(place == wanted) & value;
+    };
+    return at(0, top) | at(1, falling) | at(2, bottom) | at(3, bottom) | at(4, rising) | at(5, top);
   };
   return level(0) | level(4) << 8 | level(2) << 16;
 }
 
-/// By way of Pillow's HSV, which has a byte for each part.
-void turn_hue_as_pillow(View in, double turns, View out) {
-  const int shift = static_cast<int>(turns * 255);
-  each_pixel(in, out, [=](Pixel pixel) {
-    const int red = channel(pixel, 0);
-    const int green = channel(pixel, 1);
-    const int blue = channel(pixel, 2);
-    const int top = std::max(red, std::max(green, blue));
-    const int range = top - std::min(red, std::min(green, blue));
-    const float divisor = as_float(std::max(range, 1));
-    const double plus = as_float(top - (red == top ? blue : green == top ? red : green)) / divisor;
-    const double minus = as_float(top - (red == top ? green : green == top ? blue : red)) / divisor;
-    const int start = red == top ? 0 : green == top ? 2 : 4;
-    const double turn = static_cast<float>(start + plus - minus) / 6.0 + 1;
-    const int hue =
-        (static_cast<int>(static_cast<float>(turn - std::floor(turn)) * 255.0) + shift) & 0xFF;
-    const auto saturation = static_cast<int>(as_float(range) / as_float(std::max(top, 1)) * 255.0);
+HWY_INLINE Pixel hsv_of(Pixel pixel) {
+  const int red = channel(pixel, 0);
+  const int green = channel(pixel, 1);
+  const int blue = channel(pixel, 2);
+  const int top = std::max(red, std::max(green, blue));
+  const int range = top - std::min(red, std::min(green, blue));
+  const float divisor = as_float(std::max(range, 1));
+  const double plus = as_float(top - (red == top ? blue : green == top ? red : green)) / divisor;
+  const double minus = as_float(top - (red == top ? green : green == top ? blue : red)) / divisor;
+  const int start = red == top ? 0 : green == top ? 2 : 4;
+  const double turn = static_cast<float>(start + plus - minus) / 6.0 + 1;
+  const auto hue = static_cast<int>(static_cast<float>(turn - std::floor(turn)) * 255.0);
+  const auto saturation = static_cast<int>(as_float(range) / as_float(std::max(top, 1)) * 255.0);
+  return hue | saturation << 8 | top << 16;
+}
 
-    const int sixth = hue * 6 / 255;
-    const float part = as_float(hue * 6 - sixth * 255) / 255;
-    const float strength = as_float(saturation) / 255;
-    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and this vectorises.
-    const auto less = [=](double loss) { return static_cast<int>(top * (1 - loss) + 0.5); };
-    return from_wheel(sixth == 6 ? 0 : sixth, top, less(strength), less(strength * part),
-                      less(strength * (1.0 - part)));
-  });
+HWY_INLINE Pixel rgb_of(Pixel hsv, int shift) {
+  const int hue = (channel(hsv, 0) + shift) & 0xFF;
+  const int top = channel(hsv, 2);
+  const int sixth = hue * 6 / 255;
+  const float part = as_float(hue * 6 - sixth * 255) / 255;
+  const float strength = as_float(channel(hsv, 1)) / 255;
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and this vectorises.
+  const auto less = [=](double loss) { return static_cast<int>(top * (1 - loss) + 0.5); };
+  return from_wheel(sixth == 6 ? 0 : sixth, top, less(strength), less(strength * part),
+                    less(strength * (1.0 - part)));
+}
+
+HWY_FLATTEN void to_hsv_kernel(View in, View out) {
+  each_pixel(in, out, [](Pixel pixel) { return hsv_of(pixel); });
+}
+
+HWY_FLATTEN void from_hsv_kernel(View in, View out) {
+  each_pixel(in, out, [](Pixel pixel) { return rgb_of(pixel, 0); });
+}
+
+HWY_FLATTEN void turn_hue_as_pillow(View in, double turns, View out) {
+  const int shift = static_cast<int>(turns * 255);
+  each_pixel(in, out, [=](Pixel pixel) { return rgb_of(hsv_of(pixel), shift); });
 }
 
 void turn_hue_as_torch(View in, double turns, View out) {
@@ -212,6 +228,12 @@ HWY_EXPORT(level_kernel);
 HWY_EXPORT(saturation_kernel);
 HWY_EXPORT(sharpness_kernel);
 HWY_EXPORT(hue_kernel);
+HWY_EXPORT(to_hsv_kernel);
+HWY_EXPORT(from_hsv_kernel);
+
+void to_hsv(View in, View out) { HWY_DYNAMIC_DISPATCH(to_hsv_kernel)(in, out); }
+
+void from_hsv(View in, View out) { HWY_DYNAMIC_DISPATCH(from_hsv_kernel)(in, out); }
 
 void to_grey(View in, Library library, View out) {
   HWY_DYNAMIC_DISPATCH(grey_kernel)(in, library, out);

@@ -20,6 +20,11 @@ void blend_with_grey(View in, double factor, Library library, View out);
 /// The border stays as it is.
 void blend_with_smoothed(View in, double factor, Library library, View out);
 
+// Pillow's HSV has a byte for each part.
+
+void to_hsv(View in, View out);
+void from_hsv(View in, View out);
+
 /// `turns` is between -0.5 and 0.5.
 void turn_hue(View in, double turns, Library library, View out);
 

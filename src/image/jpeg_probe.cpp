@@ -26,8 +26,15 @@ bool photoshop_resources_are_whole(Bytes body) {
   return true;
 }
 
-/// Pillow reads the resolution from the Exif data, and can fail unless that is a single number.
-bool exif_resolution_is_plain(Bytes tiff) {
+struct ExifEntry {
+  std::size_t tag;
+  std::size_t type;  ///< 3 to 5 are short, long and rational.
+  std::size_t count;
+  std::size_t first_short;
+};
+
+/// Of the first directory. False if that is damaged.
+bool all_exif_entries(Bytes tiff, auto is_fine) {
   if (tiff.size() < 8) return false;
   const auto number = [&](std::size_t at, std::size_t bytes) {
     std::size_t value = 0;
@@ -40,13 +47,19 @@ bool exif_resolution_is_plain(Bytes tiff) {
   if (number(2, 2) != 42 || directory + 2 > tiff.size()) return false;
   const std::size_t end = directory + 2 + 12 * number(directory, 2);
   if (end > tiff.size()) return false;
-  constexpr std::size_t kXResolution = 0x011A;
-  for (std::size_t entry = directory + 2; entry < end; entry += 12) {
-    const std::size_t type = number(entry + 2, 2);  // 3 to 5 are short, long and rational.
-    const bool single = type >= 3 && type <= 5 && number(entry + 4, 4) == 1;
-    if (number(entry, 2) == kXResolution && !single) return false;
+  for (std::size_t at = directory + 2; at < end; at += 12) {
+    if (!is_fine(ExifEntry{number(at, 2), number(at + 2, 2), number(at + 4, 4), number(at + 8, 2)}))
+      return false;
   }
   return true;
+}
+
+/// Pillow reads the resolution from the Exif data, and can fail unless that is a single number.
+bool exif_resolution_is_plain(Bytes tiff) {
+  constexpr std::size_t kXResolution = 0x011A;
+  return all_exif_entries(tiff, [](ExifEntry entry) {
+    return entry.tag != kXResolution || (entry.type >= 3 && entry.type <= 5 && entry.count == 1);
+  });
 }
 
 bool metadata_is_plain(std::uint8_t marker, Bytes body) {
@@ -100,6 +113,26 @@ std::optional<Frame> parse_frame(std::uint8_t marker, Bytes body) {
 }
 
 }  // namespace
+
+bool is_upright_jpeg(Bytes file) {
+  constexpr std::size_t kOrientation = 0x0112;
+  const auto is_no_turn = [](ExifEntry entry) {
+    return entry.tag != kOrientation || (entry.type == 3 && entry.first_short == 1);
+  };
+  for (std::size_t at = 2; at + 4 <= file.size() && file[at] == 0xFF && file[at + 1] != 0xFF;) {
+    if (file[at + 1] == kStartOfScan) return true;
+    const std::size_t length = big_endian(file.subspan(at + 2, 2));
+    if (length < 2 || at + 2 + length > file.size()) break;
+    const Bytes body = file.subspan(at + 4, length - 2);
+    // Some decoders take any such segment for Exif data, unless it cannot be read as that.
+    if (file[at + 1] == kApp1 && !as_text(body).starts_with("http://") &&
+        (body.size() < 6 || !all_exif_entries(body.subspan(6), is_no_turn))) {
+      break;
+    }
+    at += 2 + length;
+  }
+  return false;
+}
 
 std::optional<ImageInfo> probe_jpeg(Bytes file) {
   if (!as_text(file).starts_with("\xFF\xD8")) return std::nullopt;

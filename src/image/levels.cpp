@@ -30,8 +30,6 @@ Levels stretched(int darkest, int brightest, Library library) {
   });
 }
 
-using Histogram = std::array<std::int64_t, 256>;
-
 Levels equalized(const Histogram& counts, std::int64_t pixels) {
   const auto brightest = std::find_if(counts.rbegin(), counts.rend(), [](auto n) { return n > 0; });
   const std::int64_t step = (pixels - *brightest) / 255;
@@ -81,13 +79,29 @@ ChannelLevels stretching(View image, Library library) {
   return levels;
 }
 
-ChannelLevels equalizing(View image) {
+std::array<Histogram, 3> histograms_of(View image, int channels) {
   std::array<Histogram, 3> counts{};
   for (int y = 0; y < image.size.height; ++y) {
-    for (int x = 0; x < image.size.width; ++x) {
-      for (int at = 0; at < 3; ++at) ++counts[at][channel(image.row(y)[x], at)];
+    const Pixel* row = image.row(y);
+    int x = 0;
+    // Neighbours are often equal, and each would wait for the other's count.
+    for (; channels == 1 && x + 3 <= image.size.width; x += 3) {
+      for (int at = 0; at < 3; ++at) ++counts[at][channel(row[x + at], 0)];
+    }
+    for (; x < image.size.width; ++x) {
+      const Pixel pixel = row[x];
+      ++counts[0][channel(pixel, 0)];
+      for (int at = 1; channels == 3 && at < 3; ++at) ++counts[at][channel(pixel, at)];
     }
   }
+  for (int level = 0; channels == 1 && level < 256; ++level) {
+    counts[0][level] += std::exchange(counts[1][level], 0) + std::exchange(counts[2][level], 0);
+  }
+  return counts;
+}
+
+ChannelLevels equalizing(View image) {
+  const std::array<Histogram, 3> counts = histograms_of(image, 3);
   ChannelLevels levels{};
   for (int at = 0; at < 3; ++at) levels[at] = equalized(counts[at], image.size.area());
   return levels;

@@ -19,6 +19,11 @@ ChannelLevels solarizing(int threshold);
 /// Stretches each channel of `image` to the whole range.
 ChannelLevels stretching(View image, Library library);
 
+using Histogram = std::array<std::int64_t, 256>;
+
+/// Of the first `channels`, which are 1 or 3.
+std::array<Histogram, 3> histograms_of(View image, int channels);
+
 /// Flattens each channel's histogram. The two libraries agree on this one.
 ChannelLevels equalizing(View image);
 

@@ -95,23 +95,28 @@ void unpack_kernel(ByteImage in, View out) {
   }
 }
 
-void pack_kernel(View in, int channels, std::uint8_t* out) {
+void pack_kernel(View in, int channels, std::uint8_t* out, bool is_blue_first) {
   const hn::CappedTag<std::uint8_t, 32> d;
   const auto lanes = static_cast<std::ptrdiff_t>(hn::Lanes(d));
   const std::ptrdiff_t width = in.size.width;
   for (int y = 0; y < in.size.height; ++y, out += width * channels) {
+    if (channels == 1) {
+      std::transform(in.row(y), in.row(y) + width, out, [](Pixel pixel) { return pixel & 0xFF; });
+      continue;
+    }
     const auto* from = reinterpret_cast<const std::uint8_t*>(in.row(y));
     std::ptrdiff_t x = 0;
-    for (; channels == 3 && x + lanes <= width; x += lanes) {
+    for (; x + lanes <= width; x += lanes) {
       auto red = hn::Zero(d);
       auto green = red;
       auto blue = red;
       auto unused = red;
       hn::LoadInterleaved4(d, from + 4 * x, red, green, blue, unused);
-      hn::StoreInterleaved3(red, green, blue, d, out + 3 * x);
+      hn::StoreInterleaved3(is_blue_first ? blue : red, green, is_blue_first ? red : blue, d,
+                            out + 3 * x);
     }
     for (; x < width; ++x) {
-      for (int at = 0; at < channels; ++at) out[x * channels + at] = from[4 * x + at];
+      for (int at = 0; at < 3; ++at) out[3 * x + at] = from[4 * x + (is_blue_first ? 2 - at : at)];
     }
   }
 }
@@ -128,6 +133,7 @@ bool formula_kernel(View in, std::span<const Formula> formulas, float* out) {
     const auto low = hn::Set(d, formulas[channel].low);
     const auto mean = hn::Set(d, formulas[channel].mean);
     const auto deviation = hn::Set(d, formulas[channel].deviation);
+    const bool divides = formulas[channel].deviation != 1;
     const auto shift = static_cast<int>(8 * channel);
     for (int y = 0; y < in.size.height; ++y, out += width) {
       const auto* row = reinterpret_cast<const std::int32_t*>(in.row(y));
@@ -136,7 +142,8 @@ bool formula_kernel(View in, std::span<const Formula> formulas, float* out) {
         const auto pixels = hn::ShiftRightSame(hn::LoadU(integers, row + x), shift);
         const auto value = hn::ConvertTo(d, hn::And(pixels, hn::Set(integers, 0xFF)));
         const auto scaled = hn::Add(hn::Mul(value, high), hn::Mul(value, low));
-        hn::StoreU(hn::Div(hn::Sub(scaled, mean), deviation), d, out + x);
+        const auto shifted = hn::Sub(scaled, mean);
+        hn::StoreU(divides ? hn::Div(shifted, deviation) : shifted, d, out + x);
       }
     }
   }
@@ -238,8 +245,12 @@ void write_tensor(View in, const ValueTable& table, std::byte* out,
 
 void unpack(ByteImage in, View out) { HWY_DYNAMIC_DISPATCH(unpack_kernel)(in, out); }
 
-void pack(View in, int channels, std::uint8_t* out) {
-  HWY_DYNAMIC_DISPATCH(pack_kernel)(in, channels, out);
+void pack(View in, int channels, std::uint8_t* out, bool is_blue_first) {
+  HWY_DYNAMIC_DISPATCH(pack_kernel)(in, channels, out, is_blue_first);
+}
+
+void copy_pixels(View in, View out) {
+  for (int y = 0; y < in.size.height; ++y) std::copy_n(in.row(y), in.size.width, out.row(y));
 }
 
 void mirror(View in, View out) { HWY_DYNAMIC_DISPATCH(mirror_kernel)(in, out); }

@@ -66,7 +66,10 @@ struct ByteImage {
 void unpack(ByteImage in, View out);
 
 /// The reverse: dense rows of `channels` bytes a pixel, which is 3, or 1 for red alone.
-void pack(View in, int channels, std::uint8_t* out);
+void pack(View in, int channels, std::uint8_t* out, bool is_blue_first = false);
+
+/// Both have one size.
+void copy_pixels(View in, View out);
 
 /// Flips left and right. `out` comes from make_image.
 void mirror(View in, View out);

@@ -48,23 +48,25 @@ double reach_of(Filter filter) {
 
 /// Pillow holds the source's extent as a float.
 double step_of(Scaling scaling) {
-  return static_cast<double>(static_cast<float>(scaling.from)) / scaling.to;
+  return static_cast<double>(scaling.bounds().end - scaling.bounds().begin) / scaling.to;
 }
 
 /// Where a filter sits and how far it reaches, in input pixels.
 struct Footprint {
+  double start;
   double step;
   double stretch;
   double reach;
   int limit;
 
   explicit Footprint(Scaling scaling)
-      : step(step_of(scaling)),
+      : start(scaling.extent.begin),
+        step(step_of(scaling)),
         stretch(std::max(step, 1.0)),
         reach(reach_of(scaling.filter) * stretch),
         limit(scaling.from) {}
 
-  [[nodiscard]] double centre(int output) const { return (output + 0.5) * step; }
+  [[nodiscard]] double centre(int output) const { return start + (output + 0.5) * step; }
 
   [[nodiscard]] Range taps(int output) const {
     const auto bounded = [&](double position) {
@@ -95,7 +97,7 @@ void walk_nearest(Scaling scaling, Range window, Visit visit) {
 }  // namespace
 
 Range Scaling::support(Range window) const {
-  if (from == to) return window;
+  if (changes_nothing()) return window;
   if (filter == Filter::nearest) {
     Range range{from, 0};
     walk_nearest(*this, window, [&](int at) { range = {std::min(range.begin, at), at + 1}; });

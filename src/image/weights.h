@@ -16,12 +16,27 @@ enum class Filter : std::uint8_t { nearest, bilinear, bicubic, box, hamming, lan
 
 constexpr int kWeightBits = 22;
 
+/// The part of an axis that is resized. By default, all of it.
+struct Extent {
+  float begin = 0;
+  float end = 0;
+  bool operator==(const Extent&) const = default;
+};
+
 /// One axis of a resize: `from` pixels become `to`.
 struct Scaling {
   int from = 0;
   int to = 0;
   Filter filter = Filter::bilinear;
   Library library = Library::pillow;
+  Extent extent = {};
+
+  [[nodiscard]] Extent bounds() const {
+    return extent == Extent{} ? Extent{0, static_cast<float>(from)} : extent;
+  }
+  [[nodiscard]] bool changes_nothing() const {
+    return from == to && bounds() == Extent{0, static_cast<float>(from)};
+  }
 
   /// The input positions that the outputs in `window` are made from.
   [[nodiscard]] Range support(Range window) const;

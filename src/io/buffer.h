@@ -50,6 +50,7 @@ class Buffer {
   }
 
   [[nodiscard]] std::span<const std::uint8_t> bytes() const { return {data_.get(), size_}; }
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
 
  private:
   static constexpr std::align_val_t kAlignment{64};

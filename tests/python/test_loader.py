@@ -86,8 +86,10 @@ def test_explain_reads_as_a_few_lines(dataset):
     ]
     dataset.transform = torchvision.transforms.AugMix()
     assert str(loader.explain()).splitlines() == [
-        "python: ImageFolder runs in 4 worker processes",
+        "hybrid: ImageFolder runs in 4 worker processes",
         "  because   the transform AugMix has no native form",
+        "  images    it seems to load some, so Pillow's calls will run on native kernels",
+        "  cache     where each JPEG's blocks start (0.0 of 2,000.0 MB used)",
     ]
 
 

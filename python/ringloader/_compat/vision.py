@@ -38,11 +38,6 @@ def takes_strings() -> bool:
     return False
 
 
-def crop_quietly(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
-    """Without the warning that `image.crop` has for large ones."""
-    return image._new(image.im.crop(box))
-
-
 @Feature
 def torchvision_transforms() -> None:
     expect(len(kernels_of(v2.functional.horizontal_flip)) > 1, "table of kernels")
@@ -52,7 +47,6 @@ def torchvision_transforms() -> None:
 
 @Feature
 def Pillow() -> None:
-    expect(crop_quietly(Image.linear_gradient("L"), (0, 3, 1, 5)).tobytes() == b"\3\4", "crop")
     expect(callable(getattr(Image, SIZE_CHECK)), "check of sizes")
     expect_use(ImageFile.ImageFile.__init__, READ_HEADER)
 

@@ -135,7 +135,7 @@ class Guards:
             if self._items.triples and not self._items.hold():
                 return False
             for now, then in self._contents:
-                if not same_objects(now, then):
+                if (then or len(now)) and not same_objects(now, then):
                     return False
             for function, value in self._results:
                 if function() != value:

@@ -19,11 +19,11 @@ _MOST_ITEMS = 32
 _LEAVES = frozenset({*SCALARS, *ARRAYS, ModuleType})
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if type(constant) is CodeType:
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
 def _slots(value: object) -> Iterator[Any]:
@@ -50,7 +50,7 @@ def _neighbours(value: Any) -> Iterable[object]:
         if is_library_module(str(value.__globals__.get("__name__"))):
             return ()
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [*map(value.__globals__.get, _names(value.__code__)), *cells, value.__defaults__]
+        return [*map(value.__globals__.get, names_in(value.__code__)), *cells, value.__defaults__]
     if issubclass(kind, type):
         own = (base for base in value.__mro__ if not is_library_module(base.__module__))
         return [member for base in own for member in vars(base).values()]

@@ -19,7 +19,7 @@ _LIBRARIES = {"torch", "torchvision", "PIL", "numpy"}
 # Functions of these modules are followed into whatever they call.
 _FOLLOWED = ("torch.utils.data", "torchvision.transforms", "torchvision.datasets")
 STAND_INS: dict[Any, Any] = {}
-"""The hybrid path's methods, each with the library's own that it behaves as."""
+"""The hybrid path's functions, each with the library's own that it behaves as."""
 
 
 @functools.cache
@@ -68,6 +68,8 @@ def _is_renamed(value: object, name: str) -> bool:
 
 def require_function(guards: Guards, value: object, label: str) -> None:
     """`value` is the libraries' own code, and so is everything that it goes on to call."""
+    if type(value) is FunctionType:
+        value = STAND_INS.get(value, value)
     if not _is_library_code(value) or _is_renamed(value, label.rpartition(".")[2]):
         raise NotNative(f"{label} has been replaced by {name_of(value)}")
     if not isinstance(value, FunctionType) or value in guards.proved:

@@ -13,15 +13,16 @@ from ringloader._compat.loader import Batch, CollateFn, Fetcher, Index, Loader, 
 from ringloader._compat.tensors import lend, storage_over
 from ringloader._resume.journal import Pulls
 from ringloader._resume.recorder import Recorder, can_record
+from ringloader._runtime.hooks import Hooks
 from ringloader._runtime.meter import WorkTimer
 from ringloader._runtime.requests import kept_copy
 from ringloader._runtime.resources import Resources
 from ringloader._runtime.skipping import count_skips, with_skipping
-from ringloader._runtime.this_thread import Hooks
 from .fetch_threads import ThreadedFetcher, batches_in_flight
 
 # From here on malloc goes to the system each time, and filling new pages costs more than the copy.
 _SMALLEST_IN_RING = 32 << 20
+_BATCHES_THAT_TRY_HOOKS = 4
 
 
 class _RingCollate:
@@ -68,6 +69,7 @@ class CallerBackend:
         """`pins` says whether the ring's slots are pinned."""
         self._pulls, self._resources, self._hooks, self._pins = pulls, resources, hooks, pins
         self._meter, self._timer = resources.meter, WorkTimer()
+        self._tries_left = _BATCHES_THAT_TRY_HOOKS
         self._foreseen: deque[Index] = deque()
         self._samplers_error: Exception | None = None
         self._threads: ThreadedFetcher | None = None
@@ -99,7 +101,10 @@ class CallerBackend:
     def _fetch(self) -> Batch:
         cursor, threads = self._pulls.journal.cursor, self._threads
         try:
-            batch = self.fetcher.fetch(self._pull(threads) if threads else next(self._indices))
+            index = self._pull(threads) if threads else next(self._indices)
+            if self._hooks is not None:
+                self._hooks.expect(index)
+            batch = self.fetcher.fetch(index)
         except Exception as error:
             # After an interruption, a state that is saved still owes the batch.
             if cursor is not None and cursor.pending and not is_interruption(error):
@@ -141,7 +146,14 @@ class CallerBackend:
                 return self._fetch()
         finally:
             if weight:
-                self._meter.add_work((*self._timer.end(), 0, 0, 0, 0, 0), weight)
+                self._meter.add_work((*self._timer.end(), 0, 0, 0, 0), weight)
             if hooks is not None:
-                *seconds, images = hooks.collect()
-                self._meter.add_work((0, 0, 0, *seconds, 0, images))
+                self._note_images(hooks)
+
+    def _note_images(self, hooks: Hooks) -> None:
+        seconds, tally = hooks.collect()
+        self._meter.add_work((0, 0, 0, *seconds, 0))
+        self._meter.tally.update(tally)
+        self._tries_left -= 1
+        if not (self._tries_left > 0 or hooks.is_expected or self._meter.tally):
+            self._hooks = None  # To put them in place costs as much as a small batch.

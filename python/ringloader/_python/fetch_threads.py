@@ -9,8 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from ringloader._compat.loader import Batch, Index, Loader
+from ringloader._runtime.hooks import Hooks
 from ringloader._runtime.skipping import Skipping, takes_whole_batches
-from ringloader._runtime.this_thread import Hooks, this_thread
+from ringloader._runtime.this_thread import this_thread
 
 _LOOK_SECONDS = 0.005
 
@@ -74,5 +75,5 @@ def _call(hooks: Hooks | None, load: Callable[[Any], Any], index: Index) -> obje
     this_thread.shares_generators = True
     if hooks is None:
         return load(index)
-    with hooks.for_this_thread().in_use():
+    with hooks.in_use():
         return load(index)

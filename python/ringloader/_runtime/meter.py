@@ -2,13 +2,14 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from ringloader._compat.fallbacks import tolerating
 from ringloader._compat.loader import Loader
 from .cache import Usage
-from .reports import Stats, advice_on
+from .reports import IMAGES, Stats, advice_on, files_and_renders
 
 T = TypeVar("T")
 STAGES = ("storage", "decoding", "augmenting", "gathering", "python", "transfer", "start-up")
@@ -32,10 +33,9 @@ class Work(NamedTuple):
     decoding: float = 0
     augmenting: float = 0
     transfer: float = 0
-    images: int = 0
 
 
-Account = tuple[dict[str, float], tuple[float, ...], tuple[int, ...], bool]
+Account = tuple[dict[str, float], tuple[float, ...], tuple[int, ...], bool, dict[str, int]]
 """What one meter passes on to another."""
 _COUNTS = ("native_batches", "unbatchable", "fallback_files", "skipped")
 
@@ -82,6 +82,7 @@ class Meter:
         self.unbatchable = 0  # Those that the native path has had to make sample by sample.
         self.fallback_files = 0
         self.skipped = 0
+        self.tally: Counter[str] = Counter()  # Of the hybrid path.
         self.uses_network = False  # Whether the native path has fetched a remote file.
         self.seconds = dict.fromkeys(STAGES, 0.0)
         self.locked_seconds = 0.0  # Counted only after `_core.time_locks(True)`.
@@ -104,13 +105,15 @@ class Meter:
     def drain(self) -> Account:
         """The work since the last call."""
         counts = tuple(getattr(self, name) for name in _COUNTS)
-        account = self.seconds, tuple(self._total_work()), counts, self.uses_network
+        account = self.seconds, tuple(self._total_work()), counts, self.uses_network, {**self.tally}
+        self.tally.clear()
         self.seconds, self._work = dict.fromkeys(STAGES, 0.0), [Work()]
         vars(self).update(dict.fromkeys(_COUNTS, 0))
         return account
 
     def absorb(self, account: Account) -> None:
-        seconds, work, counts, uses_network = account
+        seconds, work, counts, uses_network, tally = account
+        self.tally.update(tally)
         for stage, amount in seconds.items():
             self.seconds[stage] += amount
         for name, count in zip(_COUNTS, counts, strict=True):
@@ -168,6 +171,8 @@ class Meter:
         else:
             bottleneck = max(STAGES[:-1], key=seconds.__getitem__)
         advice = advice_on(bottleneck, loader, self.native_batches > 0, self.uses_network)
-        counts = self.native_batches, int(work.images), self.fallback_files, self.skipped
+        counts = self.native_batches, self.tally[IMAGES], self.fallback_files, self.skipped
         timing = seconds, waited, bottleneck, advice
-        return Stats(self.batches, *counts, *timing, cache.hits, cache.held)
+        return Stats(
+            self.batches, *counts, *timing, cache.hits, cache.held, *files_and_renders(self.tally)
+        )

@@ -1,12 +1,29 @@
 """What `explain()` and `stats()` return."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 
 from torch.utils.data import IterableDataset
 
 from ringloader._compat.loader import Loader
 from .options import Options
+
+# What the hybrid path counts. The last is followed by the name of a function.
+IMAGES, DECODED, DECODED_ELSEWHERE, RENDERED_FOR = "images", "decoded", "elsewhere", "rendered for "
+
+
+def files_and_renders(tally: Counter[str]) -> tuple[int, int, dict[str, int]]:
+    """The last three fields of `Stats`."""
+    renders = ((key, n) for key, n in tally.most_common() if key.startswith(RENDERED_FOR))
+    early = {key.removeprefix(RENDERED_FOR): count for key, count in renders}
+    return tally[DECODED], tally[DECODED_ELSEWHERE], early
+
+
+def describe_images(ours: int, others: int, early: dict[str, int]) -> list[str]:
+    lines = [f"ringloader decoded {ours:,} of {ours + others:,} files"] * (ours + others > 0)
+    calls = ", ".join(f"{name} ({count:,} times)" for name, count in [*early.items()][:3])
+    return lines + [f"Pillow needed the pixels for {calls}"] * bool(early)
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,7 +49,7 @@ class Stats:
     native_batches: int
     """Batches that the native path made."""
     hybrid_images: int
-    """How often the hybrid path's kernels transformed an image."""
+    """How often the hybrid path's kernels made an image's pixels."""
     fallback_files: int
     """Files in native batches that Pillow decoded, as no native decoder is proved to match it."""
     skipped: int
@@ -48,6 +65,12 @@ class Stats:
     """Samples that were made from kept pixels or with a kept index."""
     cache_bytes: int = 0
     """What the cache holds now."""
+    decoded_files: int = 0
+    """Files that your code opened, and ringloader decoded."""
+    other_files: int = 0
+    """Files that your code opened, and Pillow, OpenCV or torchvision decoded."""
+    early_renders: dict[str, int] = field(default_factory=dict)
+    """By the name of the call: how often a deferred image had to become an ordinary one."""
 
     def __repr__(self) -> str:
         total = sum(self.seconds.values())
@@ -60,7 +83,8 @@ class Stats:
         if hits := self.cache_hits:
             held = f"{self.cache_bytes / 1e6:,.1f} MB"
             lines.append(f"The cache holds {held}, and has helped with {hits:,} samples.")
-        return "\n".join([*lines, self.advice])
+        images = describe_images(self.decoded_files, self.other_files, self.early_renders)
+        return "\n".join([*lines, *(f"{line}." for line in images), self.advice])
 
 
 def _for_storage(loader: Loader, is_native: bool, uses_network: bool) -> str:

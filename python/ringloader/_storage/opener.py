@@ -13,7 +13,6 @@ from torchvision.datasets import folder
 
 from ringloader import _core
 from ringloader._runtime.errors import describe_location, with_source
-from ringloader._runtime.this_thread import this_thread
 from .archives import RawSample
 from .connection import is_url
 from .storage import Storage
@@ -83,7 +82,7 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 def _decoded(sample: RawSample, name: str, transform: Transform) -> Any:
     value, kind = sample[name], name.rpartition(".")[2]
 
-    def decode(decoder: Callable[[bytes], Any] = open_rgb) -> Any:
+    def decode(decoder: Callable[[bytes], Any]) -> Any:
         try:
             return decoder(value)
         except Exception as error:
@@ -91,10 +90,7 @@ def _decoded(sample: RawSample, name: str, transform: Transform) -> Any:
 
     if kind not in _IMAGES:
         return decode(_DECODERS[kind]) if kind in _DECODERS else value
-    if transform is None:
-        return decode()
-    hooks = this_thread.hooks
-    return hooks.load_bytes(transform, value, decode) if hooks else transform(decode())
+    return decode(open_rgb) if transform is None else transform(decode(open_rgb))
 
 
 def decode_sample(sample: RawSample, fields: Sequence[str] | None, transform: Transform) -> object:

@@ -93,6 +93,11 @@ struct BaselineDecoder::Memory {
 BaselineDecoder::BaselineDecoder() = default;
 BaselineDecoder::~BaselineDecoder() = default;
 
+bool BaselineDecoder::has_sound_header(Bytes file) {
+  if (!memory_) memory_ = std::make_unique<Memory>();
+  return parse_header(file, memory_->header);
+}
+
 std::optional<View> BaselineDecoder::decode(Bytes file, Rect region, Seeking seeking,
                                             Buffer& storage) {
   new_index_.clear();

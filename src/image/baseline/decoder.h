@@ -29,6 +29,9 @@ class BaselineDecoder {
   /// As `ringloader::decode`.
   std::optional<View> decode(Bytes file, Rect region, Seeking seeking, Buffer& storage);
 
+  /// Whether it is a file of this decoder's kind, and its tables are whole.
+  bool has_sound_header(Bytes file);
+
   /// The one that the last call made, or none. It takes 3% of the scan's size at most, and a file
   /// too small for that gets none.
   [[nodiscard]] SeekIndex new_index() const { return new_index_; }

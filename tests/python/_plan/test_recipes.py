@@ -13,9 +13,9 @@ from torchvision.datasets import ImageFolder
 from torchvision.models import ResNet18_Weights
 from torchvision.transforms import InterpolationMode, v2
 
-from parity import compare, compare_whole, drain, epochs, is_native_here, picture, training_chain
+from parity import compare, compare_whole, drain, epochs, picture, training_chain
 from ringloader import DataLoader
-from ringloader._python.hybrid import mixing
+from ringloader._python.deferred import mixing
 
 WORKERS = pytest.mark.parametrize("workers", [0, 2])
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -230,7 +230,7 @@ def test_mixing_in_a_collate_fn_keeps_the_native_decode(photos, chooser, workers
     dataset = ImageFolder(photos, Preset(size=64))
     options = {"batch_size": 15, "collate_fn": collate_fn, "num_workers": workers}
     loader, _ = compare(dataset, program, path="hybrid", **options)
-    assert loader.stats().hybrid_images == 90
+    assert loader.stats().decoded_files == 80
     assert loader.stats().seconds["decoding"] > 0
 
 
@@ -258,4 +258,4 @@ def test_transforms_before_an_unknown_one_run_natively_and_keep_metadata_as_stoc
     dataset = ImageFolder(tmp_path, v1.Compose([*steps, api.RandomPerspective(), OwnBlur()]))
     options = {"sampler": [0] * 60, "batch_size": 9, "collate_fn": list, "num_workers": workers}
     loader, _ = compare(dataset, path="hybrid", **options)
-    assert loader.stats().hybrid_images > 80 or not is_native_here(api.RandomChoice)
+    assert loader.stats().hybrid_images > 80

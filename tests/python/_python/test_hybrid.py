@@ -1,4 +1,4 @@
-"""Known transforms run on our kernels in the middle of the user's code."""
+"""torchvision's transforms run on our kernels in the middle of the user's code."""
 
 import copy
 import random
@@ -9,14 +9,16 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 from torch.utils import data
 from torchvision import transforms as v1
-from torchvision.datasets import DatasetFolder, ImageFolder
+from torchvision import tv_tensors
+from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from parity import compare, drain, epochs, picture, training_chain
 from ringloader import DataLoader
+from ringloader._python.deferred import tensors
 
 WORKERS = pytest.mark.parametrize("workers", [0, 2])
 
@@ -53,15 +55,15 @@ def closure(transform):
 
 NORMALIZE = v1.Normalize(0.5, 0.2)
 CHAIN = v1.Compose([*training_chain().transforms[:3], NORMALIZE])
-# With the number of native runs that each sample takes.
+# With the fewest images that the kernels make for each sample.
 PLACES = {
     "in a custom dataset": (CHAIN, 1),
     "in a two-crop wrapper": (TwoCrops(CHAIN), 2),
     "in a closure": (closure(CHAIN), 1),
-    "around a Lambda": (v1.Compose([v1.Resize((30, 31)), v1.Lambda(jitter), CHAIN]), 2),
-    "before an unknown transform": (
+    "around a Lambda": (v1.Compose([v1.Resize((30, 31)), v1.Lambda(jitter), CHAIN]), 1),
+    "before a transform of tensors": (
         v1.Compose([v1.RandomResizedCrop(16), v1.AugMix(), v1.ToTensor(), NORMALIZE]),
-        2,
+        1,
     ),
     "before a move on the tensor": (
         v1.Compose([v1.Resize((9, 9)), v1.ToTensor(), v1.RandomCrop(5), v1.RandomErasing()]),
@@ -83,7 +85,33 @@ def test_transforms_run_natively_wherever_they_sit(photos, place, mode, workers)
     transform, runs = PLACES[place]
     options = {"batch_size": 8, "shuffle": True, "num_workers": workers, "collate_fn": list}
     loader, _ = compare(Custom(photos, transform, mode), path="hybrid", **options)
-    assert loader.stats().hybrid_images == 2 * 45 * runs
+    stats = loader.stats()
+    assert (stats.decoded_files, stats.other_files) == (80, 10)  # Five are WebP files.
+    assert stats.hybrid_images >= 80 * runs
+
+
+@pytest.mark.parametrize("api", [v1, v2])
+def test_the_known_end_of_a_compose_is_one_native_call(photos, api, monkeypatch):
+    def program(loader):
+        if isinstance(loader, DataLoader):
+            monkeypatch.setattr(tensors, "_normalized", None)
+        return drain(loader)
+
+    steps = [jitter, api.RandomResizedCrop(9), v1.ToTensor(), NORMALIZE, v1.RandomErasing()]
+    loader, _ = compare(Custom(photos, api.Compose(steps)), program, path="hybrid", batch_size=9)
+    assert loader.stats().hybrid_images == 45
+
+
+def test_a_step_may_change_the_later_ones(photos):
+    def make():
+        def grow(image):
+            chain.transforms[1].size = (8 + random.randrange(2), 9)
+            return image
+
+        chain = v1.Compose([grow, v1.Resize((8, 9)), v1.ToTensor()])
+        return Custom(photos, chain)
+
+    compare(make, path="hybrid", collate_fn=list)
 
 
 def test_spawned_workers_plan_for_themselves(photos):
@@ -109,13 +137,19 @@ def test_a_known_dataset_keeps_its_native_decode(photos, unknown, workers):
         dataset.target_transform = lambda target: target + random.random()
     if unknown == "transform":
         dataset.samples = [sample for sample in dataset.samples if sample[0].endswith("jpg")]
-        dataset.transform = v1.Compose([v1.Resize((9, 9)), lambda image: image.info["jfif"]])
+        dataset.transform = v1.Compose([v1.Resize((9, 9)), lambda i: (i.info["jfif"], np.array(i))])
     options = {"batch_size": 8, "num_workers": workers}
     options["collate_fn"] = noisy_collate if unknown == "collate_fn" else None
     loader, _ = compare(data.Subset(dataset, range(30)), path="hybrid", **options)
-    assert loader.stats().hybrid_images == 60
+    count = 60 if unknown == "transform" else 50  # The others are WebP files.
+    assert loader.stats().hybrid_images >= count
     assert loader.stats().seconds["decoding"] > 0
-    assert str(loader.explain()).splitlines()[-2].startswith("  native    R")
+    assert f"ringloader decoded {count} of 60 files" in str(loader.explain())
+
+
+def test_metadata_is_there_in_an_image_that_outlives_its_batch(photos):
+    _, (batches,) = compare(ImageFolder(photos), epochs(1), path="hybrid", collate_fn=list)
+    assert "jfif" in vars(batches[0][0][0])["info"]
 
 
 def test_metadata_reaches_the_users_code(tmp_path):
@@ -142,8 +176,9 @@ def test_a_damaged_file_raises_after_stocks_draws(own_dataset, workers, lazily):
     loader, result = compare(dataset, path="hybrid", **options)
     assert result[0].count(OSError) == 2
     if not lazily:
-        with pytest.raises(OSError, match=r"\(sample 3\)"):
+        with pytest.raises(OSError, match=r"broken data|data stream") as raised:
             list(loader)
+        assert own_dataset.samples[3][0] in repr((raised.value, vars(raised.value)))
 
 
 class Fickle(Custom):
@@ -161,29 +196,23 @@ def test_transforms_that_the_users_code_changes_or_makes(photos, workers):
     compare(Fickle(photos, training_chain()), path="hybrid", num_workers=workers)
 
 
-def test_the_users_objects_and_torchvision_are_as_before(photos):
+def test_the_users_objects_and_the_libraries_are_as_before(photos):
     def snapshot():
-        classes = (
-            v1.Compose,
-            v1.Resize,
-            v1.RandomResizedCrop,
-            v1.ToTensor,
-            v2.Compose,
-            DatasetFolder,
-        )
+        classes = Image.Image, ImageFile.ImageFile, Image.core, v1.functional, torch.ops.image
         objects = (dataset, dataset.transform, *dataset.transform.transforms, *classes)
         return [(type(thing), copy.copy(dict(vars(thing)))) for thing in objects]
 
     dataset = Custom(photos, training_chain())
     dataset.paths[20] = "missing"
-    before = snapshot()
     loader = DataLoader(dataset, 8)
+    loader.explain()
+    before = snapshot()
     events = drain(loader, lambda *_: snapshot() == before or pytest.fail("changed"))
     assert FileNotFoundError in events
     assert loader.stats().hybrid_images > 0
 
 
-def test_other_threads_get_torchvisions_own_code(photos):
+def test_other_threads_get_the_libraries_own_code(photos):
     class Threaded(Custom):
         def __getitem__(self, index):
             results = []
@@ -195,7 +224,7 @@ def test_other_threads_get_torchvisions_own_code(photos):
             return results[0]
 
     loader, _ = compare(lambda: Threaded(photos, training_chain()), path="not native", batch_size=9)
-    assert (loader.explain().path, loader.stats().hybrid_images) == ("hybrid", 0)
+    assert (loader.explain().path, loader.stats().hybrid_images) == ("python", 0)
 
 
 class Sometimes(torch.nn.Module):
@@ -212,11 +241,26 @@ def test_a_subclass_keeps_the_call_of_its_mixin(photos):
     compare(Custom(photos, chain), drain, path="hybrid", batch_size=9)
 
 
-def test_other_modes_and_several_inputs_are_left_to_torchvision(photos):
+def test_other_modes_are_left_to_pillow_and_the_stats_say_so(photos):
     chain = v2.Compose([v2.RandomResizedCrop(8), v2.PILToTensor()])
-    for dataset in (Custom(photos, chain, "RGBA"), Custom(photos, lambda x: chain(x, x))):
-        loader, _ = compare(dataset, drain, path="not native", batch_size=9)
-        assert loader.stats().hybrid_images == 0
+    loader, _ = compare(Custom(photos, chain, "RGBA"), drain, path="hybrid", batch_size=9)
+    assert loader.stats().early_renders == {"Image.convert": loader.stats().decoded_files}
+    assert "Pillow needed the pixels for Image.convert" in str(loader.explain())
+
+
+@WORKERS
+def test_an_image_with_boxes_and_a_mask(photos, workers):
+    steps = [v2.RandomZoomOut(), v2.RandomPhotometricDistort(), v2.RandomRotation(9)]
+    chain = v2.Compose([*steps, v2.RandomResizedCrop(70), v2.ToImage()])
+
+    def with_targets(image):
+        size = image.size[::-1]
+        boxes = tv_tensors.BoundingBoxes([[1, 1, 9, 9]], format="XYXY", canvas_size=size)
+        return chain(image, boxes, tv_tensors.Mask(torch.eye(*size)))
+
+    options = {"batch_size": 9, "num_workers": workers, "collate_fn": list}
+    loader, _ = compare(Custom(photos, with_targets), drain, path="hybrid", **options)
+    assert loader.stats().decoded_files > 0
 
 
 sides = st.integers(2, 30)

@@ -83,7 +83,7 @@ def test_bad_samples_can_be_skipped(workers):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_transforms_stay_native_and_no_draw_is_repeated(dataset, workers):
-    dataset.samples = [dataset.samples[20]] * 96
+    dataset.samples = [dataset.samples[15]] * 96
     dataset.transform.transforms[0].scale = (0.01, 1)
     loader = DataLoader(dataset, 32, num_workers=workers, fetch_threads=8, collate_fn=list)
     images = [image.numpy().tobytes() for batch in loader for image, _ in batch]

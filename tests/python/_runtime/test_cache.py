@@ -236,7 +236,7 @@ def test_changing_the_transforms_between_epochs_never_brings_old_pixels(root, co
         num_workers=1,
         collate_fn=collate_fn,
     )
-    assert loader.stats().cache_hits == 4 * COUNT
+    assert loader.stats().cache_hits == (5 if collate_fn else 4) * COUNT  # That keeps whole images.
 
 
 def test_two_uses_of_one_file_settle_on_what_they_share(root):

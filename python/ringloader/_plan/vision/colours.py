@@ -33,12 +33,12 @@ def _jitter(arguments: Arguments, state: ImageState) -> NativeOp:
     native = _core.color_jitter(ranges, style_of(arguments, state))
     if arguments.read("contrast") is not None:
         state.require_known_mean(arguments)
-    return NativeOp(native, Trait.COMPUTES | Trait.RANDOM)
+    return NativeOp(native, Trait.RANDOM)
 
 
 def _grey(arguments: Arguments, state: ImageState, channels: int) -> NativeOp:
     native = _core.fixed_tone(Tone.grey, channels, state.medium(arguments))
-    return NativeOp(native, Trait.COMPUTES, channels)
+    return NativeOp(native, channels=channels)
 
 
 def _grayscale(arguments: Arguments, state: ImageState) -> NativeOp:
@@ -63,7 +63,7 @@ def _random_tone(
     def plan(arguments: Arguments, state: ImageState) -> NativeOp:
         amount = amount_of(arguments, state.require_library(arguments))
         native = _core.fixed_tone(tone, amount, state.medium(arguments))
-        op = NativeOp(native, Trait.COMPUTES)
+        op = NativeOp(native)
         return by_chance(op, arguments, in_double=not arguments.v2)
 
     return OpRule(plan, [{"p": p, **example} for p in (0, 1)])
@@ -95,7 +95,7 @@ def _blur(arguments: Arguments, state: ImageState) -> NativeOp:
     if not blurs_as_we_do((height, width), (state.channels, side, side), threads=1):
         raise NotNative(f"torch {torch.__version__} sums this blur in an unknown order")
     native = _core.gaussian_blur((height, width), sigma, style_of(arguments, state))
-    return NativeOp(native, Trait.COMPUTES | Trait.RANDOM)
+    return NativeOp(native, Trait.RANDOM)
 
 
 def _erasing(arguments: Arguments, state: ImageState) -> NativeOp:
@@ -116,7 +116,7 @@ def _erasing(arguments: Arguments, state: ImageState) -> NativeOp:
     if not all(0 <= value <= 255 for value in values):
         arguments.refuse("value")
     colour = int.from_bytes([int(np.float32(v)) for v in values * (3 // len(values))], "little")
-    return by_chance(NativeOp(_core.erase_to_colour(options, colour), Trait.COMPUTES), arguments)
+    return by_chance(NativeOp(_core.erase_to_colour(options, colour)), arguments)
 
 
 COLOURS = {

@@ -37,10 +37,10 @@ def _resize(arguments: Arguments, state: ImageState) -> NativeOp:
     resampling = _resampling(arguments, state)
     state.area = size[0] * size[1] if len(size) == 2 else min((*size, *longest)) ** 2 * 1.5
     if len(size) == 2:
-        return NativeOp(_core.resize_to((size[0], size[1]), resampling), Trait.COMPUTES)
+        return NativeOp(_core.resize_to((size[0], size[1]), resampling))
     shorter = size[0] if size else None
     native = _core.resize_shorter_side(shorter, longest[0] if longest else None, resampling)
-    return NativeOp(native, Trait.COMPUTES)
+    return NativeOp(native)
 
 
 def _require_black(arguments: Arguments, state: ImageState, pads_with_zero: bool) -> None:
@@ -57,7 +57,7 @@ def _new_size(arguments: Arguments, state: ImageState) -> tuple[int, int]:
 
 def _center_crop(arguments: Arguments, state: ImageState) -> NativeOp:
     _require_black(arguments, state, True)
-    return NativeOp(_core.center_crop(_new_size(arguments, state)), Trait.PADS)
+    return NativeOp(_core.center_crop(_new_size(arguments, state)))
 
 
 def _padding(
@@ -80,7 +80,7 @@ def _padding(
 
 def _pad(arguments: Arguments, state: ImageState) -> NativeOp:
     sides = arguments.integers("padding", counts=(1, 2, 4), least=0)
-    return NativeOp(_core.fixed_padding(_padding(arguments, state, sides, True)), Trait.PADS)
+    return NativeOp(_core.fixed_padding(_padding(arguments, state, sides, True)))
 
 
 def _random_crop(arguments: Arguments, state: ImageState) -> NativeOp:
@@ -90,7 +90,7 @@ def _random_crop(arguments: Arguments, state: ImageState) -> NativeOp:
     if_needed = arguments.flag("pad_if_needed")
     padding = _padding(arguments, state, sides, bool(sides) or if_needed)
     native = _core.random_crop(_new_size(arguments, state), padding, if_needed, arguments.v2)
-    return NativeOp(native, Trait.RANDOM | Trait.PADS)
+    return NativeOp(native, Trait.RANDOM)
 
 
 def area_and_shape(arguments: Arguments) -> _core.AreaAndShape:
@@ -110,7 +110,7 @@ def _random_resized_crop(arguments: Arguments, state: ImageState) -> NativeOp:
     crop, ratio = area_and_shape(arguments), arguments.interval("ratio")
     resampling = _resampling(arguments, state)
     native = _core.random_resized_crop(_new_size(arguments, state), crop, ratio, resampling)
-    return NativeOp(native, Trait.COMPUTES | Trait.RANDOM)
+    return NativeOp(native, Trait.RANDOM)
 
 
 def _flip(axis: _core.Axis) -> Callable[[Arguments, ImageState], NativeOp]:
@@ -151,7 +151,7 @@ GEOMETRY = {
 }
 
 
-_TRAITS = Trait.RANDOM | Trait.COMPUTES
+_TRAITS = Trait.RANDOM
 
 
 def _pair(arguments: Arguments, name: str) -> tuple[float, float] | None:

@@ -18,8 +18,6 @@ class Trait(enum.Flag):
     NONE = 0
     RANDOM = enum.auto()
     PYTHON_RANDOM = enum.auto()  # It draws from Python's `random`.
-    COMPUTES = enum.auto()  # It does more than to move pixels.
-    PADS = enum.auto()
     STEPS = enum.auto()  # It works on the image's bytes.
     PATCHES = enum.auto()  # It writes into the finished tensor.
     ON_TENSOR = enum.auto()  # Stock's result may be a view of a tensor, or have other strides.

@@ -38,7 +38,7 @@ _WITHOUT_MAGNITUDE = {
 _TONES = {**_BLENDS, **_WITHOUT_MAGNITUDE, "Posterize": Tone.posterize, "Solarize": Tone.solarize}
 _SHARE_OF_SIDE = 150.0 / 331.0
 _HEIGHT, _WIDTH = 500, 700
-_TRAITS = Trait.COMPUTES | Trait.RANDOM
+_TRAITS = Trait.RANDOM
 Space = dict[str, tuple[list[float], bool]]
 
 

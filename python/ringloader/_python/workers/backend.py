@@ -14,8 +14,8 @@ from ringloader._plan.seeding import InitProbe
 from ringloader._python.fetch_threads import batches_in_flight
 from ringloader._resume.handles import innermost
 from ringloader._resume.journal import Setup
+from ringloader._runtime.hooks import Hooks
 from ringloader._runtime.skipping import with_skipping
-from ringloader._runtime.this_thread import Hooks
 from . import child
 from .channel import Channel, Results
 from .scheduling import WorkerBackend

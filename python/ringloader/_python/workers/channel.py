@@ -111,9 +111,11 @@ class Channel(TaskQueue):
             message = self.socket.recv(wire.LONGEST_MESSAGE)
         if not message:
             raise EOFError
-        number, used, pickled, spans, aside, work = Reply(*marshal.loads(message))
+        number, used, pickled, spans, aside, work, tally = Reply(*marshal.loads(message))
         start = time.perf_counter()
         self._meter.add_work(work)
+        if tally:
+            self._meter.tally.update(tally)
         memory = None
         while self._slots and self._slots[0][0] <= number:
             assigned, slot = self._slots.popleft()

@@ -27,9 +27,9 @@ from ringloader._compat.scheduler import QueueLike
 from ringloader._compat.tensors import lend, storage_over
 from ringloader._python.fetch_threads import ThreadedFetcher
 from ringloader._resume.recorder import Record, Recorder, can_record, unrecorded
+from ringloader._runtime.hooks import NO_IMAGE_WORK, Hooks
 from ringloader._runtime.meter import WorkTimer
 from ringloader._runtime.skipping import Skipping
-from ringloader._runtime.this_thread import Hooks
 from . import wire
 from .wire import Reply, Span, Task
 
@@ -126,6 +126,8 @@ class WorkerEnd(QueueLike):
         received = self._received.popleft() if self._received else self._receive(0)
         self._number, self._slot, task = received
         self._index = task[1] if type(task) is tuple else None
+        if self._hooks is not None:
+            self._hooks.expect(self._index)
         self._timer.begin()
         return task
 
@@ -184,13 +186,15 @@ class WorkerEnd(QueueLike):
             return self._encode((task, error, change), slot, spans)
 
         aside: list[torch.UntypedStorage] = []
+        seconds, tally = NO_IMAGE_WORK
         try:
+            if self._hooks is not None:
+                seconds, tally = self._hooks.collect()
             kept = aside if self._shares_kept else None
             pickled = self._encode((*result, change), slot, spans, kept)
         except Exception:
             pickled, aside = failure(), []
-        *seconds, images = self._hooks.collect() if self._hooks else (0, 0, 0, 0)
-        work = (*effort, *seconds, time.perf_counter() - start, images)
+        work = (*effort, *seconds, time.perf_counter() - start)
 
         def finish() -> Reply:
             body, count = pickled, len(spans)
@@ -201,7 +205,7 @@ class WorkerEnd(QueueLike):
                     storages = self._encode(aside, slot, spans), len(spans) - count
             except Exception:
                 body, storages = failure(), []
-            return Reply(self._number, slot.used if slot else 0, body, spans, storages, work)
+            return Reply(self._number, slot.used if slot else 0, body, spans, storages, work, tally)
 
         self._reply = finish
         if slot is not None:

@@ -41,6 +41,7 @@ class Reply(NamedTuple):
     """Those that were set aside: their contents, or their pickle and how many of the last buffers
     belong to that."""
     work: tuple[float, ...]
+    tally: dict[str, int]
 
 
 LONGEST_MESSAGE = 1 << 17

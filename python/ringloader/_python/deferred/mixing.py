@@ -4,7 +4,7 @@ torchvision makes three new batches for it, and filling new pages costs more tha
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,8 +13,12 @@ from torchvision.transforms import v2
 
 from ringloader._compat.fallbacks import LIBRARY_ERRORS, NotNative, tolerating
 from ringloader._compat.worker_loop import new_shared_storage
+from ringloader._plan.guards import Guards
+from ringloader._plan.patch_detection import require_attributes
+from .patches import Patch, standing_in
+from .workspace import here
 
-MIXERS = [getattr(v2, name) for name in ("MixUp", "CutMix") if hasattr(v2, name)]
+_MIXERS = [getattr(v2, name) for name in ("MixUp", "CutMix") if hasattr(v2, name)]
 _CHUNK_BYTES = 256 << 10
 
 
@@ -54,11 +58,21 @@ def _agrees(cls: type, original: Callable[..., Any]) -> bool:
     return False
 
 
-def mix(transform: Any, value: Any, params: Any, original: Callable[..., Any]) -> object:
+@standing_in
+def _mix(original: Callable[..., Any], transform: Any, inpt: Any, params: Any) -> object:
     """Stands for the `transform` method, which gets the draws as `params`."""
-    is_batch = type(value) is torch.Tensor and value.ndim == 4 and value.nbytes >= _CHUNK_BYTES
-    is_plain = is_batch and value.is_cpu and value.is_floating_point() and not value.requires_grad
-    fits, cls = is_plain and value.is_contiguous(), transform.__class__
-    if fits and len(value) == params["batch_size"] and _agrees(cls, original):
-        return _mixed(cls, value, params)
-    return original(transform, value, params)
+    cls: Any = type(transform)
+    is_ours = here.workspace is not None and cls in _MIXERS
+    is_batch = type(inpt) is torch.Tensor and inpt.ndim == 4 and inpt.nbytes >= _CHUNK_BYTES
+    is_plain = is_batch and inpt.is_cpu and inpt.is_floating_point() and not inpt.requires_grad
+    fits = is_ours and is_plain and inpt.is_contiguous()
+    if fits and len(inpt) == params["batch_size"] and _agrees(cls, original):
+        return _mixed(cls, inpt, params)
+    return original(transform, inpt, params)
+
+
+def patches(guards: Guards) -> Iterator[Patch]:
+    for cls in _MIXERS:
+        if "transform" in vars(cls):
+            require_attributes(guards, cls, "transform")
+            yield Patch(cls, "transform", _mix)

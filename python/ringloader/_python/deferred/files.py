@@ -1,0 +1,155 @@
+"""The patch of Pillow's `load()`, which takes a file's bytes and leaves the decoding for later."""
+
+import functools
+import io
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin
+
+from ringloader import _core
+from ringloader._compat import library_probes, pillow
+from ringloader._compat.fallbacks import tolerating
+from ringloader._plan.guards import Guards
+from ringloader._plan.patch_detection import require_attributes
+from ringloader._runtime.errors import describe_location
+from ringloader._runtime.reports import DECODED, DECODED_ELSEWHERE
+from .core import Core, Pixels
+from .images import set_core
+from .patches import Patch, standing_in
+from .workspace import Workspace, here
+
+LONGEST_FILE = 256 << 20
+_CODECS = {JpegImagePlugin.JpegImageFile: "jpeg", PngImagePlugin.PngImageFile: "zip"}
+_CHANNELS = {"L": 1, "RGB": 3}
+_PLACEHOLDER = pillow.C_LIBRARY.new("L", (1, 1))  # So that Pillow allocates nothing.
+
+
+def limits_for(formats: tuple[_core.Format, ...]) -> _core.DecoderLimits:
+    return _core.DecoderLimits(1 << 28, [f for f in formats if f.name != "webp"], [1, 3])
+
+
+@functools.cache
+def _limits() -> _core.DecoderLimits:
+    return limits_for(library_probes.native_formats())
+
+
+class _Reader:
+    """Takes the place of Pillow's decoder, so that Pillow reads on as it would have."""
+
+    pulls_fd = False
+
+    def __init__(self, mode: str, count: int, *rest: object) -> None:
+        self._left = count
+
+    def setimage(self, *arguments: object) -> None:
+        pass
+
+    cleanup = setimage
+
+    def decode(self, data: bytes) -> tuple[int, int]:
+        self._left -= len(data)
+        return len(data) if self._left > 0 else -1, 0
+
+
+def _by_pillow(contents: bytes) -> Callable[[memoryview, int], None]:
+    """For damage that shows only in the middle of the data."""
+    workspace, here.workspace = here.workspace, None
+    try:
+        is_png = contents.startswith(b"\x89PNG")
+        plugin = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
+        return pillow.copier_of(plugin(io.BytesIO(contents)).convert("RGB").im)
+    finally:
+        here.workspace = workspace
+        if workspace is not None:
+            workspace.tally.update({DECODED: -1, DECODED_ELSEWHERE: 1})
+
+
+def _contents_of(file: Any) -> bytes | None:
+    """Only of one that is cheap to read twice, unlike a member of a compressed archive."""
+    raw = file.raw if type(file) is io.BufferedReader else file
+    if isinstance(raw, io.BytesIO | io.FileIO):
+        with tolerating(OSError, ValueError):  # Pillow's own read will raise it.
+            place = file.tell()
+            try:
+                if file.seek(0, io.SEEK_END) <= LONGEST_FILE and file.seek(0) == 0:
+                    return file.read()  # type: ignore[no-any-return]
+            finally:
+                file.seek(place)
+    return None
+
+
+def contents_at(path: object, workspace: Workspace) -> bytes | None:
+    start = time.perf_counter()
+    contents = _core.read_file(path, LONGEST_FILE) if type(path) is str else None
+    workspace.reading += time.perf_counter() - start
+    return contents
+
+
+def open_deferred(contents: bytes, workspace: Workspace) -> tuple[_core.DeferredImage, int] | None:
+    """With the file's number of channels. None if Pillow has to decode it."""
+    if (
+        opened := _core.DeferredImage.open(contents, _limits(), workspace.cache, _by_pillow)
+    ) is None:
+        return None
+    image, channels, is_decoded = opened
+    workspace.hold(4 * image.size[0] * image.size[1] if is_decoded else len(contents))
+    return image, channels
+
+
+def _name_of(file: object) -> object:
+    return file.name if type(file) is io.BufferedReader and type(file.raw) is io.FileIO else None
+
+
+def _open(image: Any, workspace: Workspace) -> Core | None:
+    """If there is a core, Pillow's `load` is left with nothing to decode."""
+    if type(image) not in _CODECS:
+        return None
+    (codec, extent, offset, how), *others = image.tile
+    raw_mode = how[0] if type(how) is tuple else how
+    is_plain = _CODECS[type(image)] == codec and codec not in Image.DECODERS and not others
+    is_whole = extent == (0, 0, *image.size) and not image.decoderconfig
+    if not (is_plain and is_whole and raw_mode == image.mode in _CHANNELS):
+        return None
+    if vars(image).get(pillow.CORE_KEY) is not None:
+        return None
+    start = time.perf_counter()
+    if (contents := _contents_of(image.fp)) is None:
+        return None
+    workspace.reading += time.perf_counter() - start
+    opened = open_deferred(contents, workspace)
+    if opened is None or (opened[0].size, opened[1]) != (image.size, _CHANNELS[image.mode]):
+        return None
+    image.tile = [(__name__, extent, offset, (len(contents) if codec == "jpeg" else 0,))]
+    vars(image)[pillow.CORE_KEY] = _PLACEHOLDER
+    return Core(image.mode, opened[0])
+
+
+@standing_in
+def _load(original: Callable[[Any], object], image: Any) -> object:
+    if not image.tile or (workspace := here.workspace) is None:
+        return original(image)
+    name = getattr(image, "filename", None) or _name_of(image.fp)
+    workspace.note_path(name)
+    core = _open(image, workspace)
+    workspace.tally[DECODED if core else DECODED_ELSEWHERE] += 1
+    try:
+        pixels = original(image)
+    except Exception as error:
+        if isinstance(name, str | bytes):
+            vars(error).setdefault("__notes__", []).append(f"The file is {describe_location(name)}")
+        raise
+    finally:
+        if core is not None:
+            set_core(image, core)
+    return pixels if core is None else Pixels(core, image.readonly)
+
+
+def patches(guards: Guards) -> Iterator[Patch]:
+    """Raises NotNative."""
+    for plugin in _CODECS:
+        require_attributes(guards, plugin, "load", "load_read", "load_prepare", "load_end")
+    _limits()
+    yield Patch(Image.DECODERS, __name__, lambda _: _Reader)
+    yield Patch(ImageFile.ImageFile, "load", _load)

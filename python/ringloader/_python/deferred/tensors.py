@@ -1,0 +1,159 @@
+"""The patches of torchvision's functions that end a chain, of its blur and of its hue."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+from torchvision.transforms import functional as v1
+from torchvision.transforms.v2 import functional as v2
+
+from ringloader import _core
+from ringloader._compat import pillow
+from ringloader._compat.fallbacks import tolerating
+from ringloader._compat.tensors import from_capsule, has_plain_storage
+from ringloader._compat.torch_math import ask_torch
+from ringloader._compat.torch_settings import count_dispatch_modes, count_modes, kernels_of
+from ringloader._plan.guards import Guards
+from ringloader._plan.patch_detection import require_attributes
+from .core import Core
+from .images import count_image, deferred_core_of
+from .patches import Patch, standing_in
+from .workspace import here
+
+
+def _is_plain_torch() -> bool:
+    return not (count_modes() or count_dispatch_modes() or torch.jit.is_tracing())
+
+
+@standing_in
+def _to_tensor(original: Callable[[Any], Any], pic: object) -> object:
+    core, workspace = deferred_core_of(pic), here.workspace
+    is_usual = torch.get_default_dtype() is torch.float32 and _is_plain_torch()
+    if (
+        core is None
+        or workspace is None
+        or not (is_usual and workspace.has_room())
+        or 1 in core.size
+    ):
+        return original(pic)  # A single row or column has strides of its own.
+    count_image()
+    tensor = from_capsule(core.deferred().to_floats(core.bands, workspace.ring))
+    return (
+        tensor
+        if core.bands == 3
+        else tensor.as_strided(tensor.shape, (1, core.size[0], 1)).detach()
+    )
+
+
+def _numbers(values: Any, count: int) -> list[float] | None:
+    if type(values) is torch.Tensor and values.dtype is torch.float32 and not values.requires_grad:
+        values = values.tolist()
+    if type(values) not in (list, tuple) or not {float}.issuperset(map(type, values)):
+        return None
+    return [*values] * count if len(values) == 1 else values
+
+
+def _normalized(tensor: Any, mean: object, std: object) -> torch.Tensor | None:
+    if (
+        (workspace := here.workspace) is None
+        or type(tensor) is not torch.Tensor
+        or not workspace.has_room()
+    ):
+        return None
+    is_floats = tensor.dtype is torch.float32 and not (tensor.requires_grad or tensor.is_neg())
+    if not (is_floats and tensor.ndim == 3 and _is_plain_torch() and has_plain_storage(tensor)):
+        return None
+    (channels, height, width), strides = tensor.shape, tensor.stride()
+    is_interleaved = channels == 3 and strides == (1, 3 * width, 3)
+    is_dense = is_interleaved or (channels in (1, 3) and strides == (height * width, width, 1))
+    means, deviations = _numbers(mean, channels), _numbers(std, channels)
+    if means is None or deviations is None or not is_dense or min(height, width) < 2:
+        return None
+    shape = (height, width, channels) if is_interleaved else (channels, height, width)
+    with tolerating(ValueError):
+        how = shape, is_interleaved, means, deviations, workspace.ring
+        result = from_capsule(_core.normalized(tensor.data_ptr(), *how))
+        return result.permute(2, 0, 1).detach() if is_interleaved else result
+    return None
+
+
+@standing_in
+def _normalize(original: Any, tensor: object, mean: Any, std: Any, inplace: bool = False) -> object:
+    result = None if inplace else _normalized(tensor, mean, std)
+    return original(tensor, mean, std, inplace) if result is None else result
+
+
+@standing_in
+def _normalize_image(original: Any, image: Any, mean: Any, std: Any, inplace: bool = False) -> Any:
+    is_known = here.workspace is not None and not inplace and type(image) is tv_tensors.Image
+    result = _normalized(image.as_subclass(torch.Tensor), mean, std) if is_known else None
+    if result is None:
+        return original(image, mean=mean, std=std, inplace=inplace)
+    return tv_tensors.wrap(result, like=image)
+
+
+def _blur_of(version: int) -> Any:
+    def blur(original: Any, img: Any, kernel_size: Any, sigma: Any = None) -> object:
+        core, sigmas = deferred_core_of(img), _numbers(sigma, 2)
+        is_pair = type(kernel_size) in (list, tuple) and [*map(type, kernel_size)] == [int, int]
+        is_round = sigmas is not None and len(sigmas) == 2 and sigmas[0] == sigmas[1] > 0
+        if core and sigmas and is_pair and is_round and core.mode != "HSV" and _is_plain_torch():
+            sides = zip(kernel_size, core.size, strict=True)
+            if all(length % 2 and 0 < length < 2 * side for length, side in sides):
+                (across, down), (width, height) = kernel_size, core.size
+                question = [sigmas[0], version, down, across, core.bands, height, width]
+                if weights := ask_torch(_core.Query.blur, question):
+                    image = core.deferred().blurred_as_torch(weights[:down], weights[down:])
+                    return pillow.image_of(Core(core.mode, image))
+        return original(img, kernel_size, sigma)
+
+    return standing_in(blur)
+
+
+_BLURS = {version: _blur_of(version) for version in (1, 2)}
+
+
+@standing_in
+def _adjust_hue(original: Any, img: Any, hue_factor: Any) -> object:
+    """torchvision's own needs the pixels in the middle, to add to the hue with NumPy."""
+    core = deferred_core_of(img)
+    if (
+        core is None
+        or core.mode != "RGB"
+        or not (type(hue_factor) is float and abs(hue_factor) <= 0.5)
+    ):
+        return original(img, hue_factor)
+    return pillow.image_of(Core("RGB", core.deferred().with_turned_hue(hue_factor)))
+
+
+def to_tensor_patches(guards: Guards) -> Iterator[Patch]:
+    """It and the others raise NotNative if the user has patched the function."""
+    require_attributes(guards, v1, "to_tensor")
+    yield Patch(v1, "to_tensor", _to_tensor)
+
+
+def normalize_patches(guards: Guards) -> Iterator[Patch]:
+    require_attributes(guards, v1, "normalize")
+    require_attributes(guards, v2, "normalize")
+    yield Patch(v1, "normalize", _normalize)
+    for cls, stand_in in {torch.Tensor: _normalize, tv_tensors.Image: _normalize_image}.items():
+        if cls in (kernels := kernels_of(v2.normalize)):
+            yield Patch(kernels, cls, stand_in)
+
+
+def blur_patches(guards: Guards) -> Iterator[Patch]:
+    require_attributes(guards, v1, "gaussian_blur")
+    require_attributes(guards, v2, "gaussian_blur")
+    yield Patch(v1, "gaussian_blur", _BLURS[1])
+    if Image.Image in (kernels := kernels_of(v2.gaussian_blur)):
+        yield Patch(kernels, Image.Image, _BLURS[2])
+
+
+def hue_patches(guards: Guards) -> Iterator[Patch]:
+    require_attributes(guards, v1, "adjust_hue")
+    require_attributes(guards, v2, "adjust_hue")
+    yield Patch(v1, "adjust_hue", _adjust_hue)
+    if Image.Image in (kernels := kernels_of(v2.adjust_hue)):
+        yield Patch(kernels, Image.Image, _adjust_hue)
