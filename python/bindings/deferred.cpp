@@ -316,6 +316,8 @@ void bind_deferred(nb::module_& module) {
     const Borrowed memory(contents, PyBUF_SIMPLE);
     return is_upright(bytes_of(memory));
   });
+  module.def("is_jpeg_without_exif",
+             [](const nb::bytes& contents) { return is_jpeg_without_exif(as_span(contents)); });
   module.def("read_file", read_file);
   module.def("box_radius_for", box_radius_for);
   module.def("normalized", normalized);

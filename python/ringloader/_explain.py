@@ -45,9 +45,9 @@ def explain_python(
     summary = f"{name_of(loader.dataset)} runs in {place}"
     summary += ", under torch's own loader" * isinstance(path, StockPath)
     if tally is None:
-        lines = ["it seems to load some, so Pillow's calls will run on native kernels"]
+        lines = ["the dataset seems to load images, so Pillow's calls will be native"]
     else:
-        lines = [f"native kernels have made {tally[IMAGES]:,}"] * (tally[IMAGES] > 0)
+        lines = [f"native kernels have made {tally[IMAGES]:,} images"] * (tally[IMAGES] > 0)
         lines += describe_images(*files_and_renders(tally))
     details = [("images", line) for line in lines]
     details += [("left out", f"{name}, as {flaw}") for name, flaw in flaws.items()]

@@ -112,26 +112,34 @@ std::optional<Frame> parse_frame(std::uint8_t marker, Bytes body) {
   return frame;
 }
 
-}  // namespace
-
-bool is_upright_jpeg(Bytes file) {
-  constexpr std::size_t kOrientation = 0x0112;
-  const auto is_no_turn = [](ExifEntry entry) {
-    return entry.tag != kOrientation || (entry.type == 3 && entry.first_short == 1);
-  };
+/// Of the segments before the first scan that may hold Exif data. False if the header is damaged.
+bool all_exif_segments(Bytes file, auto is_fine) {
+  if (!as_text(file).starts_with("\xFF\xD8")) return false;
   for (std::size_t at = 2; at + 4 <= file.size() && file[at] == 0xFF && file[at + 1] != 0xFF;) {
     if (file[at + 1] == kStartOfScan) return true;
     const std::size_t length = big_endian(file.subspan(at + 2, 2));
     if (length < 2 || at + 2 + length > file.size()) break;
     const Bytes body = file.subspan(at + 4, length - 2);
     // Some decoders take any such segment for Exif data, unless it cannot be read as that.
-    if (file[at + 1] == kApp1 && !as_text(body).starts_with("http://") &&
-        (body.size() < 6 || !all_exif_entries(body.subspan(6), is_no_turn))) {
-      break;
-    }
+    if (file[at + 1] == kApp1 && !as_text(body).starts_with("http://") && !is_fine(body)) break;
     at += 2 + length;
   }
   return false;
+}
+
+}  // namespace
+
+bool is_upright_jpeg(Bytes file) {
+  return all_exif_segments(file, [](Bytes body) {
+    return body.size() >= 6 && all_exif_entries(body.subspan(6), [](ExifEntry entry) {
+             constexpr std::size_t kOrientation = 0x0112;
+             return entry.tag != kOrientation || (entry.type == 3 && entry.first_short == 1);
+           });
+  });
+}
+
+bool is_jpeg_without_exif(Bytes file) {
+  return all_exif_segments(file, [](Bytes) { return false; });
 }
 
 std::optional<ImageInfo> probe_jpeg(Bytes file) {

@@ -1,6 +1,7 @@
 #include "io/prefetch.h"
 
 #include <atomic>
+#include <fstream>
 #include <memory>
 #include <thread>
 
@@ -12,7 +13,7 @@ namespace ringloader {
 namespace {
 
 constexpr int kMostThreads = 64;
-constexpr std::size_t kLongestFile = std::size_t{8} << 20;  // The system reads ahead in longer ones.
+constexpr std::streamsize kMostBytes = 8 << 20;  // The system reads ahead in longer files.
 
 struct Threads {
   std::atomic<int> count = 0;
@@ -26,9 +27,9 @@ struct Files {
 void read_all(const std::shared_ptr<Files>& files) noexcept {
   prepare_own_thread("ringloader-read");
   try {
-    Buffer contents;
     for (std::size_t at = 0; (at = files->next++) < files->paths.size();) {
-      InputFile(files->paths[at]).read(kLongestFile, contents);
+      const std::string& path = files->paths[at];
+      if (InputFile(path).is_open()) std::ifstream(path).ignore(kMostBytes);
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the real reader will tell.
   }
@@ -42,8 +43,8 @@ void prefetch_files(std::vector<std::string> paths) {
   files->paths = std::move(paths);
   std::atomic<int>& threads = per_process<Threads>().count;
   // Where reads are quick, the first threads are through before many have started.
-  for (std::size_t started = 0; started < files->paths.size() && threads < kMostThreads &&
-                                files->next < files->paths.size();
+  for (std::size_t started = 0;
+       started < files->paths.size() && threads < kMostThreads && files->next < files->paths.size();
        ++started) {
     ++threads;
     try {

@@ -88,7 +88,7 @@ def test_explain_reads_as_a_few_lines(dataset):
     assert str(loader.explain()).splitlines() == [
         "hybrid: ImageFolder runs in 4 worker processes",
         "  because   the transform AugMix has no native form",
-        "  images    it seems to load some, so Pillow's calls will run on native kernels",
+        "  images    the dataset seems to load images, so Pillow's calls will be native",
         "  cache     where each JPEG's blocks start (0.0 of 2,000.0 MB used)",
     ]
 

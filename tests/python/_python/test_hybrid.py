@@ -2,6 +2,7 @@
 
 import copy
 import random
+import struct
 import threading
 
 import numpy as np
@@ -19,6 +20,7 @@ from torchvision.transforms import v2
 from parity import compare, drain, epochs, picture, training_chain
 from ringloader import DataLoader
 from ringloader._python.deferred import tensors
+from ringloader._python.deferred.survey import survey
 
 WORKERS = pytest.mark.parametrize("workers", [0, 2])
 
@@ -307,3 +309,40 @@ def test_grey_that_normalize_broadcasts_keeps_stocks_strides(photos, mode, first
 def test_random_chains_give_stocks_samples(photos, moves, ending, mode):
     dataset = Custom(photos, v1.Compose([v1.RandomResizedCrop(21), *moves, *ending]), mode)
     compare(dataset, drain, path="hybrid", sampler=range(4), collate_fn=list)
+
+
+def test_a_replaced_method_of_pillows_is_called_as_often_as_under_stock(photos, monkeypatch):
+    def resize(*arguments, original=Image.Image.resize):
+        random.random()
+        return original(*arguments)
+
+    monkeypatch.setattr(survey, "_verdicts", {})
+    monkeypatch.setattr(Image.Image, "resize", resize)
+    loader, _ = compare(Custom(photos, training_chain()), drain, path="python", batch_size=9)
+    assert "Image.resize has been replaced" in str(loader.explain())
+
+
+def test_an_open_that_is_replaced_in_mid_epoch_is_called(photos):
+    def program(loader):
+        with pytest.MonkeyPatch.context() as patch:
+            return drain(loader, lambda *_: patch.setattr(Image, "open", lambda _: picture(30, 30)))
+
+    compare(ImageFolder(photos, training_chain()), program, path="hybrid", collate_fn=list)
+
+
+def test_a_warning_about_exif_data_comes_as_under_stock(tmp_path):
+    (tmp_path / "a").mkdir()
+    beyond_its_end = struct.pack("<2sHIHHHIII", b"II", 42, 8, 1, 270, 2, 900, 26, 0)
+    picture(30, 40).save(tmp_path / "a" / "0.jpg", exif=b"Exif\0\0" + beyond_its_end)
+    loader = DataLoader(ImageFolder(tmp_path, training_chain()), collate_fn=list)
+    with pytest.warns(UserWarning, match="Truncated File Read"):
+        list(loader)
+    assert loader.stats().decoded_files == 1
+
+
+def test_a_dataset_may_use_up_its_indices(photos):
+    class Popping(Custom):
+        def __getitems__(self, indices):
+            return [self[indices.pop()] for _ in range(len(indices))]
+
+    compare(lambda: Popping(photos, training_chain()), path="hybrid", batch_size=9)

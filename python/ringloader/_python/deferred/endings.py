@@ -34,6 +34,8 @@ from .workspace import Workspace, here
 
 COMPOSES = v1.Compose, v2.Compose
 _FORMS = {"RGB": Form.RGB, "L": Form.GREY}
+_CROPS = v1.RandomCrop, v1.CenterCrop, v2.RandomCrop, v2.CenterCrop
+_USUAL_MOST_PIXELS = (1 << 30) // 12
 _PROBE = (5, 7)
 _NO_DRAWS = _core.Stream(0)
 # Planning costs as much as a few samples, so a Compose that is made anew for each gets no plan.
@@ -45,6 +47,7 @@ _MOST_PLANS = 256
 class _Ending:
     guards: Guards
     places: range  # Among the Compose's transforms.
+    most_copied: int  # Pixels of an image that is not deferred.
     chain: ImageChain
     example: torch.Tensor
     """What the conversions make of an image of the probe's size."""
@@ -74,6 +77,9 @@ class _Ending:
 def _plan(steps: Sequence[Any], places: range, mode: str) -> _Ending:
     guards, steps = Guards(), steps[places.start : places.stop]
     require_plain_torch(guards)
+    limit = guards.attribute(Image, "MAX_IMAGE_PIXELS")
+    if limit is not None and limit < _USUAL_MOST_PIXELS:
+        raise NotNative("Pillow might refuse a crop as too large")
     for step in steps:
         require_known(guards, step)
     view = View(guards, steps, ImageState(_FORMS[mode], area=math.inf))
@@ -88,7 +94,8 @@ def _plan(steps: Sequence[Any], places: range, mode: str) -> _Ending:
         example = step(example)
     if type(example) not in (torch.Tensor, tv_tensors.Image):
         raise NotNative("it ends in an unknown type")
-    return _Ending(guards, places, chain, example.clone())
+    most_copied = 1 << (16 if isinstance(steps[0], _CROPS) else 22)
+    return _Ending(guards, places, most_copied, chain, example.clone())
 
 
 def _longest_ending(steps: Sequence[Any], mode: str) -> _Ending | None:
@@ -152,7 +159,8 @@ def _compose(original: Callable[..., Any], compose: Any, *inputs: Any, **named: 
         return original(compose, value)
     skipped = range(0)
     for place, step in enumerate(compose.transforms):
-        if place == ending.places.start and (pixels := pixels_of(value, mode)) is not None:
+        is_turn = place == ending.places.start
+        if is_turn and (pixels := pixels_of(value, mode, ending.most_copied)) is not None:
             # The steps so far may have changed the later ones.
             is_valid = place == 0 or endings.of(compose, mode) is ending
             result = ending.apply(pixels, workspace) if is_valid and workspace.has_room() else None

@@ -11,6 +11,7 @@ from typing import Any
 from PIL import Image, JpegImagePlugin
 from torchvision.datasets import folder
 
+from ringloader import _core
 from ringloader._compat import pillow
 from ringloader._plan.guards import Guards
 from ringloader._plan.vision.decoding import plan_decoding
@@ -36,12 +37,19 @@ class _Info:
 
 
 _INFO = _Info()
+_proved: list[object] = []
+
+
+def _skipped() -> list[object]:
+    """The user may yet replace them."""
+    return [Image.open, Image.Image.convert, Image.OPEN.get("JPEG"), Image.DECODERS.get("jpeg")]
 
 
 def _as_rgb(contents: object) -> Image.Image | None:
     if (workspace := here.workspace) is None or type(contents) is not bytes:
         return None
-    opened = open_deferred(contents, workspace) if contents.startswith(b"\xff\xd8") else None
+    is_plain = _core.is_jpeg_without_exif(contents)  # Pillow may warn of Exif data.
+    opened = open_deferred(contents, workspace) if is_plain and _skipped() == _proved else None
     if opened is None:
         return None
     width, height = opened[0].size
@@ -72,6 +80,7 @@ def _open_rgb(original: Callable[[bytes], object], contents: bytes) -> object:
 
 def patches(guards: Guards) -> Iterator[Patch]:
     plan_decoding(guards)  # It proves that the user has patched no part of them.
+    _proved[:] = _skipped()
     yield Patch(Image.Image, "info", lambda _: _INFO, lasts=True)
     yield Patch(folder, "pil_loader", _pil_loader)
     yield Patch(opener, "open_rgb", _open_rgb)

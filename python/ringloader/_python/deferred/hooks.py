@@ -18,7 +18,7 @@ from .read_ahead import read_ahead_for
 from .survey import IMAGES_OF_PILLOW, survey
 from .workspace import MOST_TENSORS, Workspace, here
 
-_TRANSFORMS = {"Resize", "RandomResizedCrop", "ToTensor"}
+_TRANSFORMS = {"ToTensor", "PILToTensor", "ToImage"}
 _DATASETS = {"DatasetFolder", "CocoDetection", "TarShards"}
 _READERS = {"PIL.Image": {"open"}, "cv2": {"imread", "imdecode"}}
 

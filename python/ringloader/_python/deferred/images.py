@@ -21,7 +21,7 @@ from .workspace import here
 _PASS_ON, _COMPUTE = {*map(id, pillow.PASS_CORES_ON)}, {*map(id, pillow.COMPUTE_ON_CORES)}
 _NEW, _FILTER = {*map(id, pillow.MAKE_NEW)}, {*map(id, pillow.APPLY_FILTER)}
 _TAKE_STAND_INS = {*map(id, pillow.USE_CORES), *_COMPUTE, *_PASS_ON}
-_MOST_PIXELS_COPIED, _LONGEST_SIDE = 4 << 20, 32767
+_LONGEST_SIDE = 32767
 _PILLOWS_OWN: Any = vars(Image.Image).get("im")
 
 
@@ -83,7 +83,7 @@ def deferred_core_of(image: Any) -> Core | None:
     return core if (core.mode, core.size) == (image.mode, image.size) else None
 
 
-def pixels_of(image: Any, mode: str) -> DeferredImage | None:
+def pixels_of(image: Any, mode: str, most_copied: int) -> DeferredImage | None:
     """Of one of Pillow's own images in that mode, if they are loaded and not too many to copy."""
     if (core := deferred_core_of(image)) is not None:
         return core.deferred() if core.mode == mode else None
@@ -94,7 +94,7 @@ def pixels_of(image: Any, mode: str) -> DeferredImage | None:
     )
     is_real = type(real) is CORE_TYPE
     is_loaded = is_real and (real.mode, real.size) == (mode, image.size)
-    if not is_loaded or image.mode != mode or not 0 < len(real) <= _MOST_PIXELS_COPIED:
+    if not is_loaded or image.mode != mode or not 0 < len(real) <= most_copied:
         return None
     if max(real.size) > _LONGEST_SIDE:
         return None

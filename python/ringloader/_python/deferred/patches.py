@@ -69,7 +69,12 @@ class Patches:
         self._users: set[object] = set()
         self._is_complete = False
         self._lock = threading.RLock()
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        """The threads that were fetching have stayed behind."""
+        self._lock, self._users = threading.RLock(), set()
+        self.remove(None)
 
     def renew(self, find: Callable[[], Iterable[list[Patch]] | None]) -> None:
         """Unless some are in place. `find` gives groups, of which all need the first, or None."""

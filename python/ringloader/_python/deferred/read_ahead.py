@@ -22,7 +22,7 @@ class ReadAhead:
     """For one batch, on the thread that fetches it."""
 
     def __init__(self, cache: _core.ImageCache, indices: Sequence[int]) -> None:
-        self._cache, self._indices = cache, indices
+        self._cache, self._indices = cache, list(indices)  # The dataset may change its list.
         self.paths: list[str | bytes] = []
         self._is_known = cache.prefetch_files_of(indices) == len(indices)
         self._waits = _waits()

@@ -16,6 +16,14 @@ from .patches import Patch, patches
 from .workspace import Workspace, here
 
 Example = Callable[[Image.Image], object]
+CALLED: dict[Any, str] = {
+    Image: "open new merge blend fromarray frombuffer frombytes",
+    Image.Image: "load save tobytes copy convert crop paste split point histogram resize reduce "
+    "thumbnail transpose filter transform getexif",
+    ImageOps: "exif_transpose expand equalize",
+    ImageEnhance.Color: "__init__ enhance",
+}
+"""By the examples."""
 _WARP = (0.9, 0.3, -4.2, -0.2, 1.1, 3.7, 0.002, -0.001)
 
 

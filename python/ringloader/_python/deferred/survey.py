@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -26,22 +27,23 @@ def _self_check() -> selfcheck.SelfCheck:
 
 def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]], Any]]:
     from torchvision import transforms as v1
+    from torchvision import tv_tensors
     from torchvision.transforms import v2
 
     from . import endings, folders, mixing, tensors
 
     def normalize(image: Image.Image) -> object:
-        floats = v2.functional.to_dtype(v2.functional.to_image(image), scale=True)
-        steps = (api.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.7]) for api in (v1, v2))
+        floats = tv_tensors.Image(torch.tensor(np.asarray(image)).permute(2, 0, 1) / 255)
+        numbers = [0.4, 0.5, 0.6], [0.2, 0.3, 0.7]
         forms = floats, floats.as_subclass(torch.Tensor), floats.contiguous()
-        return [step(form) for step in steps for form in forms]
+        return [api.functional.normalize(form, *numbers) for api in (v1, v2) for form in forms]
 
     def blur(image: Image.Image) -> object:
         (image := image.convert("RGB")).info["mark"] = 1
         return [api.functional.gaussian_blur(image, [3, 5], [1.3, 1.3]) for api in (v1, v2)]
 
     def to_tensor(image: Image.Image) -> object:
-        return [v1.ToTensor()(image.convert(mode)) for mode in ("RGB", "L")]
+        return [v1.functional.to_tensor(image.convert(mode)) for mode in ("RGB", "L")]
 
     def hue(image: Image.Image) -> object:
         (image := image.convert("RGB")).info["mark"] = 1
@@ -81,9 +83,10 @@ class Survey:
         return [first, *filter(None, (self._group(*other, [first]) for other in others))]
 
     def _of_images(self, guards: Guards) -> Iterator[Patch]:
+        for owner, names in selfcheck.CALLED.items():  # Or the checks would run the user's code.
+            require_attributes(guards, owner, *names.split())
         pillow.Pillow_image.require()
         library_probes.Pillow_resize.require()
-        require_attributes(guards, Image.Image, "tobytes", "load")
         require_attributes(guards, pillow.C_LIBRARY, "fill", "new", "blend", "merge")
         yield from images.patches()
         yield from files.patches(guards)
