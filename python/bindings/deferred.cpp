@@ -76,6 +76,17 @@ Image from_pixels(Sides sides, bool is_grey, nb::handle fill) {
   return deferred::of_pixels(std::move(pixels));
 }
 
+/// The strides are those of a tensor with its channels first.
+Image from_bytes(std::uintptr_t address, Sides sides, std::array<std::ptrdiff_t, 3> strides) {
+  const Deferred checked = deferred::filled(size_of(sides), 0);
+  return timed([&] {
+    Rendered pixels = Rendered::blank(Rect::whole(checked->size()));
+    unpack({std::bit_cast<const std::uint8_t*>(address), strides[1], strides[2], strides[0]},
+           pixels.view);
+    return deferred::of_pixels(std::move(pixels));
+  });
+}
+
 /// `last_resort` has to outlive the image. It gives a function as `fill_by_python` takes it.
 std::optional<std::tuple<Image, int, bool>> open(nb::handle contents, const DecoderLimits& limits,
                                                  const SharedCache* cache, nb::handle last_resort) {
@@ -118,6 +129,18 @@ nb::bytes to_bytes(const Image& self, int depth) {
   auto* const out = reinterpret_cast<std::uint8_t*>(PyBytes_AsString(bytes.ptr()));
   self.render([&](View pixels) { write_rows(pixels, depth, out); });
   return bytes;
+}
+
+void write_planes(const Image& self, std::uintptr_t address) {
+  self.render([&](View in) {
+    auto* to = std::bit_cast<std::uint8_t*>(address);
+    for (int at = 0; at < 3; ++at) {
+      for (int y = 0; y < in.size.height; ++y) {
+        to = std::transform(in.row(y), in.row(y) + in.size.width, to,
+                            [=](Pixel pixel) { return channel(pixel, at); });
+      }
+    }
+  });
 }
 
 ValueTable fractions_of_255(int channels) {
@@ -197,6 +220,19 @@ nb::object normalized(std::uintptr_t address, std::array<std::int64_t, 3> shape,
   return to_dlpack(field, shape, {kDLFloat, 32});
 }
 
+/// Each byte times the `factor`, as a flat tensor of floats.
+nb::object scaled(std::uintptr_t address, std::int64_t count, float factor,
+                  const SharedRing& ring) {
+  const std::span in(std::bit_cast<const std::uint8_t*>(address), count);
+  const Field field(in.size() * sizeof(float), *ring.ring);
+  timed([&] {
+    return std::ranges::transform(in, reinterpret_cast<float*>(field.data()),
+                                  [=](float level) { return level * factor; });
+  });
+  field.hand_over();
+  return to_dlpack(field, std::array{count}, {kDLFloat, 32});
+}
+
 Image looked_up(const Image& self, const std::vector<std::int32_t>& table) {
   if (table.size() != 256 && table.size() != 768) throw nb::value_error("wrong number of levels");
   ChannelLevels levels{};
@@ -250,13 +286,9 @@ void bind_geometry(nb::class_<Image>& cls) {
 
 void bind_colours(nb::class_<Image>& cls) {
   cls.def("looked_up", looked_up)
-      .def("as_grey",
-           [](const Image& self) -> Image {
-             return deferred::after(self.image, ToneStep{Tone::grey, 1, {}});
-           })
-      .def("with_turned_hue",
-           [](const Image& self, double turns) -> Image {
-             return deferred::after(self.image, ToneStep{Tone::hue, turns, {}});
+      .def("toned",
+           [](const Image& self, Tone tone, double amount, Library library) -> Image {
+             return deferred::after(self.image, ToneStep{tone, amount, {library}});
            })
       .def("as_hsv", [](const Image& self) -> Image { return deferred::as_hsv(self.image); })
       .def("as_rgb", [](const Image& self) -> Image { return deferred::as_rgb(self.image); })
@@ -292,6 +324,7 @@ void bind_deferred(nb::module_& module) {
   nb::class_<Image> cls(module, "DeferredImage");
   cls.def_static("open", open, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def_static("from_pixels", from_pixels)
+      .def_static("from_bytes", from_bytes)
       .def_static("filled",
                   [](Sides sides, Pixel colour) -> Image {
                     return deferred::filled(size_of(sides), colour);
@@ -306,6 +339,7 @@ void bind_deferred(nb::module_& module) {
              auto* const out = std::bit_cast<std::uint8_t*>(address);
              self.render([&](View pixels) { pack(pixels, channels, out, is_blue_first); });
            })
+      .def("write_planes", write_planes)
       .def("through", through)
       .def("to_floats", to_floats)
       .def("histogram", histogram);
@@ -321,6 +355,7 @@ void bind_deferred(nb::module_& module) {
   module.def("read_file", read_file);
   module.def("box_radius_for", box_radius_for);
   module.def("normalized", normalized);
+  module.def("scaled", scaled);
   module.def("collect_render_seconds",
              [] { return collect_seconds(Renderer::of_this_thread().times); });
 }

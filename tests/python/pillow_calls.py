@@ -23,7 +23,12 @@ def file_of(rng):
     exif = Image.Exif()
     exif[0x0112] = rng.randrange(1, 9)
     options = {"exif": exif} if rng.random() < 0.3 else {}
-    if rng.random() < 0.7:
+    if rng.random() < 0.15:
+        mask = image.quantize(rng.choice([2, 4, 11, 256]))
+        options |= {"transparency": rng.choice([1, b"\0\x80"])} if rng.random() < 0.2 else {}
+        options |= {"save_all": True, "append_images": [mask.rotate(9)]} if size[0] == 40 else {}
+        mask.save(file, "PNG", **options)
+    elif rng.random() < 0.7:
         options |= {"subsampling": rng.randrange(3), "progressive": rng.random() < 0.2}
         image.convert(rng.choice(["RGB"] * 5 + ["L", "CMYK"])).save(file, "JPEG", **options)
     elif rng.random() < 0.8:
@@ -116,12 +121,14 @@ def calls(rng, image, other):
         "hue": lambda: _shift_hue(image),
         "exif": lambda: ImageOps.exif_transpose(image, in_place=bool(kind % 2)) or image,
         "histogram": lambda: image.histogram(same().convert("L") if kind == 0 else None),
-        "new": lambda: Image.new(rng.choice(["RGB", "L"]), size, colour or 0),
+        "new": lambda: Image.new(rng.choice(["RGB", "L", "P"]), size, colour or 0),
         "paste": lambda: _in_place(image, lambda i: i.paste(other, place)),
         "paste a colour": lambda: _in_place(image, lambda i: i.paste(colour or 0, _box(rng, size))),
         "paste by a mask": lambda: Image.composite(image, same(), same().convert("L")),
         "draw": lambda: _in_place(image, lambda i: ImageDraw.Draw(i).line((0, 0, 50, 40), 200)),
         "putalpha": lambda: _in_place(image, lambda i: i.putalpha(99)),
+        "palette": lambda: _in_place(image, lambda i: i.putpalette(rng.randbytes(30 * kind))),
+        "colours": lambda: (image.getpalette(), image.palette and image.palette.tobytes()),
         "pixels": lambda: _use_pixels(image),
         "chops": lambda: ImageChops.difference(image, same()),
         "array": lambda: Image.fromarray(np.asarray(image)[::-1]),
@@ -182,4 +189,6 @@ def contents(images):
     events = []
     for image in images:
         attempt(events, "pixels", lambda image=image: (image.tobytes(), _outline(image)))
+        if image.mode == "P":
+            attempt(events, "colours", lambda image=image: image.convert("RGBA").tobytes())
     return events

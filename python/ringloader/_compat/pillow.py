@@ -38,7 +38,7 @@ def _of_methods(names: str) -> set[CodeType]:
 PASS_CORES_ON = _of_methods("paste _Image__transformer histogram")
 """They give a core to a method of another."""
 COMPUTE_ON_CORES = _of_methods("resize reduce filter convert")
-USE_CORES = _of_methods("load copy crop transpose point split getchannel thumbnail")
+USE_CORES = _of_methods("load copy crop transpose point split getchannel thumbnail getpalette")
 USE_CORES |= {*_codes(Image.blend), *_codes(Image.merge), *_codes(ImageOps.exif_transpose)}
 MAKE_NEW, APPLY_FILTER = set(_codes(Image.new)), _of_methods("filter")
 

@@ -86,7 +86,7 @@ def test_random_calls_with_a_cache(hooks, mode):
 
 def test_each_listed_call_stays_deferred(hooks):
     unknown = {"histogram", "paste by a mask", "draw", "putalpha", "pixels", "chops", "array"}
-    unknown |= {"clone", "save", "look"}
+    unknown |= {"clone", "save", "look", "palette", "colours"}
     names = set(pillow_calls.calls(random.Random(0), picture(1, 1), None))
     seen = set()
     with hooks.in_use():
@@ -96,6 +96,36 @@ def test_each_listed_call_stays_deferred(hooks):
                 result = pillow_calls.attempt([], name, call)
                 seen |= {name} if result is not None and is_deferred(result) else set()
     assert seen == names - unknown
+
+
+@pytest.mark.parametrize("api", [v1, v2])
+@pytest.mark.parametrize("colours", [2, 4, 11, 256])
+def test_a_mask_with_a_palette_stays_deferred(hooks, api, colours):
+    file = encoded(picture(90, 80).quantize(colours), "PNG")
+
+    def transformed():
+        mask = api.functional.resize(Image.open(io.BytesIO(file)), [99], Image.NEAREST)
+        mask = api.functional.pad(api.functional.hflip(mask), [0, 0, 9, 20], fill=255)
+        return api.functional.rotate(api.functional.crop(mask, 5, 7, 110, 100), 10.0, fill=1)
+
+    expected = transformed()
+    with hooks.in_use():
+        mask = transformed()
+        assert is_deferred(mask)
+        assert_same(np.asarray(mask), np.asarray(expected))
+    assert_same(mask.convert("RGB"), expected.convert("RGB"))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+@pytest.mark.parametrize("lossless", [False, True])
+def test_pil_loader_takes_webp_files(hooks, tmp_path, mode, lossless):
+    (image := picture(90, 80)).putalpha(picture(90, 80, 1).convert("L"))
+    image.convert(mode).save(path := str(tmp_path / "image.webp"), lossless=lossless, xmp=b"<a/>")
+    expected = torchvision.datasets.folder.default_loader(path)
+    with hooks.in_use():
+        image = torchvision.datasets.folder.default_loader(path)
+        assert is_deferred(image)
+    assert_same([image, image.info], [expected, expected.info])
 
 
 def test_every_colour_goes_through_hsv_as_in_pillow(hooks):
@@ -229,6 +259,8 @@ def test_opencv_gives_its_own_arrays(hooks, tmp_path, flags, from_a_file):
     cv2 = pytest.importorskip("cv2")
 
     def decode(contents):
+        if b"acTL" in contents:
+            return None  # It leaves parts of a damaged animation uninitialised.
         if from_a_file:
             (path := tmp_path / "file").write_bytes(contents)
             return cv2.imread(str(path), flags)

@@ -143,10 +143,9 @@ def test_a_known_dataset_keeps_its_native_decode(photos, unknown, workers):
     options = {"batch_size": 8, "num_workers": workers}
     options["collate_fn"] = noisy_collate if unknown == "collate_fn" else None
     loader, _ = compare(data.Subset(dataset, range(30)), path="hybrid", **options)
-    count = 60 if unknown == "transform" else 50  # The others are WebP files.
-    assert loader.stats().hybrid_images >= count
+    assert loader.stats().hybrid_images >= 60
     assert loader.stats().seconds["decoding"] > 0
-    assert f"ringloader decoded {count} of 60 files" in str(loader.explain())
+    assert "ringloader decoded 60 of 60 files" in str(loader.explain())
 
 
 def test_metadata_is_there_in_an_image_that_outlives_its_batch(photos):

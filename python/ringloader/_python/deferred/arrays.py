@@ -16,7 +16,7 @@ from ringloader._compat import library_probes
 from ringloader._compat.fallbacks import NotNative, tolerating
 from ringloader._plan.guards import Guards
 from ringloader._runtime.reports import DECODED, DECODED_ELSEWHERE, IMAGES
-from .files import LONGEST_FILE, contents_at, limits_for
+from .files import LONGEST_FILE, contents_at
 from .patches import Patch, standing_in
 from .workspace import here
 
@@ -30,6 +30,11 @@ class _Damaged(Exception):
 
 def _give_up(contents: bytes) -> Any:
     raise _Damaged
+
+
+def _limits_for(decode: Callable[[bytes], bytes]) -> _core.DecoderLimits:
+    formats = [f for f in library_probes.formats_decoded_as(decode) if f is not _core.Format.webp]
+    return _core.DecoderLimits(1 << 28, formats, [1, 3])
 
 
 def _decode(contents: Any, limits: _core.DecoderLimits, write: Callable[..., Any]) -> Any:
@@ -66,7 +71,7 @@ def _limits_of_opencv(imdecode: Callable[..., Any]) -> _core.DecoderLimits:
         pixels = imdecode(np.frombuffer(file, np.uint8), _BGR)
         return b"" if pixels is None else bytes(pixels[..., ::-1].tobytes())
 
-    return limits_for(library_probes.formats_decoded_as(decode))
+    return _limits_for(decode)
 
 
 @functools.cache
@@ -115,7 +120,7 @@ def _limits_of_torchvision(operation: Any) -> _core.DecoderLimits:
         is_interleaved = pixels.permute(1, 2, 0).is_contiguous()
         return bytes(pixels.permute(1, 2, 0).numpy().tobytes()) if is_interleaved else b""
 
-    return limits_for(library_probes.formats_decoded_as(decode))
+    return _limits_for(decode)
 
 
 @standing_in

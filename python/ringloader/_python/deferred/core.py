@@ -19,6 +19,8 @@ from ringloader._runtime.reports import IMAGES, RENDERED_FOR
 from .workspace import here
 
 MODES = frozenset({"RGB", "L", "HSV"})
+_STEPS_WITH_PALETTES = {"copy", "crop", "resize", "transpose", "paste", "transform", "histogram"}
+_STEPS_WITH_PALETTES |= {"convert"}
 FEWEST_PIXELS = 64 * 64  # Pillow is quicker with a smaller image that it has already.
 refused: set[str] = set()
 """The steps whose pixels differ from those of the installed Pillow."""
@@ -62,10 +64,12 @@ def _resampling(number: int) -> _core.Resampling:
 
 def _step(record: Callable[..., Any], by_pillow: Callable[..., Any] | None = None) -> Any:
     name = record.__name__
+    takes_palettes = name in _STEPS_WITH_PALETTES
 
     def call(*arguments: Any) -> Any:
         if name not in refused:
             try:
+                _require(takes_palettes or getattr(arguments[0], "mode", None) != "P")
                 return record(*arguments)
             except _LeftToPillow:
                 pass
@@ -80,11 +84,12 @@ def _step(record: Callable[..., Any], by_pillow: Callable[..., Any] | None = Non
 class Core:
     """It has either an `image` or a real core. Once it has a real one, anyone may change that."""
 
-    __slots__ = ("colour", "image", "mode", "real", "size")
+    __slots__ = ("colour", "image", "mode", "palette", "real", "size")
     readonly = 0
 
-    def __init__(self, mode: str, image: DeferredImage) -> None:
-        self.mode, self.size = mode, image.size
+    def __init__(self, mode: str, image: DeferredImage, palette: Any = None) -> None:
+        """In mode P the image holds the indices, and `palette` is a real core of one pixel."""
+        self.mode, self.size, self.palette = mode, image.size, palette
         self.image: DeferredImage | None = image
         self.real: Any = None
         self.colour: Any = None  # If all pixels have one.
@@ -93,12 +98,15 @@ class Core:
     def around(cls, real: Any) -> "Core":
         core = object.__new__(cls)
         core.mode, core.size, core.real = real.mode, real.size, real
-        core.image = core.colour = None
+        core.image = core.colour = core.palette = None
         return core
 
     @property
     def bands(self) -> int:
-        return self.real.bands if self.image is None else 1 if self.mode == "L" else 3
+        return self.real.bands if self.image is None else 1 if self.mode in ("L", "P") else 3
+
+    def _with(self, image: DeferredImage) -> "Core":
+        return Core(self.mode, image, self.palette and self.palette.copy())
 
     def rendered(self, caller: str | None) -> Any:
         """The real core. `stats()` names the `caller` that has needed it."""
@@ -107,16 +115,20 @@ class Core:
         if self.colour is not None:
             real = _fill(self.mode, self.size, self.colour)
         else:
-            pixels = image.to_bytes(1 if self.mode == "L" else 4)
+            pixels = image.to_bytes(1 if self.mode in ("L", "P") else 4)
             real = pillow.core_over(pixels, self.mode, self.size).copy()
             if (workspace := here.workspace) is not None:
                 workspace.tally.update([IMAGES, RENDERED_FOR + caller] if caller else [IMAGES])
+        if self.palette is not None:
+            indices, real = real, self.palette.crop((0, 0, *self.size))
+            real.paste(indices, (0, 0, *self.size))
         if self.image is image:  # Or another thread has rendered or changed it meanwhile.
             self.real, self.image, self.colour = real, None, None
         return self.rendered(caller)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.rendered(f"Image.{name}"), name)
+        is_of_palette = "palette" in name and self.palette is not None and self.image is not None
+        return getattr(self.palette if is_of_palette else self.rendered(f"Image.{name}"), name)
 
     def deferred(self, is_worth_a_copy: bool = False) -> DeferredImage:
         """Its pixels as they are now."""
@@ -140,29 +152,34 @@ class Core:
 
     @_step
     def copy(self) -> "Core":
-        return Core(self.mode, self.deferred())
+        return self._with(self.deferred())
 
     @_step
     def convert(self, mode: str, dither: int = 0) -> "Core":
         index(dither)
+        if self.mode == "P" and mode in ("RGB", "L"):
+            image = self.deferred()
+            (ramp := self.palette.crop((0, 0, 256, 1))).putdata(range(256))
+            bands = ramp.convert(mode).split()
+            return Core(mode, image.looked_up([level for band in bands for level in band]))
         if (self.mode, mode) == ("L", "RGB"):
             return Core(mode, self.deferred())
         if (self.mode, mode) == ("RGB", "L"):
-            return Core(mode, self.deferred().as_grey())
+            return Core(mode, self.deferred().toned(_core.Tone.grey, 1, _core.Library.pillow))
         _require({self.mode, mode} == {"RGB", "HSV"} and "hsv" not in refused)
         image = self.deferred(True)
         return Core(mode, image.as_hsv() if mode == "HSV" else image.as_rgb())
 
     @_step
     def crop(self, box: Sequence[int]) -> "Core":
-        return Core(self.mode, self.deferred().cropped(_integers(box)))
+        return self._with(self.deferred().cropped(_integers(box)))
 
     @_step
     def resize(self, size: Sequence[int], number: int, box: Sequence[float]) -> "Core":
-        _require(0 <= index(number) < len(_FILTERS))
+        _require(0 <= index(number) < (1 if self.mode == "P" else len(_FILTERS)))
         left, top, right, bottom = box = _reals(box)
         image = self.deferred(number != 0 and self.is_much_of(right - left, bottom - top))
-        return Core(self.mode, image.resized(_integers(size), _resampling(index(number)), box))
+        return self._with(image.resized(_integers(size), _resampling(index(number)), box))
 
     @_step
     def reduce(self, block: Sequence[int], box: Sequence[int]) -> "Core":
@@ -171,7 +188,7 @@ class Core:
     @_step
     def transpose(self, number: int) -> "Core":
         _require(0 <= index(number) < len(_TURNS))
-        return Core(self.mode, self.deferred().turned(*map(bool, _TURNS[number])))
+        return self._with(self.deferred().turned(*map(bool, _TURNS[number])))
 
     @_step
     def point(self, levels: list[int], mode: str | None) -> "Core":
@@ -229,10 +246,12 @@ class Core:
     def transform(self, box: Any, source: Any, kind: int, data: Any, how: int, clears: int) -> None:
         _require(self.colour is not None and _integers(box) == (0, 0, *self.size))
         _require(type(source) is Core and source.mode == self.mode and index(how) in (0, 2, 3))
+        _require(how == 0 or self.mode != "P")
         _require(len(numbers := _reals(data)) == _MAP_LENGTHS.get(index(kind)))
         fill = 0 if index(clears) else _pixel_of(self.colour)
         image = source.deferred(how != 0 and source.is_much_of(*self.size))
         self._become(image.warped(self.size, numbers, _FILTERS[how], fill))
+        self.palette = source.palette and source.palette.copy()
 
 
 class Pixels:
@@ -261,9 +280,10 @@ def _pixel_of(colour: Any) -> int:
 
 
 def filled(mode: str, size: Sequence[int], colour: object) -> Core:
-    _require(mode in MODES and colour is not None)
-    exact = _fill(mode, (1, 1), colour).getpixel((0, 0))
-    core = Core(mode, DeferredImage.filled(_integers(size), _pixel_of(exact)))
+    _require((mode in MODES or (mode == "P" and "palette" not in refused)) and colour is not None)
+    exact = (pixel := _fill(mode, (1, 1), colour)).getpixel((0, 0))
+    image = DeferredImage.filled(_integers(size), _pixel_of(exact))
+    core = Core(mode, image, pixel if mode == "P" else None)
     core.colour = exact
     return core
 

@@ -3,10 +3,11 @@
 import functools
 import io
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from ringloader import _core
 from ringloader._compat import library_probes, pillow
@@ -15,24 +16,25 @@ from ringloader._plan.guards import Guards
 from ringloader._plan.patch_detection import require_attributes
 from ringloader._runtime.errors import describe_location
 from ringloader._runtime.reports import DECODED, DECODED_ELSEWHERE
-from .core import Core, Pixels
+from .core import Core, Pixels, refused
 from .images import set_core
 from .patches import Patch, standing_in
 from .workspace import Workspace, here
 
 LONGEST_FILE = 256 << 20
 _CODECS = {JpegImagePlugin.JpegImageFile: "jpeg", PngImagePlugin.PngImageFile: "zip"}
+_PLUGINS: dict[int, Callable[[io.BytesIO], Image.Image]] = {  # By a file's first byte.
+    0xFF: JpegImagePlugin.JpegImageFile,
+    0x89: PngImagePlugin.PngImageFile,
+    ord("R"): WebPImagePlugin.WebPImageFile,
+}
 _CHANNELS = {"L": 1, "RGB": 3}
-_PLACEHOLDER = pillow.C_LIBRARY.new("L", (1, 1))  # So that Pillow allocates nothing.
-
-
-def limits_for(formats: tuple[_core.Format, ...]) -> _core.DecoderLimits:
-    return _core.DecoderLimits(1 << 28, [f for f in formats if f.name != "webp"], [1, 3])
+_DEPTHS = {"P": 8, "P;4": 4, "P;2": 2, "P;1": 1}  # Of a palette's indices, by Pillow's raw mode.
 
 
 @functools.cache
 def _limits() -> _core.DecoderLimits:
-    return limits_for(library_probes.native_formats())
+    return _core.DecoderLimits(1 << 28, library_probes.native_formats(), [0, 1, 3])
 
 
 class _Reader:
@@ -53,13 +55,16 @@ class _Reader:
         return len(data) if self._left > 0 else -1, 0
 
 
+def parsed(contents: bytes) -> Image.Image:
+    """Of a file that our decoder has taken. It needs no `Image.open`, which users may replace."""
+    return _PLUGINS[contents[0]](io.BytesIO(contents))
+
+
 def _by_pillow(contents: bytes) -> Callable[[memoryview, int], None]:
     """For damage that shows only in the middle of the data."""
     workspace, here.workspace = here.workspace, None
     try:
-        is_png = contents.startswith(b"\x89PNG")
-        plugin = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
-        return pillow.copier_of(plugin(io.BytesIO(contents)).convert("RGB").im)
+        return pillow.copier_of(parsed(contents).convert("RGB").im)
     finally:
         here.workspace = workspace
         if workspace is not None:
@@ -102,15 +107,31 @@ def _name_of(file: object) -> object:
     return file.name if type(file) is io.BufferedReader and type(file.raw) is io.FileIO else None
 
 
-def _open(image: Any, workspace: Workspace) -> Core | None:
-    """If there is a core, Pillow's `load` is left with nothing to decode."""
+def _indices_of(
+    contents: bytes, offset: int, depth: int, workspace: Workspace
+) -> _core.DeferredImage | None:
+    """Of a PNG with a palette, which is decoded as the grey PNG that has the same data."""
+    is_still = contents[offset - 4 : offset] == b"IDAT" and b"acTL" not in contents[:offset]
+    if not (is_still and contents.count(b"IHDR", 0, offset) == 1 and contents[24] == depth):
+        return None
+    header = contents[12:25] + b"\0" + contents[26:29]
+    grey = contents[:12] + header + zlib.crc32(header).to_bytes(4, "big") + contents[offset - 8 :]
+    if (opened := open_deferred(grey, workspace)) is None:
+        return None
+    step = 255 // ((1 << depth) - 1)  # The decoder stretches the levels up to 255.
+    return opened[0] if step == 1 else opened[0].looked_up([n // step for n in range(256)])
+
+
+def _open(image: Any, workspace: Workspace) -> _core.DeferredImage | None:
+    """If there are pixels, Pillow's `load` is left with nothing to decode."""
     if type(image) not in _CODECS:
         return None
     (codec, extent, offset, how), *others = image.tile
     raw_mode = how[0] if type(how) is tuple else how
     is_plain = _CODECS[type(image)] == codec and codec not in Image.DECODERS and not others
     is_whole = extent == (0, 0, *image.size) and not image.decoderconfig
-    if not (is_plain and is_whole and raw_mode == image.mode in _CHANNELS):
+    has_palette = image.mode == "P" and raw_mode in _DEPTHS and "palette" not in refused
+    if not (is_plain and is_whole and (has_palette or raw_mode == image.mode in _CHANNELS)):
         return None
     if vars(image).get(pillow.CORE_KEY) is not None:
         return None
@@ -118,12 +139,17 @@ def _open(image: Any, workspace: Workspace) -> Core | None:
     if (contents := _contents_of(image.fp)) is None:
         return None
     workspace.reading += time.perf_counter() - start
-    opened = open_deferred(contents, workspace)
-    if opened is None or (opened[0].size, opened[1]) != (image.size, _CHANNELS[image.mode]):
+    if has_palette:
+        pixels = _indices_of(contents, offset, _DEPTHS[raw_mode], workspace)
+    else:
+        opened = open_deferred(contents, workspace)
+        pixels = opened[0] if opened and opened[1] in (0, _CHANNELS[image.mode]) else None
+    if pixels is None or pixels.size != image.size:
         return None
     image.tile = [(__name__, extent, offset, (len(contents) if codec == "jpeg" else 0,))]
-    vars(image)[pillow.CORE_KEY] = _PLACEHOLDER
-    return Core(image.mode, opened[0])
+    # So that Pillow allocates nothing. It puts the palette there.
+    vars(image)[pillow.CORE_KEY] = pillow.C_LIBRARY.new(image.mode, (1, 1))
+    return pixels
 
 
 @standing_in
@@ -132,18 +158,19 @@ def _load(original: Callable[[Any], object], image: Any) -> object:
         return original(image)
     name = getattr(image, "filename", None) or _name_of(image.fp)
     workspace.note_path(name)
-    core = _open(image, workspace)
-    workspace.tally[DECODED if core else DECODED_ELSEWHERE] += 1
+    pixels, core = _open(image, workspace), None
+    workspace.tally[DECODED if pixels else DECODED_ELSEWHERE] += 1
     try:
-        pixels = original(image)
+        access = original(image)
     except Exception as error:
         if isinstance(name, str | bytes):
             vars(error).setdefault("__notes__", []).append(f"The file is {describe_location(name)}")
         raise
     finally:
-        if core is not None:
-            set_core(image, core)
-    return pixels if core is None else Pixels(core, image.readonly)
+        if pixels is not None:
+            palette = vars(image)[pillow.CORE_KEY].crop((0, 0, 1, 1)) if image.mode == "P" else None
+            set_core(image, core := Core(image.mode, pixels, palette))
+    return access if core is None else Pixels(core, image.readonly)
 
 
 def patches(guards: Guards) -> Iterator[Patch]:

@@ -4,11 +4,10 @@ Pillow's Python takes a sixth of a sample's time to parse a JPEG's metadata. Her
 someone asks for the image's `info`.
 """
 
-import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from PIL import Image, JpegImagePlugin
+from PIL import Image
 from torchvision.datasets import folder
 
 from ringloader import _core
@@ -18,7 +17,7 @@ from ringloader._plan.vision.decoding import plan_decoding
 from ringloader._runtime.reports import DECODED
 from ringloader._storage import opener
 from .core import Core
-from .files import contents_at, open_deferred
+from .files import contents_at, open_deferred, parsed
 from .patches import Patch, standing_in
 from .workspace import UNPARSED, here
 
@@ -29,9 +28,9 @@ class _Info:
     def __get__(self, image: Any, cls: type) -> object:
         if (contents := getattr(image, "__dict__", {}).get(UNPARSED)) is None:
             raise AttributeError(f"{cls.__name__!r} object has no attribute 'info'")
-        info = vars(image).setdefault(
-            "info", JpegImagePlugin.JpegImageFile(io.BytesIO(contents)).info
-        )
+        if (file := parsed(contents)).format == "WEBP":
+            file.load()  # It adds to the info.
+        info = vars(image).setdefault("info", file.info)
         vars(image).pop(UNPARSED, None)
         return info
 
@@ -42,13 +41,15 @@ _proved: list[object] = []
 
 def _skipped() -> list[object]:
     """The user may yet replace them."""
-    return [Image.open, Image.Image.convert, Image.OPEN.get("JPEG"), Image.DECODERS.get("jpeg")]
+    openers = Image.OPEN.get("JPEG"), Image.OPEN.get("WEBP"), Image.DECODERS.get("jpeg")
+    return [Image.open, Image.Image.convert, *openers]
 
 
 def _as_rgb(contents: object) -> Image.Image | None:
     if (workspace := here.workspace) is None or type(contents) is not bytes:
         return None
-    is_plain = _core.is_jpeg_without_exif(contents)  # Pillow may warn of Exif data.
+    # Pillow may warn of a JPEG's Exif data.
+    is_plain = contents.startswith(b"RIFF") or _core.is_jpeg_without_exif(contents)
     opened = open_deferred(contents, workspace) if is_plain and _skipped() == _proved else None
     if opened is None:
         return None
@@ -64,7 +65,7 @@ def _as_rgb(contents: object) -> Image.Image | None:
 
 @standing_in
 def _pil_loader(original: Callable[[Any], object], path: Any) -> object:
-    is_likely = type(path) is str and path.lower().endswith((".jpg", ".jpeg"))
+    is_likely = type(path) is str and path.lower().endswith((".jpg", ".jpeg", ".webp"))
     workspace = here.workspace if is_likely else None
     if workspace is None or (image := _as_rgb(contents_at(path, workspace))) is None:
         return original(path)

@@ -19,7 +19,7 @@ Example = Callable[[Image.Image], object]
 CALLED: dict[Any, str] = {
     Image: "open new merge blend fromarray frombuffer frombytes",
     Image.Image: "load save tobytes copy convert crop paste split point histogram resize reduce "
-    "thumbnail transpose filter transform getexif",
+    "thumbnail transpose filter transform getexif putpalette getpalette",
     ImageOps: "exif_transpose expand equalize",
     ImageEnhance.Color: "__init__ enhance",
 }
@@ -30,6 +30,14 @@ _WARP = (0.9, 0.3, -4.2, -0.2, 1.1, 3.7, 0.002, -0.001)
 def _thumbnail(image: Image.Image) -> Image.Image:
     (small := image.copy()).thumbnail((9, 9))
     return small
+
+
+def _with_a_palette(image: Image.Image) -> object:
+    (mask := Image.fromarray(np.asarray(image)[..., 0])).putpalette([*range(255, -1, -1)] * 3)
+    mask.save(file := io.BytesIO(), "PNG")
+    mask = Image.open(file).resize((80, 70)).transpose(Image.Transpose.ROTATE_90).rotate(9)
+    mask = ImageOps.expand(mask.crop((-2, 3, 70, 70)), 2, 7)
+    return mask.convert("RGB"), np.array(mask.getpalette()), mask.convert("RGBA")
 
 
 def basics(image: Image.Image) -> object:
@@ -52,6 +60,7 @@ STEPS: dict[str, Example] = {
     "filter": lambda image: [*map(image.filter, (ImageFilter.SMOOTH, ImageFilter.DETAIL))],
     "box_blur": lambda image: image.filter(ImageFilter.BoxBlur(1.7)),
     "gaussian_blur": lambda image: [image.filter(ImageFilter.GaussianBlur(r)) for r in (0.4, 1.9)],
+    "palette": _with_a_palette,
     "transform": lambda image: [
         image.transform((70, 64), method, _WARP, kind, fillcolor=kind or None)
         for method in (Image.Transform.AFFINE, Image.Transform.PERSPECTIVE)

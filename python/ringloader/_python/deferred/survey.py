@@ -30,7 +30,7 @@ def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]]
     from torchvision import tv_tensors
     from torchvision.transforms import v2
 
-    from . import endings, folders, mixing, tensors
+    from . import byte_tensors, endings, folders, mixing, tensors
 
     def normalize(image: Image.Image) -> object:
         floats = tv_tensors.Image(torch.tensor(np.asarray(image)).permute(2, 0, 1) / 255)
@@ -55,6 +55,7 @@ def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]]
     yield "GaussianBlur", tensors.blur_patches, blur
     yield "decode_image", arrays.decode_image_patches, None
     yield "Compose", endings.patches, None  # Each of its plans is checked.
+    yield "v2 on tensors", byte_tensors.patches, None  # So is each layout of these.
     yield "pil_loader", folders.patches, None
     yield "MixUp", mixing.patches, None
 

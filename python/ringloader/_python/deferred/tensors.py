@@ -23,14 +23,14 @@ from .patches import Patch, standing_in
 from .workspace import here
 
 
-def _is_plain_torch() -> bool:
+def is_plain_torch() -> bool:
     return not (count_modes() or count_dispatch_modes() or torch.jit.is_tracing())
 
 
 @standing_in
 def _to_tensor(original: Callable[[Any], Any], pic: object) -> object:
     core, workspace = deferred_core_of(pic), here.workspace
-    is_usual = torch.get_default_dtype() is torch.float32 and _is_plain_torch()
+    is_usual = torch.get_default_dtype() is torch.float32 and is_plain_torch()
     if (
         core is None
         or workspace is None
@@ -63,7 +63,7 @@ def _normalized(tensor: Any, mean: object, std: object) -> torch.Tensor | None:
     ):
         return None
     is_floats = tensor.dtype is torch.float32 and not (tensor.requires_grad or tensor.is_neg())
-    if not (is_floats and tensor.ndim == 3 and _is_plain_torch() and has_plain_storage(tensor)):
+    if not (is_floats and tensor.ndim == 3 and is_plain_torch() and has_plain_storage(tensor)):
         return None
     (channels, height, width), strides = tensor.shape, tensor.stride()
     is_interleaved = channels == 3 and strides == (1, 3 * width, 3)
@@ -99,7 +99,14 @@ def _blur_of(version: int) -> Any:
         core, sigmas = deferred_core_of(img), _numbers(sigma, 2)
         is_pair = type(kernel_size) in (list, tuple) and [*map(type, kernel_size)] == [int, int]
         is_round = sigmas is not None and len(sigmas) == 2 and sigmas[0] == sigmas[1] > 0
-        if core and sigmas and is_pair and is_round and core.mode != "HSV" and _is_plain_torch():
+        if (
+            core
+            and sigmas
+            and is_pair
+            and is_round
+            and core.mode in ("RGB", "L")
+            and is_plain_torch()
+        ):
             sides = zip(kernel_size, core.size, strict=True)
             if all(length % 2 and 0 < length < 2 * side for length, side in sides):
                 (across, down), (width, height) = kernel_size, core.size
@@ -125,7 +132,8 @@ def _adjust_hue(original: Any, img: Any, hue_factor: Any) -> object:
         or not (type(hue_factor) is float and abs(hue_factor) <= 0.5)
     ):
         return original(img, hue_factor)
-    return pillow.image_of(Core("RGB", core.deferred().with_turned_hue(hue_factor)))
+    turned = core.deferred().toned(_core.Tone.hue, hue_factor, _core.Library.pillow)
+    return pillow.image_of(Core("RGB", turned))
 
 
 def to_tensor_patches(guards: Guards) -> Iterator[Patch]:

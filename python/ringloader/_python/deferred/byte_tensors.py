@@ -1,0 +1,193 @@
+"""The patches of v2's kernels for RGB images that are tensors of bytes, as after `ToImage`.
+
+The layout of torch's result in memory depends on that of its input. So for each kind of call,
+a small example shows which layout to give, and whether our bytes are torch's.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torchvision import tv_tensors
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional as v2
+
+from ringloader import _core
+from ringloader._compat import library_probes
+from ringloader._compat.fallbacks import LIBRARY_ERRORS, tolerating
+from ringloader._compat.tensors import from_capsule, has_plain_storage
+from ringloader._compat.torch_settings import kernels_of
+from ringloader._core import DeferredImage, Library, Tone
+from ringloader._plan.guards import Guards
+from ringloader._plan.patch_detection import require_attributes
+from .core import FEWEST_PIXELS
+from .images import count_image
+from .patches import Patch, standing_in
+from .tensors import is_plain_torch
+from .workspace import here
+
+Layout = tuple[bool, bool, bool]
+"""Whether the channels are interleaved, and whether there are gaps between rows and planes."""
+_EXAMPLE = (21, 26)
+_BILINEAR = InterpolationMode.BILINEAR
+_FILTERS = {_BILINEAR: _core.Filter.bilinear, InterpolationMode.BICUBIC: _core.Filter.bicubic}
+
+
+def _layout_of(image: Any) -> Layout | None:
+    is_bytes = type(image) is torch.Tensor and image.dtype is torch.uint8 and image.ndim == 3
+    if not (is_bytes and has_plain_storage(image) and len(image) == 3 and not image.is_neg()):
+        return None
+    (_, height, width), (plane, row, pixel) = image.shape, image.stride()
+    if min(height, width) < 2 or row < pixel * width:
+        return None
+    if (plane, pixel) == (1, 3):
+        return True, row > 3 * width, False
+    return (
+        (False, row > width, plane > row * height) if pixel == 1 and plane >= row * height else None
+    )
+
+
+def _empty(size: tuple[int, ...], layout: Layout) -> torch.Tensor:
+    (height, width), (is_interleaved, row_gap, plane_gap) = size, layout
+    row = width + row_gap
+    strides = (1, 3 * row, 3) if is_interleaved else (row * (height + plane_gap), row, 1)
+    return torch.empty_strided((3, height, width), strides, dtype=torch.uint8, device="cpu")
+
+
+def _example(layout: Layout) -> torch.Tensor:
+    noise = torch.from_numpy(library_probes.noise(*_EXAMPLE)).permute(2, 0, 1)
+    return _empty(_EXAMPLE, layout).copy_(noise)
+
+
+def _pixels_of(image: torch.Tensor) -> DeferredImage:
+    return DeferredImage.from_bytes(image.data_ptr(), image.shape[:0:-1], image.stride())
+
+
+def _written(pixels: DeferredImage, is_interleaved: bool) -> torch.Tensor:
+    result = _empty(pixels.size[::-1], (is_interleaved, False, False))
+    if is_interleaved:
+        pixels.write_to(result.data_ptr(), 3, False)
+    else:
+        pixels.write_planes(result.data_ptr())
+    return result
+
+
+def _resized(image: torch.Tensor, size: tuple[int, ...], mode: InterpolationMode) -> DeferredImage:
+    how = _core.Resampling(_FILTERS[mode], _core.PassOrder.never, Library.torch)
+    return _pixels_of(image).resized(size[::-1], how, (0, 0, *image.shape[:0:-1]))
+
+
+@functools.cache
+def _interleaves(kind: Tone | InterpolationMode, layout: Layout) -> bool | None:
+    """Whether torch's result does. None if it differs from ours."""
+    image = _example(layout)
+    if isinstance(kind, Tone):
+        theirs = getattr(v2, f"adjust_{kind.name}_image")(image, 0.3)
+        ours = _pixels_of(image).toned(kind, 0.3, Library.torch)
+    else:
+        theirs, ours = v2.resize_image(image, [9, 33], kind), _resized(image, (9, 33), kind)
+    result = _written(ours, is_interleaved := theirs.stride(0) == 1)
+    return is_interleaved if result.stride() == theirs.stride() and result.equal(theirs) else None
+
+
+def _tone(tone: Tone, least: float, most: float) -> Callable[..., torch.Tensor | None]:
+    def adjust(image: torch.Tensor, layout: Layout, *given: Any, **named: Any) -> Any:
+        (amount,) = *given, *named.values()
+        is_known = type(amount) is float and least <= amount <= most
+        if not is_known or (interleaves := _interleaves(tone, layout)) is None:
+            return None
+        return _written(_pixels_of(image).toned(tone, amount, Library.torch), interleaves)
+
+    return adjust
+
+
+def _resize(
+    image: torch.Tensor,
+    layout: Layout | None,
+    size: Any,
+    interpolation: Any = _BILINEAR,
+    max_size: Any = None,
+    antialias: object = True,
+) -> torch.Tensor | None:
+    if layout is None or antialias is not True or interpolation not in _FILTERS:
+        return None
+    # Without channels, torchvision only checks the arguments and works out the size.
+    size = v2.resize_image(image[:0], size, interpolation, max_size).shape[1:]
+    if size == image.shape[1:] or min(size) < 2:
+        return None
+    interleaves = _interleaves(interpolation, layout)
+    return (
+        None if interleaves is None else _written(_resized(image, size, interpolation), interleaves)
+    )
+
+
+def _resized_crop(
+    image: torch.Tensor,
+    layout: Layout,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    size: Any,
+    interpolation: Any = _BILINEAR,
+    antialias: object = True,
+) -> torch.Tensor | None:
+    part = v2.crop_image(image, top, left, height, width)
+    return _resize(part, _layout_of(part), size, interpolation, None, antialias)
+
+
+def _scaled(image: torch.Tensor, ring: _core.Ring) -> torch.Tensor:
+    flat = from_capsule(_core.scaled(image.data_ptr(), image.numel(), 1 / 255, ring))
+    return flat.as_strided(image.shape, image.stride()).detach()
+
+
+@functools.cache
+def _scales_as_torch(layout: Layout) -> bool:
+    image = _example(layout)
+    theirs, ours = v2.to_dtype_image(image, torch.float32, True), _scaled(image, _core.Ring())
+    return ours.stride() == theirs.stride() and ours.equal(theirs)
+
+
+def _to_dtype(image: torch.Tensor, layout: Layout, dtype: object, scale: object = False) -> Any:
+    assert here.workspace is not None
+    is_known = dtype is torch.float32 and scale is True and not any(layout[1:])
+    if is_known and here.workspace.has_room() and _scales_as_torch(layout):
+        return _scaled(image, here.workspace.ring)
+    return None
+
+
+def _kernel(ours: Callable[..., torch.Tensor | None]) -> Any:
+    def call(original: Any, image: Any, *arguments: Any, **keywords: Any) -> object:
+        if here.workspace is not None and type(image) in (torch.Tensor, tv_tensors.Image):
+            is_wrapped = type(image) is tv_tensors.Image
+            plain = image.as_subclass(torch.Tensor) if is_wrapped else image
+            layout = _layout_of(plain) if is_plain_torch() else None
+            if layout is not None and plain.numel() >= 3 * FEWEST_PIXELS:
+                with tolerating(*LIBRARY_ERRORS):  # torchvision raises its own error, or none.
+                    if (result := ours(plain, layout, *arguments, **keywords)) is not None:
+                        count_image()
+                        return tv_tensors.wrap(result, like=image) if is_wrapped else result
+        return original(image, *arguments, **keywords)
+
+    return standing_in(call)
+
+
+_KERNELS = {
+    "resize": _kernel(_resize),
+    "resized_crop": _kernel(_resized_crop),
+    "adjust_brightness": _kernel(_tone(Tone.brightness, 0, 1e6)),
+    "adjust_saturation": _kernel(_tone(Tone.saturation, 0, 1e6)),
+    "adjust_hue": _kernel(_tone(Tone.hue, -0.5, 0.5)),
+    "to_dtype": _kernel(_to_dtype),
+}
+
+
+def patches(guards: Guards) -> Iterator[Patch]:
+    for name, stand_in in _KERNELS.items():
+        require_attributes(guards, v2, name, f"{name}_image")
+        kernels, own = kernels_of(getattr(v2, name)), getattr(v2, f"{name}_image", None)
+        for cls in (torch.Tensor, tv_tensors.Image):
+            kernel = kernels.get(cls)
+            if own is not None and own in (kernel, getattr(kernel, "__wrapped__", None)):
+                yield Patch(kernels, cls, stand_in)
