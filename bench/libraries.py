@@ -22,12 +22,14 @@ import ringloader
 from caches import own_room
 from inputs import TRAINING, copied
 from measure import CORES, Row, race_all
+from memory import peaks_of
 
 # Or these packages would contact their makers.
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", LIGHTLY_DID_VERSION_CHECK="True")
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
 
 FILES, BATCH_SIZE = 768, 32
+BUDGET = 500_000_000
 FINISH = TRAINING.transforms[2:]
 
 
@@ -206,3 +208,17 @@ def libraries(source: Path, scratch: Path) -> Iterator[Row]:
             peers = {f"{CORES} workers": stock}
             (row,) = race_all(name, len(stock.dataset), peers, ours, rounds=3, path="hybrid")
             yield dataclasses.replace(row, cache=str(cache))
+
+
+def _ours(name: str, root: Path, cache: str | None) -> DataLoader[Any]:
+    return ringloader.convert(PIPELINES[name](root), cache=cache, cache_bytes=BUDGET)
+
+
+def memory(source: Path, scratch: Path) -> Iterator[Row]:
+    root = copied(source, scratch / "libraries" / "images", FILES)
+    for name in ("hand-written Image.open", "ten crops, as in DINO", "an image and boxes, v2"):
+        theirs = max(peaks_of(partial(PIPELINES[name], root), None, 3))
+        for cache, room in {None: 0.0, "auto": BUDGET / 1e6}.items():
+            mine = max(peaks_of(partial(_ours, name, root, cache), "hybrid", 3))
+            peer = f"{CORES} workers" + ", and the cache's budget" * bool(cache)
+            yield Row(name, "MB", theirs + room, mine, (theirs + room) / mine, peer, str(cache))

@@ -21,23 +21,31 @@ def _large_array() -> Any:
     return np.ones((1_000_000, 1_000), np.float32)
 
 
-def _load(make: Callable[[], Any], workers: int | None, epochs: int, current_epoch: Any) -> None:
-    dataset = make()
-    loader = ours(dataset) if workers is None else stock(dataset, workers)
+def _over(make: Callable[[], Any], workers: int | None) -> Any:
+    return ours(make()) if workers is None else stock(make(), workers)
+
+
+def _load(make: Callable[[], Any], path: str | None, epochs: int, current_epoch: Any) -> None:
+    loader = make()
     for epoch in range(epochs):
         current_epoch.value = epoch
         for _ in loader:
             pass
     current_epoch.value = -1
-    if workers is None:
-        require_path(loader)
+    if path is not None:
+        require_path(loader, path)
 
 
 def _peaks(make: Callable[[], Any], workers: int | None, epochs: int) -> list[float]:
-    """In MB, for each epoch, sampled every 50 ms in a fresh process."""
+    """Of a dataset under stock with that many workers, or on the native path."""
+    return peaks_of(partial(_over, make, workers), None if workers else "native", epochs)
+
+
+def peaks_of(make: Callable[[], Any], path: str | None, epochs: int) -> list[float]:
+    """In MB, for each epoch of a loader, sampled every 50 ms in a fresh process."""
     context = multiprocessing.get_context("spawn")
     current_epoch = context.Value("i", -1)
-    child = context.Process(target=_start, args=(make, workers, epochs, current_epoch))
+    child = context.Process(target=_start, args=(make, path, epochs, current_epoch))
     child.start()
     peaks = [0.0] * epochs
     while child.is_alive():

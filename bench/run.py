@@ -37,6 +37,7 @@ GROUPS = {
     "sizes": "sizes:sizes",
     "hybrid": "python_code:hybrid",
     "libraries": "libraries:libraries",
+    "hybrid-memory": "libraries:memory",
     "overhead": "python_code:overhead",
     "metering": "python_code:metering",
     "cpp": "libtorch:cpp",

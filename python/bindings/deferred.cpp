@@ -220,14 +220,15 @@ nb::object normalized(std::uintptr_t address, std::array<std::int64_t, 3> shape,
   return to_dlpack(field, shape, {kDLFloat, 32});
 }
 
-/// Each byte times the `factor`, as a flat tensor of floats.
-nb::object scaled(std::uintptr_t address, std::int64_t count, float factor,
-                  const SharedRing& ring) {
+/// Each byte as a fraction of 255, in a flat tensor. To multiply rounds otherwise than to divide.
+nb::object fractions(std::uintptr_t address, std::int64_t count, bool divides,
+                     const SharedRing& ring) {
   const std::span in(std::bit_cast<const std::uint8_t*>(address), count);
   const Field field(in.size() * sizeof(float), *ring.ring);
+  auto* const out = reinterpret_cast<float*>(field.data());
   timed([&] {
-    return std::ranges::transform(in, reinterpret_cast<float*>(field.data()),
-                                  [=](float level) { return level * factor; });
+    if (divides) return std::ranges::transform(in, out, [](float level) { return level / 255; });
+    return std::ranges::transform(in, out, [](float level) { return level * (1.0F / 255); });
   });
   field.hand_over();
   return to_dlpack(field, std::array{count}, {kDLFloat, 32});
@@ -350,12 +351,14 @@ void bind_deferred(nb::module_& module) {
     const Borrowed memory(contents, PyBUF_SIMPLE);
     return is_upright(bytes_of(memory));
   });
+  module.def("is_plain_file",
+             [](const nb::bytes& contents) { return probe(as_span(contents)).has_value(); });
   module.def("is_jpeg_without_exif",
              [](const nb::bytes& contents) { return is_jpeg_without_exif(as_span(contents)); });
   module.def("read_file", read_file);
   module.def("box_radius_for", box_radius_for);
   module.def("normalized", normalized);
-  module.def("scaled", scaled);
+  module.def("fractions", fractions);
   module.def("collect_render_seconds",
              [] { return collect_seconds(Renderer::of_this_thread().times); });
 }

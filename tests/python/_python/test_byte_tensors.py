@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from torch.utils import data
+from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
@@ -27,6 +28,10 @@ CALLS = {
     "resized crop": lambda rng, image: F.resized_crop(
         image, rng.randint(-2, 9), rng.choice([0, 7]), 50, rng.choice([60, 80]), size_of(rng)
     ),
+    "Resize": lambda rng, image: v2.Resize(size_of(rng))(image),
+    "v1 floats": lambda rng, image: v1.ConvertImageDtype(torch.float32)(image),
+    "ToTensor": lambda rng, image: v1.ToTensor()(image.permute(1, 2, 0).numpy()),
+    "ToTensor of an image": lambda rng, image: v1.ToTensor()(F.to_pil_image(image)),
     "brightness": lambda rng, image: F.adjust_brightness(image, rng.uniform(-0.1, 2)),
     "saturation": lambda rng, image: F.adjust_saturation(image, rng.uniform(-0.1, 2)),
     "hue": lambda rng, image: F.adjust_hue(image, rng.uniform(-0.55, 0.55)),
@@ -57,7 +62,19 @@ def test_values_strides_and_errors_equal_torchvisions(name):
     (hooks := DeferredHooks()).prepare()
     with hooks.in_use():
         assert_same([*results_of(CALLS[name], 150)], expected)
-    assert hooks.collect()[1][IMAGES] > 40
+    assert hooks.collect()[1][IMAGES] > 25
+
+
+def test_another_default_dtype_is_left_to_torchvision():
+    (hooks := DeferredHooks()).prepare()
+    image = F.pil_to_tensor(picture(128, 128))
+    torch.set_default_dtype(torch.float64)
+    try:
+        with hooks.in_use():
+            ours = F.adjust_brightness(image, 1.4)
+        assert_same(ours, F.adjust_brightness(image, 1.4))
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 class Detection(data.Dataset):

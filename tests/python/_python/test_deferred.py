@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, PngImagePlugin
 from torch.utils import data
 from torchvision import transforms as v1
 from torchvision.transforms import v2
@@ -126,6 +126,17 @@ def test_pil_loader_takes_webp_files(hooks, tmp_path, mode, lossless):
         image = torchvision.datasets.folder.default_loader(path)
         assert is_deferred(image)
     assert_same([image, image.info], [expected, expected.info])
+    assert hooks.collect()[1] == {DECODED: 1, IMAGES: 1}
+
+
+def test_a_text_that_pillow_acts_on_counts_beside_a_palette(hooks):
+    (text := PngImagePlugin.PngInfo()).add_text("interlace", "no")
+    file = encoded(picture(90, 80).quantize(), "PNG", pnginfo=text)
+    expected, events = [], []
+    pillow_calls.attempt(expected, "", Image.open(io.BytesIO(file)).tobytes)
+    with hooks.in_use():
+        pillow_calls.attempt(events, "", Image.open(io.BytesIO(file)).tobytes)
+    assert events == expected
 
 
 def test_every_colour_goes_through_hsv_as_in_pillow(hooks):

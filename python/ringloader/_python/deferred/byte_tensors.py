@@ -1,4 +1,4 @@
-"""The patches of v2's kernels for RGB images that are tensors of bytes, as after `ToImage`.
+"""The patches of torchvision's kernels for RGB tensors of bytes, such as `ToImage` makes.
 
 The layout of torch's result in memory depends on that of its input. So for each kind of call,
 a small example shows which layout to give, and whether our bytes are torch's.
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
+from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
 from ringloader import _core
@@ -29,8 +30,14 @@ from .workspace import here
 
 Layout = tuple[bool, bool, bool]
 """Whether the channels are interleaved, and whether there are gaps between rows and planes."""
+_CLASSES = torch.Tensor, tv_tensors.Image
 _EXAMPLE = (21, 26)
 _BILINEAR = InterpolationMode.BILINEAR
+_SPELLINGS: dict[object, InterpolationMode] = {
+    spelling: mode
+    for mode, number in {_BILINEAR: 2, InterpolationMode.BICUBIC: 3}.items()
+    for spelling in (mode, mode.value, number)
+}
 _FILTERS = {_BILINEAR: _core.Filter.bilinear, InterpolationMode.BICUBIC: _core.Filter.bicubic}
 
 
@@ -110,16 +117,14 @@ def _resize(
     max_size: Any = None,
     antialias: object = True,
 ) -> torch.Tensor | None:
-    if layout is None or antialias is not True or interpolation not in _FILTERS:
+    if layout is None or antialias is not True or (mode := _SPELLINGS.get(interpolation)) is None:
         return None
     # Without channels, torchvision only checks the arguments and works out the size.
     size = v2.resize_image(image[:0], size, interpolation, max_size).shape[1:]
     if size == image.shape[1:] or min(size) < 2:
         return None
-    interleaves = _interleaves(interpolation, layout)
-    return (
-        None if interleaves is None else _written(_resized(image, size, interpolation), interleaves)
-    )
+    interleaves = _interleaves(mode, layout)
+    return None if interleaves is None else _written(_resized(image, size, mode), interleaves)
 
 
 def _resized_crop(
@@ -137,38 +142,49 @@ def _resized_crop(
     return _resize(part, _layout_of(part), size, interpolation, None, antialias)
 
 
-def _scaled(image: torch.Tensor, ring: _core.Ring) -> torch.Tensor:
-    flat = from_capsule(_core.scaled(image.data_ptr(), image.numel(), 1 / 255, ring))
+def _fractions(image: torch.Tensor, divides: bool, ring: _core.Ring) -> torch.Tensor:
+    flat = from_capsule(_core.fractions(image.data_ptr(), image.numel(), divides, ring))
     return flat.as_strided(image.shape, image.stride()).detach()
 
 
 @functools.cache
-def _scales_as_torch(layout: Layout) -> bool:
-    image = _example(layout)
-    theirs, ours = v2.to_dtype_image(image, torch.float32, True), _scaled(image, _core.Ring())
+def _scales_as_torch(layout: Layout, is_v1: bool) -> bool:
+    image = _example(layout)  # It is too small to come back here through a patch.
+    theirs = (
+        v1.convert_image_dtype(image) if is_v1 else v2.to_dtype_image(image, torch.float32, True)
+    )
+    ours = _fractions(image, is_v1, _core.Ring())
     return ours.stride() == theirs.stride() and ours.equal(theirs)
 
 
-def _to_dtype(image: torch.Tensor, layout: Layout, dtype: object, scale: object = False) -> Any:
+def _to_floats(image: torch.Tensor, layout: Layout, is_v1: bool) -> torch.Tensor | None:
     assert here.workspace is not None
-    is_known = dtype is torch.float32 and scale is True and not any(layout[1:])
-    if is_known and here.workspace.has_room() and _scales_as_torch(layout):
-        return _scaled(image, here.workspace.ring)
+    if not any(layout[1:]) and here.workspace.has_room() and _scales_as_torch(layout, is_v1):
+        return _fractions(image, is_v1, here.workspace.ring)
     return None
 
 
-def _kernel(ours: Callable[..., torch.Tensor | None]) -> Any:
-    def call(original: Any, image: Any, *arguments: Any, **keywords: Any) -> object:
-        if here.workspace is not None and type(image) in (torch.Tensor, tv_tensors.Image):
+def _to_dtype(image: torch.Tensor, layout: Layout, dtype: object, scale: object = False) -> Any:
+    return _to_floats(image, layout, False) if dtype is torch.float32 and scale is True else None
+
+
+def _convert(image: torch.Tensor, layout: Layout, dtype: object = torch.float32) -> Any:
+    return _to_floats(image, layout, True) if dtype is torch.float32 else None
+
+
+def _kernel(ours: Callable[..., torch.Tensor | None], classes: tuple[type, ...] = _CLASSES) -> Any:
+    def call(original: Any, *arguments: Any, **keywords: Any) -> object:
+        image: Any = arguments[0] if arguments else None
+        if here.workspace is not None and type(image) in classes:
             is_wrapped = type(image) is tv_tensors.Image
             plain = image.as_subclass(torch.Tensor) if is_wrapped else image
             layout = _layout_of(plain) if is_plain_torch() else None
             if layout is not None and plain.numel() >= 3 * FEWEST_PIXELS:
                 with tolerating(*LIBRARY_ERRORS):  # torchvision raises its own error, or none.
-                    if (result := ours(plain, layout, *arguments, **keywords)) is not None:
+                    if (result := ours(plain, layout, *arguments[1:], **keywords)) is not None:
                         count_image()
                         return tv_tensors.wrap(result, like=image) if is_wrapped else result
-        return original(image, *arguments, **keywords)
+        return original(*arguments, **keywords)
 
     return standing_in(call)
 
@@ -181,13 +197,16 @@ _KERNELS = {
     "adjust_hue": _kernel(_tone(Tone.hue, -0.5, 0.5)),
     "to_dtype": _kernel(_to_dtype),
 }
+_CONVERT = _kernel(_convert, (torch.Tensor,))
 
 
 def patches(guards: Guards) -> Iterator[Patch]:
+    require_attributes(guards, v1, "convert_image_dtype")
+    yield Patch(v1, "convert_image_dtype", _CONVERT)
     for name, stand_in in _KERNELS.items():
         require_attributes(guards, v2, name, f"{name}_image")
         kernels, own = kernels_of(getattr(v2, name)), getattr(v2, f"{name}_image", None)
-        for cls in (torch.Tensor, tv_tensors.Image):
+        for cls in _CLASSES:
             kernel = kernels.get(cls)
             if own is not None and own in (kernel, getattr(kernel, "__wrapped__", None)):
                 yield Patch(kernels, cls, stand_in)

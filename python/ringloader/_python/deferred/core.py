@@ -240,7 +240,8 @@ class Core:
         size = right - left, bottom - top
         over = source if type(source) is Core else filled(self.mode, size, source)
         _require(over is not self and (over.mode, over.size) == (self.mode, size))
-        self._become(ground.pasted(over.deferred(over.is_much_of(*self.size)), left, top))
+        is_worth_it = self.mode != "L" and over.is_much_of(*self.size)  # Pillow's take one byte.
+        self._become(ground.pasted(over.deferred(is_worth_it), left, top))
 
     @_step
     def transform(self, box: Any, source: Any, kind: int, data: Any, how: int, clears: int) -> None:

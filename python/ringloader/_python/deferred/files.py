@@ -29,7 +29,6 @@ _PLUGINS: dict[int, Callable[[io.BytesIO], Image.Image]] = {  # By a file's firs
     ord("R"): WebPImagePlugin.WebPImageFile,
 }
 _CHANNELS = {"L": 1, "RGB": 3}
-_DEPTHS = {"P": 8, "P;4": 4, "P;2": 2, "P;1": 1}  # Of a palette's indices, by Pillow's raw mode.
 
 
 @functools.cache
@@ -107,14 +106,11 @@ def _name_of(file: object) -> object:
     return file.name if type(file) is io.BufferedReader and type(file.raw) is io.FileIO else None
 
 
-def _indices_of(
-    contents: bytes, offset: int, depth: int, workspace: Workspace
-) -> _core.DeferredImage | None:
+def _indices_of(contents: bytes, offset: int, workspace: Workspace) -> _core.DeferredImage | None:
     """Of a PNG with a palette, which is decoded as the grey PNG that has the same data."""
-    is_still = contents[offset - 4 : offset] == b"IDAT" and b"acTL" not in contents[:offset]
-    if not (is_still and contents.count(b"IHDR", 0, offset) == 1 and contents[24] == depth):
+    if not (_core.is_plain_file(contents) and contents[offset - 4 : offset] == b"IDAT"):
         return None
-    header = contents[12:25] + b"\0" + contents[26:29]
+    header, depth = contents[12:25] + b"\0" + contents[26:29], contents[24]
     grey = contents[:12] + header + zlib.crc32(header).to_bytes(4, "big") + contents[offset - 8 :]
     if (opened := open_deferred(grey, workspace)) is None:
         return None
@@ -130,7 +126,7 @@ def _open(image: Any, workspace: Workspace) -> _core.DeferredImage | None:
     raw_mode = how[0] if type(how) is tuple else how
     is_plain = _CODECS[type(image)] == codec and codec not in Image.DECODERS and not others
     is_whole = extent == (0, 0, *image.size) and not image.decoderconfig
-    has_palette = image.mode == "P" and raw_mode in _DEPTHS and "palette" not in refused
+    has_palette = image.mode == "P" and "palette" not in refused
     if not (is_plain and is_whole and (has_palette or raw_mode == image.mode in _CHANNELS)):
         return None
     if vars(image).get(pillow.CORE_KEY) is not None:
@@ -140,7 +136,7 @@ def _open(image: Any, workspace: Workspace) -> _core.DeferredImage | None:
         return None
     workspace.reading += time.perf_counter() - start
     if has_palette:
-        pixels = _indices_of(contents, offset, _DEPTHS[raw_mode], workspace)
+        pixels = _indices_of(contents, offset, workspace)
     else:
         opened = open_deferred(contents, workspace)
         pixels = opened[0] if opened and opened[1] in (0, _CHANNELS[image.mode]) else None

@@ -4,6 +4,8 @@ Pillow's Python takes a sixth of a sample's time to parse a JPEG's metadata. Her
 someone asks for the image's `info`.
 """
 
+import functools
+import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,15 +24,27 @@ from .patches import Patch, standing_in
 from .workspace import UNPARSED, here
 
 
+@functools.cache
+def _added_by_loading_webp() -> dict[Any, object]:
+    """To the info of any that is not animated."""
+    workspace, here.workspace = here.workspace, None
+    try:
+        Image.new("RGB", (1, 1)).save(file := io.BytesIO(), "WEBP")
+        early = set((image := parsed(file.getvalue())).info)
+        image.load()
+        return {key: value for key, value in image.info.items() if key not in early}
+    finally:
+        here.workspace = workspace
+
+
 class _Info:
     """It is asked only for an image that has no `info` of its own."""
 
     def __get__(self, image: Any, cls: type) -> object:
         if (contents := getattr(image, "__dict__", {}).get(UNPARSED)) is None:
             raise AttributeError(f"{cls.__name__!r} object has no attribute 'info'")
-        if (file := parsed(contents)).format == "WEBP":
-            file.load()  # It adds to the info.
-        info = vars(image).setdefault("info", file.info)
+        later = _added_by_loading_webp() if contents.startswith(b"RIFF") else {}
+        info = vars(image).setdefault("info", parsed(contents).info | later)
         vars(image).pop(UNPARSED, None)
         return info
 

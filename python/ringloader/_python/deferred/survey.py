@@ -43,7 +43,8 @@ def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]]
         return [api.functional.gaussian_blur(image, [3, 5], [1.3, 1.3]) for api in (v1, v2)]
 
     def to_tensor(image: Image.Image) -> object:
-        return [v1.functional.to_tensor(image.convert(mode)) for mode in ("RGB", "L")]
+        forms = image.convert("RGB"), image.convert("L"), np.array(image)
+        return [*map(v1.functional.to_tensor, forms)]
 
     def hue(image: Image.Image) -> object:
         (image := image.convert("RGB")).info["mark"] = 1
@@ -55,7 +56,7 @@ def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]]
     yield "GaussianBlur", tensors.blur_patches, blur
     yield "decode_image", arrays.decode_image_patches, None
     yield "Compose", endings.patches, None  # Each of its plans is checked.
-    yield "v2 on tensors", byte_tensors.patches, None  # So is each layout of these.
+    yield "transforms of tensors", byte_tensors.patches, None  # So is each layout of these.
     yield "pil_loader", folders.patches, None
     yield "MixUp", mixing.patches, None
 

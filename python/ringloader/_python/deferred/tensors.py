@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torchvision import tv_tensors
@@ -17,33 +18,46 @@ from ringloader._compat.torch_math import ask_torch
 from ringloader._compat.torch_settings import count_dispatch_modes, count_modes, kernels_of
 from ringloader._plan.guards import Guards
 from ringloader._plan.patch_detection import require_attributes
-from .core import Core
-from .images import count_image, deferred_core_of
+from .core import FEWEST_PIXELS, Core
+from .images import count_image, deferred_core_of, pixels_of
 from .patches import Patch, standing_in
 from .workspace import here
 
+_MOST_COPIED = 1 << 22  # Pixels.
+
 
 def is_plain_torch() -> bool:
-    return not (count_modes() or count_dispatch_modes() or torch.jit.is_tracing())
+    is_float32 = torch.get_default_dtype() is torch.float32
+    return is_float32 and not (count_modes() or count_dispatch_modes() or torch.jit.is_tracing())
+
+
+def _ready_pixels(pic: Any) -> _core.DeferredImage | None:
+    """Of an ordinary RGB image, or of an array that holds one."""
+    if type(pic) is not np.ndarray:
+        is_large = isinstance(pic, Image.Image) and pic.width * pic.height >= FEWEST_PIXELS
+        return pixels_of(pic, "RGB", _MOST_COPIED) if is_large else None
+    is_rgb = pic.dtype == np.uint8 and pic.shape[2:] == (3,) and pic.strides[1:] == (3, 1)
+    if is_rgb and pic.strides[0] > 0 and FEWEST_PIXELS <= pic.size // 3 <= _MOST_COPIED:
+        with tolerating(ValueError):
+            how = pic.ctypes.data, pic.shape[1::-1], (1, *pic.strides[:2])
+            return _core.DeferredImage.from_bytes(*how)
+    return None
 
 
 @standing_in
-def _to_tensor(original: Callable[[Any], Any], pic: object) -> object:
-    core, workspace = deferred_core_of(pic), here.workspace
-    is_usual = torch.get_default_dtype() is torch.float32 and is_plain_torch()
-    if (
-        core is None
-        or workspace is None
-        or not (is_usual and workspace.has_room())
-        or 1 in core.size
-    ):
-        return original(pic)  # A single row or column has strides of its own.
+def _to_tensor(original: Callable[[Any], Any], pic: Any) -> object:
+    workspace = here.workspace
+    is_read_only = type(pic) is np.ndarray and not pic.flags.writeable  # torch warns of that.
+    if workspace is None or is_read_only or not (is_plain_torch() and workspace.has_room()):
+        return original(pic)
+    core = deferred_core_of(pic)
+    pixels, bands = (core.deferred(), core.bands) if core else (_ready_pixels(pic), 3)
+    if pixels is None or 1 in pixels.size:  # A single row or column has strides of its own.
+        return original(pic)
     count_image()
-    tensor = from_capsule(core.deferred().to_floats(core.bands, workspace.ring))
+    tensor = from_capsule(pixels.to_floats(bands, workspace.ring))
     return (
-        tensor
-        if core.bands == 3
-        else tensor.as_strided(tensor.shape, (1, core.size[0], 1)).detach()
+        tensor if bands == 3 else tensor.as_strided(tensor.shape, (1, pixels.size[0], 1)).detach()
     )
 
 
