@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -30,6 +31,7 @@ from ringloader._plan.program import sources  # noqa: E402
 from servers import Minio, Nginx, offline_environment  # noqa: E402
 
 multiprocessing.set_start_method("fork", force=True)  # From Python 3.14 on it is not the default.
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 
 settings.register_profile(
     "seeded",

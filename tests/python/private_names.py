@@ -10,7 +10,7 @@ from torch.utils.data import dataloader
 import ringloader
 
 PACKAGE = Path(ringloader.__file__).parent
-_PUBLIC = {"_", "_asdict", "_exit", "_fields", "_replace"}  # Python documents these.
+_PUBLIC = {"_", "_asdict", "_exit", "_fields", "_getframe", "_replace"}  # Documented by Python.
 _OURS = {"_ringloader", "_BORROW", "_IF_", "_NONE", "_NOT_NONE", "_TRUE", "_FALSE"}  # And opcodes.
 _PRIVATE = re.compile(r"(?<![\w*])_(?!_)\w*")
 _NAMES = re.compile(r"[\w.: ]+")

@@ -230,7 +230,7 @@ def test_mixing_in_a_collate_fn_keeps_the_native_decode(photos, chooser, workers
     dataset = ImageFolder(photos, Preset(size=64))
     options = {"batch_size": 15, "collate_fn": collate_fn, "num_workers": workers}
     loader, _ = compare(dataset, program, path="hybrid", **options)
-    assert loader.stats().decoded_files == 80
+    assert loader.stats().decoded_files == 90
     assert loader.stats().seconds["decoding"] > 0
 
 

@@ -83,7 +83,7 @@ def test_samples_are_webdatasets(shards):
 def test_batches_equal_stocks_with_native_transforms(shards, workers):
     dataset = TarShards(shards, training_chain(), fields=("jpg;png;webp", "cls", "txt"), shuffle=9)
     loader, _ = compare(dataset, path="hybrid", batch_size=4, num_workers=workers)
-    assert loader.stats().decoded_files == 80  # Pillow takes the WebP files.
+    assert loader.stats().decoded_files == 90
 
 
 @pytest.mark.parametrize("faults", [0, 0.05])

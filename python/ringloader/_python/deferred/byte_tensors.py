@@ -32,6 +32,11 @@ Layout = tuple[bool, bool, bool]
 """Whether the channels are interleaved, and whether there are gaps between rows and planes."""
 _CLASSES = torch.Tensor, tv_tensors.Image
 _EXAMPLE = (21, 26)
+_TONES = {
+    Tone.brightness: "adjust_brightness_image",
+    Tone.saturation: "adjust_saturation_image",
+    Tone.hue: "adjust_hue_image",
+}
 _BILINEAR = InterpolationMode.BILINEAR
 _SPELLINGS: dict[object, InterpolationMode] = {
     spelling: mode
@@ -90,7 +95,7 @@ def _interleaves(kind: Tone | InterpolationMode, layout: Layout) -> bool | None:
     """Whether torch's result does. None if it differs from ours."""
     image = _example(layout)
     if isinstance(kind, Tone):
-        theirs = getattr(v2, f"adjust_{kind.name}_image")(image, 0.3)
+        theirs = getattr(v2, _TONES[kind])(image, 0.3)
         ours = _pixels_of(image).toned(kind, 0.3, Library.torch)
     else:
         theirs, ours = v2.resize_image(image, [9, 33], kind), _resized(image, (9, 33), kind)
@@ -190,12 +195,12 @@ def _kernel(ours: Callable[..., torch.Tensor | None], classes: tuple[type, ...] 
 
 
 _KERNELS = {
-    "resize": _kernel(_resize),
-    "resized_crop": _kernel(_resized_crop),
-    "adjust_brightness": _kernel(_tone(Tone.brightness, 0, 1e6)),
-    "adjust_saturation": _kernel(_tone(Tone.saturation, 0, 1e6)),
-    "adjust_hue": _kernel(_tone(Tone.hue, -0.5, 0.5)),
-    "to_dtype": _kernel(_to_dtype),
+    "resize_image": _kernel(_resize),
+    "resized_crop_image": _kernel(_resized_crop),
+    "adjust_brightness_image": _kernel(_tone(Tone.brightness, 0, 1e6)),
+    "adjust_saturation_image": _kernel(_tone(Tone.saturation, 0, 1e6)),
+    "adjust_hue_image": _kernel(_tone(Tone.hue, -0.5, 0.5)),
+    "to_dtype_image": _kernel(_to_dtype),
 }
 _CONVERT = _kernel(_convert, (torch.Tensor,))
 
@@ -204,8 +209,8 @@ def patches(guards: Guards) -> Iterator[Patch]:
     require_attributes(guards, v1, "convert_image_dtype")
     yield Patch(v1, "convert_image_dtype", _CONVERT)
     for name, stand_in in _KERNELS.items():
-        require_attributes(guards, v2, name, f"{name}_image")
-        kernels, own = kernels_of(getattr(v2, name)), getattr(v2, f"{name}_image", None)
+        require_attributes(guards, v2, name, functional := name.rpartition("_")[0])
+        kernels, own = kernels_of(getattr(v2, functional)), getattr(v2, name, None)
         for cls in _CLASSES:
             kernel = kernels.get(cls)
             if own is not None and own in (kernel, getattr(kernel, "__wrapped__", None)):
