@@ -62,8 +62,8 @@ file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/net/*.cpp src/image/
      src/deferred/*.cpp)
 add_library(ringloader_engine STATIC ${engine_sources})
 target_link_libraries(ringloader_engine PUBLIC ringloader_ring
-                      PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::webp
-                              deps::webpdemux deps::curl deps::crypto deps::pugixml)
+                      PRIVATE deps::tbb deps::hwy deps::jpeg deps::png deps::z deps::deflate
+                              deps::webp deps::webpdemux deps::curl deps::crypto deps::pugixml)
 if(RINGLOADER_THIS_CPU)
   target_compile_options(ringloader_engine PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

@@ -26,6 +26,7 @@ dependencies:
   - openssl
   - xxhash
   - pugixml
+  - libdeflate
   - dlpack
   # The demo needs nothing below this line.
   - gtest

@@ -8,7 +8,7 @@ venv=$PWD/.venv
 apt_packages=(
   g++ cmake ninja-build ccache python3-dev python3-venv
   libtbb-dev libboost-dev libhwy-dev libjpeg-dev libpng-dev zlib1g-dev libwebp-dev
-  libcurl4-openssl-dev libssl-dev libxxhash-dev libpugixml-dev libdlpack-dev
+  libcurl4-openssl-dev libssl-dev libxxhash-dev libpugixml-dev libdlpack-dev libdeflate-dev
 )
 # The lists of packages have a line below which the demo needs nothing.
 if [ "${1:-}" = demo ]; then

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD/build/arm-root
 packages=libtbb-dev,libboost-dev,libhwy-dev,libjpeg-dev,libpng-dev,libwebp-dev,libcurl4-openssl-dev
-packages+=,libssl-dev,libxxhash-dev,libpugixml-dev,libgtest-dev,libc6-dev
+packages+=,libssl-dev,libxxhash-dev,libpugixml-dev,libdeflate-dev,libgtest-dev,libc6-dev
 
 if [ ! -d "$root/usr/include" ]; then
   mmdebstrap --quiet --variant=extract --architectures=arm64 --include="$packages" \

@@ -12,6 +12,6 @@ rm -rf build/wheel-env
 "$client" create --yes --quiet --prefix "$PWD/build/wheel-env" --override-channels \
   --channel conda-forge python=3.12 pip "gxx_$platform=15" "sysroot_$platform=2.28" cmake ninja \
   ccache 'patchelf>=0.18' tbb-devel libboost-headers libhwy libjpeg-turbo libpng zlib libwebp-base \
-  'libcurl=8.21.0=*_1' openssl xxhash pugixml dlpack
+  'libcurl=8.21.0=*_1' openssl xxhash pugixml dlpack libdeflate
 PIP_ROOT_USER_ACTION=ignore build/wheel-env/bin/python -m pip install --quiet \
   auditwheel build wheel pyelftools nanobind

@@ -14,6 +14,7 @@ _PACKAGES = {
     "webpdemux": ("libwebp-dev", "libwebp-base"),
     "curl": ("libcurl4", "libcurl"),
     "crypto": ("libssl-dev", "openssl"),
+    "deflate": ("libdeflate-dev", "libdeflate"),
     "pugixml": ("libpugixml-dev", "pugixml"),
     "z": ("zlib1g", "libzlib"),
 }

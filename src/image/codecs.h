@@ -15,6 +15,7 @@ bool is_upright_jpeg(Bytes file);
 
 std::optional<View> decode_jpeg(Bytes file, Size size, Rect region, Buffer& storage);
 std::optional<View> decode_png(Bytes file, Size size, Rect region, Buffer& storage);
+std::optional<View> decode_plain_png(Bytes file, Size size, Rect region, Buffer& storage);
 std::optional<View> decode_webp(Bytes file, Size size, Rect region, Buffer& storage);
 
 View decode_any_jpeg(Bytes file, Buffer& storage);

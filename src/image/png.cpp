@@ -116,6 +116,7 @@ std::optional<View> decompress(Reader& reader, Size size, Rect region, Buffer& s
 }  // namespace
 
 std::optional<View> decode_png(Bytes file, Size size, Rect region, Buffer& storage) {
+  if (const auto image = decode_plain_png(file, size, region, storage)) return image;
   Reader reader(file, true);
   if (setjmp(png_jmpbuf(reader.png)) != 0) return std::nullopt;
   return decompress(reader, size, region, storage);

@@ -36,7 +36,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_
 list(REMOVE_ITEM test_sources ${ring_test_sources} ${pipeline_test_sources} torch_test.cpp)
 add_executable(core_tests ${test_sources})
 target_link_libraries(core_tests PRIVATE ringloader_test_images ringloader::core cuda_stand_in
-                      GTest::gtest_main)
+                      deps::z GTest::gtest_main)
 
 include(GoogleTest)
 gtest_discover_tests(ring_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

@@ -24,7 +24,7 @@ def file_of(rng):
     exif[0x0112] = rng.randrange(1, 9)
     options = {"exif": exif} if rng.random() < 0.3 else {}
     if rng.random() < 0.15:
-        mask = image.quantize(rng.choice([2, 4, 11, 256]))
+        mask = image.quantize(rng.choice([2, 11, 20, 256, 256]))
         options |= {"transparency": rng.choice([1, b"\0\x80"])} if rng.random() < 0.2 else {}
         options |= {"save_all": True, "append_images": [mask.rotate(9)]} if size[0] == 40 else {}
         mask.save(file, "PNG", **options)

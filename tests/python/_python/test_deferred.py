@@ -99,7 +99,7 @@ def test_each_listed_call_stays_deferred(hooks):
 
 
 @pytest.mark.parametrize("api", [v1, v2])
-@pytest.mark.parametrize("colours", [2, 4, 11, 256])
+@pytest.mark.parametrize("colours", [17, 256])
 def test_a_mask_with_a_palette_stays_deferred(hooks, api, colours):
     file = encoded(picture(90, 80).quantize(colours), "PNG")
 

@@ -110,12 +110,9 @@ def _indices_of(contents: bytes, offset: int, workspace: Workspace) -> _core.Def
     """Of a PNG with a palette, which is decoded as the grey PNG that has the same data."""
     if not (_core.is_plain_file(contents) and contents[offset - 4 : offset] == b"IDAT"):
         return None
-    header, depth = contents[12:25] + b"\0" + contents[26:29], contents[24]
+    header = contents[12:25] + b"\0" + contents[26:29]
     grey = contents[:12] + header + zlib.crc32(header).to_bytes(4, "big") + contents[offset - 8 :]
-    if (opened := open_deferred(grey, workspace)) is None:
-        return None
-    step = 255 // ((1 << depth) - 1)  # The decoder stretches the levels up to 255.
-    return opened[0] if step == 1 else opened[0].looked_up([n // step for n in range(256)])
+    return opened[0] if (opened := open_deferred(grey, workspace)) else None
 
 
 def _open(image: Any, workspace: Workspace) -> _core.DeferredImage | None:
@@ -126,7 +123,7 @@ def _open(image: Any, workspace: Workspace) -> _core.DeferredImage | None:
     raw_mode = how[0] if type(how) is tuple else how
     is_plain = _CODECS[type(image)] == codec and codec not in Image.DECODERS and not others
     is_whole = extent == (0, 0, *image.size) and not image.decoderconfig
-    has_palette = image.mode == "P" and "palette" not in refused
+    has_palette = raw_mode == image.mode == "P" and "palette" not in refused
     if not (is_plain and is_whole and (has_palette or raw_mode == image.mode in _CHANNELS)):
         return None
     if vars(image).get(pillow.CORE_KEY) is not None:
