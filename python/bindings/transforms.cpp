@@ -45,8 +45,8 @@ void bind_options(nb::module_& module) {
   nb::class_<Style>(module, "Style").def(nb::init<Medium, bool, UniformRule, Brush>());
   nb::class_<PadStep>(module, "Padding")
       .def("__init__",
-           [](PadStep* self, std::array<int, 4> sides, PadMode mode, Pixel fill, Library library) {
-             new (self) PadStep{{sides[0], sides[1], sides[2], sides[3]}, mode, fill, library};
+           [](PadStep* self, std::array<int, 4> sides, PadMode mode, Pixel fill, bool repeats) {
+             new (self) PadStep{{sides[0], sides[1], sides[2], sides[3]}, mode, fill, repeats};
            });
   nb::class_<Operation>(module, "Operation")
       .def(nb::init<Operation::Kind, Tone, bool, std::vector<double>, double>());

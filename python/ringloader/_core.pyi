@@ -179,7 +179,7 @@ class Style:
 
 class Padding:
     def __init__(
-        self, sides: tuple[int, int, int, int], mode: PadMode, fill: int, library: Library, /
+        self, sides: tuple[int, int, int, int], mode: PadMode, fill: int, may_reflect_twice: bool, /
     ) -> None: ...
 
 class Operation:

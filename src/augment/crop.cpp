@@ -14,10 +14,10 @@ void add_padding(Recipe& recipe, PadStep pad) {
                static_cast<double>(size.width) + pad.padding.left + pad.padding.right);
   const Padding sides = pad.padding;
   const bool reflects = pad.mode == PadMode::reflect || pad.mode == PadMode::symmetric;
-  if (reflects && pad.library == Library::torch &&
+  if (reflects && !pad.may_reflect_twice &&
       (std::max(sides.top, sides.bottom) >= size.height ||
        std::max(sides.left, sides.right) >= size.width)) {
-    throw DegenerateImage("a tensor is too small to be reflected that far");
+    throw DegenerateImage("an image is too small to be reflected that far");
   }
   recipe.add(pad);
 }

@@ -101,7 +101,7 @@ struct PadStep {
   Padding padding;
   PadMode mode = PadMode::constant;
   Pixel fill = 0;
-  Library library = Library::pillow;
+  bool may_reflect_twice = true;  ///< For padding as wide as the image, or wider.
   [[nodiscard]] Size output(Size input) const;
   [[nodiscard]] Rect needs(Size input, Rect wanted) const;
   View apply(View in, const Window& window, Scratch& scratch) const;

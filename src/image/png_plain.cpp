@@ -19,6 +19,8 @@ namespace {
 enum ColourType : std::uint8_t { kGrey = 0, kRgb = 2, kIndexed = 3, kRgba = 6 };
 enum RowFilter : std::uint8_t { kNone, kSub, kUp, kAverage, kPaeth };
 
+constexpr std::int64_t kMostBytes = 16 << 20;  // Inflated. libpng needs no room for them.
+
 struct Chunks {
   std::vector<std::uint8_t> data;
   Bytes palette;
@@ -28,6 +30,7 @@ std::optional<Chunks> chunks_of(Bytes file) {
   Chunks chunks;
   chunks.data.reserve(file.size());
   std::string_view before;
+  bool has_begun = false;
   for (std::size_t at = 8; at + 12 <= file.size();) {
     const std::size_t length = big_endian(file.subspan(at, 4));
     if (length > file.size() - at - 12) break;
@@ -36,9 +39,10 @@ std::optional<Chunks> chunks_of(Bytes file) {
     const std::size_t checksum = big_endian(file.subspan(at + 8 + length, 4));
     if (libdeflate_crc32(0, type.data(), 4 + length) != checksum || type == "tRNS") break;
     if (type == "IEND" && body.empty()) return chunks;
-    if (type == "IDAT" && (chunks.data.empty() || before == type)) {
+    if (type == "IDAT" && (!has_begun || before == type)) {
+      has_begun = true;
       chunks.data.insert(chunks.data.end(), body.begin(), body.end());
-    } else if (type == "PLTE" && chunks.data.empty() && chunks.palette.empty() && length > 0) {
+    } else if (type == "PLTE" && !has_begun && chunks.palette.empty() && length > 0) {
       chunks.palette = body;
     } else if (at > 8 && (type[0] & 0x20) == 0) {  // A capital letter: it may not be skipped.
       break;
@@ -53,7 +57,9 @@ bool inflate_exactly(Bytes in, std::span<std::uint8_t> out) {
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
   std::size_t used = 0;
-  return inflater &&
+  // libdeflate ignores the window that the first byte declares, and zlib need not.
+  const bool fits = !in.empty() && (in[0] == 0x78 || out.size() <= 256U << (in[0] >> 4));
+  return fits && inflater &&
          libdeflate_zlib_decompress_ex(inflater.get(), in.data(), in.size(), out.data(), out.size(),
                                        &used, nullptr) == LIBDEFLATE_SUCCESS &&
          used == in.size();
@@ -135,9 +141,9 @@ bool look_up(ByteImage indices, Bytes palette, View out) {
 std::optional<View> decode_plain_png(Bytes file, Size size, Rect region, Buffer& storage) {
   const std::uint8_t type = file[25];
   const int depth = type == kRgb ? 3 : type == kRgba ? 4 : 1;
-  if (file[24] != 8 || big_endian(file.subspan(26, 3)) != 0) return std::nullopt;
-  const auto chunks =
-      depth > 1 || type == kGrey || type == kIndexed ? chunks_of(file) : std::nullopt;
+  if (file[24] != 8 || big_endian(file.subspan(26, 3)) != 0 || size.area() * depth > kMostBytes)
+    return std::nullopt;
+  auto chunks = depth > 1 || type == kGrey || type == kIndexed ? chunks_of(file) : std::nullopt;
   if (!chunks || chunks->palette.empty() == (type == kIndexed)) return std::nullopt;
 
   // Each row begins with the number of its filter. Above the first lies a row of zeros.
@@ -147,6 +153,7 @@ std::optional<View> decode_plain_png(Bytes file, Size size, Rect region, Buffer&
   std::uint8_t* const rows = memory.reset(stride + bytes + sizeof(ByteLanes)) + stride;
   std::fill(rows - stride, rows, 0);
   if (!inflate_exactly(chunks->data, {rows, rows + bytes})) return std::nullopt;
+  chunks->data = std::vector<std::uint8_t>();
   const auto undo = depth == 1 ? unfilter<1> : depth == 3 ? unfilter<3> : unfilter<4>;
   for (int y = 0; y < size.height; ++y) {
     std::uint8_t* const row = rows + y * stride;

@@ -47,6 +47,8 @@ bool keyword_chunk_is_plain(std::string_view type, Bytes body) {
 }
 
 bool chunk_is_plain(std::string_view type, Bytes body, int colour_type) {
+  // libpng refuses a small third letter, and OpenCV a chunk of 8 MB.
+  if ((type[2] & 0x20) != 0 || (type != "IDAT" && body.size() > 4 * kLargestText)) return false;
   if (is_text(type) || type == "iCCP") return keyword_chunk_is_plain(type, body);
   if (type == "gAMA") return body.size() == 4;
   if (type == "cHRM") return body.size() == 32;

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -22,13 +23,22 @@ void add_chunk(File& file, std::string_view type, Bytes body) {
   add_number(file, crc32_z(0, &file[start], file.size() - start));
 }
 
-enum class Flaw : std::uint8_t { none, filter, short_rows, long_rows, checksum, gap, palette };
+enum class Flaw : std::uint8_t {
+  none,
+  filter,
+  short_rows,
+  long_rows,
+  checksum,
+  gap,
+  palette,
+  window
+};
 
 /// Of random bytes, with a random filter for each row.
 File png_of(Choices& choose, Size size, int type, Flaw flaw) {
   const auto noise = [&](int count) {
     File bytes(count);
-    const int most = choose.between(0, 1) == 0 ? 3 : 255;  // Small values make ties.
+    const int most = choose.coin() ? 3 : 255;  // Small values make ties.
     for (std::uint8_t& byte : bytes) byte = choose.between(0, most);
     return bytes;
   };
@@ -42,6 +52,8 @@ File png_of(Choices& choose, Size size, int type, Flaw flaw) {
   compress(data.data(), &length, rows.data(), rows.size());
   data.resize(length);
   if (flaw == Flaw::checksum) data.back() ^= 1;
+  if (flaw == Flaw::window)
+    std::ranges::copy(std::array<std::uint8_t, 2>{0x08, 0x1D}, data.begin());
 
   File file{0x89, 'P', 'N', 'G', '\r', '\n', 0x1A, '\n'};
   File header;
@@ -50,9 +62,10 @@ File png_of(Choices& choose, Size size, int type, Flaw flaw) {
   for (const int byte : {8, type, 0, 0, 0}) header.push_back(byte);
   add_chunk(file, "IHDR", header);
   if ((type == 3) != (flaw == Flaw::palette)) add_chunk(file, "PLTE", noise(768));
-  add_chunk(file, "IDAT", Bytes(data).first(5));
+  const int first = choose.coin() ? 0 : 5;
+  add_chunk(file, "IDAT", Bytes(data).first(first));
   if (flaw == Flaw::gap) add_chunk(file, "prIv", {});
-  add_chunk(file, "IDAT", Bytes(data).subspan(5));
+  add_chunk(file, "IDAT", Bytes(data).subspan(first));
   add_chunk(file, "IEND", {});
   return file;
 }
@@ -77,11 +90,11 @@ TEST(PlainPng, EqualsLibpng) {
 TEST(PlainPng, LeavesFlawsToLibpngThoughTheyLieBelowTheRegion) {
   Choices choose(2);
   for (const Flaw flaw : {Flaw::filter, Flaw::short_rows, Flaw::long_rows, Flaw::checksum,
-                          Flaw::gap, Flaw::palette}) {
+                          Flaw::gap, Flaw::palette, Flaw::window}) {
     for (const int type : kColourTypes) {
       Buffer storage;
-      const File file = png_of(choose, {9, 7}, type, flaw);
-      EXPECT_FALSE(decode_plain_png(file, {9, 7}, Rect::whole({1, 1}), storage));
+      const File file = png_of(choose, {19, 17}, type, flaw);
+      EXPECT_FALSE(decode_plain_png(file, {19, 17}, Rect::whole({1, 1}), storage));
     }
   }
 }

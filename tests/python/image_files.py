@@ -9,7 +9,8 @@ from parity import picture
 
 def encoded(format, mode="RGB", size=(37, 53), **options):
     file = io.BytesIO()
-    picture(*size).convert(mode).save(file, format, **options)
+    image = picture(*size).convert("I") if mode == "I;16" else picture(*size)
+    image.convert(mode).save(file, format, **options)
     return file.getvalue()
 
 

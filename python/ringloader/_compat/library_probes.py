@@ -67,6 +67,18 @@ def noise(height: int, width: int) -> "np.ndarray[tuple[int, ...], np.dtype[np.u
     return np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8)
 
 
+@functools.cache
+def numpy_reflects_evenly() -> bool:
+    """Before NumPy 2, padding that is wider than the array can lose the pattern."""
+    periods = {"reflect": [0, 1, 2, 1], "symmetric": [0, 1, 2, 2, 1, 0]}
+    return all(
+        np.pad([0, 1, 2], (left, 14), mode).tolist()  # type: ignore[call-overload]
+        == [period[at % len(period)] for at in range(-left, 17)]
+        for mode, period in periods.items()
+        for left in range(4)
+    )
+
+
 @Feature
 def Pillow_resize() -> _core.PassOrder:
     from PIL import Image

@@ -13,6 +13,7 @@ from .features import Feature, expect
 
 C_LIBRARY: Any = Image.core
 CORE_TYPE: type = type(C_LIBRARY.new("L", (1, 1)))
+TRANSFORM = "transform2" if hasattr(CORE_TYPE, "transform2") else "transform"
 _IS_PROPERTY = isinstance(vars(Image.Image).get("im"), property)  # Since Pillow 11.
 CORE_KEY = "_im" if _IS_PROPERTY else "im"
 """Under which an image's `__dict__` holds the core."""

@@ -126,7 +126,9 @@ def test_transforms_of_arrays_and_tensors(name, workers):
 
 sides = st.integers(1, 40)
 modes = st.sampled_from([v1.InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")])
-pad_modes = st.sampled_from(["constant", "edge", "reflect", "symmetric"])
+# With NumPy 1, wide reflections are left to torchvision.
+reflections = [] if np.__version__.startswith("1.") else ["reflect", "symmetric"]
+pad_modes = st.sampled_from(["constant", "edge", *reflections])
 
 
 @st.composite

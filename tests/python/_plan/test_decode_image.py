@@ -9,6 +9,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import v2
 
+from image_files import encoded
 from parity import compare, compare_whole, drain, epochs, picture
 
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding capabilities")
@@ -46,7 +47,7 @@ def test_decode_image_is_native(own_dataset, name, workers):
         ("P", "GIF"),
     ]
     for path, (mode, format) in zip(paths[5:], forms, strict=False):
-        picture(30, 33).convert(mode).save(path, format)
+        Path(path).write_bytes(encoded(format, mode, (30, 33)))
     Path(paths[20]).write_bytes(Path(paths[20]).read_bytes()[:-90])
     loader, transform = LOADERS[name]
     dataset = ImageFolder(own_dataset.root, transform, loader=loader)

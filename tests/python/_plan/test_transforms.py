@@ -75,8 +75,11 @@ GEOMETRY = [
 def test_geometry_equals_torchvision(awkward, api, name, arguments):
     steps = [getattr(api, name)(**arguments), api.PILToTensor()]
     has_empty_crop = arguments.get("ratio") == (2.0, 3.0)  # Of the image with one pixel.
-    loader, _ = check(awkward, steps, api=api, is_partly_native=has_empty_crop)
-    assert loader.stats().native_batches >= loader.stats().batches - has_empty_crop
+    reflects = arguments.get("padding_mode") in ("reflect", "symmetric")
+    leaves_small = reflects and np.__version__.startswith("1.")
+    loader, _ = check(awkward, steps, api=api, is_partly_native=has_empty_crop or leaves_small)
+    least = 1 if leaves_small else loader.stats().batches - has_empty_crop
+    assert loader.stats().native_batches >= least
 
 
 def test_resizing_the_longer_side_equals_torchvision(awkward):

@@ -225,6 +225,14 @@ def test_a_step_that_differs_from_pillows_is_left_to_it(hooks, monkeypatch):
         assert [is_deferred(opened().resize((9, 9))), is_deferred(opened())] == [False, True]
 
 
+def test_a_method_that_is_not_known_gets_real_cores(hooks, monkeypatch):
+    monkeypatch.delattr(core.Core, "paste")
+    (expected := opened()).paste(opened((9, 9)), (3, 3))
+    with hooks.in_use():
+        (image := opened()).paste(opened((9, 9)), (3, 3))
+    assert_same(image, expected)
+
+
 def test_a_function_that_the_user_has_replaced_is_called(hooks, monkeypatch):
     monkeypatch.setattr(v1.functional.F_t, "normalize", lambda tensor, **_: "mine")
     hooks.prepare()

@@ -7,6 +7,7 @@ import pickle
 import signal
 import threading
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -43,11 +44,17 @@ def test_each_start_method(method):
 
 def test_a_lambda_under_spawn_fails_as_under_stock():
     loader = DataLoader(Made(lambda i: i), num_workers=1, multiprocessing_context="spawn")
-    with (
-        pytest.warns(UserWarning, match="pickle"),
-        pytest.raises((AttributeError, pickle.PicklingError)),
+    warned = []
+    for each in (
+        loader,
+        data.DataLoader(loader.dataset, num_workers=1, multiprocessing_context="spawn"),
     ):
-        iter(loader)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            with pytest.raises((AttributeError, pickle.PicklingError)):
+                iter(each)
+        warned.append(any("pickle" in str(warning.message) for warning in caught))
+    assert warned[0] == warned[1]
 
 
 def test_collation_writes_straight_into_the_slot_and_labels_stay_out(monkeypatch):

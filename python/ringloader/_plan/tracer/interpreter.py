@@ -175,6 +175,8 @@ class Frame:
                 stack.append(Iteration(iterate(self._tracer, stack.pop())))
             case "COPY" | "DUP_TOP":
                 stack.append(stack[-(count or 1)])
+            case "DUP_TOP_TWO":
+                stack += stack[-2:]
             case "SWAP" | "ROT_TWO":
                 stack[-1], stack[-(count or 2)] = stack[-(count or 2)], stack[-1]
             case "ROT_THREE":

@@ -75,7 +75,8 @@ def _padding(
     library = library or _core.Library.pillow
     left, top, right, bottom = (sides or (0,)) * (4 // max(len(sides), 1))
     fill = arguments.fill(state.channels, library)
-    return _core.Padding((left, top, right, bottom), mode, fill, library)
+    may_reflect_twice = library is _core.Library.pillow and library_probes.numpy_reflects_evenly()
+    return _core.Padding((left, top, right, bottom), mode, fill, may_reflect_twice)
 
 
 def _pad(arguments: Arguments, state: ImageState) -> NativeOp:

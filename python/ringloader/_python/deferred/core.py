@@ -62,8 +62,13 @@ def _resampling(number: int) -> _core.Resampling:
     return _core.Resampling(_FILTERS[number], order, _core.Library.pillow)
 
 
+def _real(arguments: Sequence[Any], name: str) -> list[Any]:
+    return [each.rendered(f"Image.{name}") if type(each) is Core else each for each in arguments]
+
+
 def _step(record: Callable[..., Any], by_pillow: Callable[..., Any] | None = None) -> Any:
     name = record.__name__
+    method = pillow.TRANSFORM if name == "transform" else name
     takes_palettes = name in _STEPS_WITH_PALETTES
 
     def call(*arguments: Any) -> Any:
@@ -75,8 +80,8 @@ def _step(record: Callable[..., Any], by_pillow: Callable[..., Any] | None = Non
                 pass
             except _REFUSALS as error:
                 note_fallback(error)
-        real = [a.rendered(f"Image.{name}") if type(a) is Core else a for a in arguments]
-        return by_pillow(*real) if by_pillow else getattr(real[0], name)(*real[1:])
+        real = _real(arguments, name)
+        return by_pillow(*real) if by_pillow else getattr(real[0], method)(*real[1:])
 
     return call
 
@@ -128,7 +133,8 @@ class Core:
 
     def __getattr__(self, name: str) -> Any:
         is_of_palette = "palette" in name and self.palette is not None and self.image is not None
-        return getattr(self.palette if is_of_palette else self.rendered(f"Image.{name}"), name)
+        value = getattr(self.palette if is_of_palette else self.rendered(f"Image.{name}"), name)
+        return (lambda *given: value(*_real(given, name))) if callable(value) else value
 
     def deferred(self, is_worth_a_copy: bool = False) -> DeferredImage:
         """Its pixels as they are now."""
@@ -253,6 +259,8 @@ class Core:
         image = source.deferred(how != 0 and source.is_much_of(*self.size))
         self._become(image.warped(self.size, numbers, _FILTERS[how], fill))
         self.palette = source.palette and source.palette.copy()
+
+    transform2 = transform
 
 
 class Pixels:
