@@ -26,7 +26,8 @@ def file_of(rng):
     if rng.random() < 0.15:
         mask = image.quantize(rng.choice([2, 11, 20, 256, 256]))
         options |= {"transparency": rng.choice([1, b"\0\x80"])} if rng.random() < 0.2 else {}
-        options |= {"save_all": True, "append_images": [mask.rotate(9)]} if size[0] == 40 else {}
+        if size[0] == 40 and not Image.__version__.startswith("10."):  # That cannot save it.
+            options |= {"save_all": True, "append_images": [mask.rotate(9)]}
         mask.save(file, "PNG", **options)
     elif rng.random() < 0.7:
         options |= {"subsampling": rng.randrange(3), "progressive": rng.random() < 0.2}

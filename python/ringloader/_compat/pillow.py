@@ -41,6 +41,7 @@ PASS_CORES_ON = _of_methods("paste _Image__transformer histogram")
 COMPUTE_ON_CORES = _of_methods("resize reduce filter convert")
 USE_CORES = _of_methods("load copy crop transpose point split getchannel thumbnail getpalette")
 USE_CORES |= {*_codes(Image.blend), *_codes(Image.merge), *_codes(ImageOps.exif_transpose)}
+USE_CORES.update(_codes(vars(Image).get("isImageType")))  # `paste` called it before Pillow 11.
 MAKE_NEW, APPLY_FILTER = set(_codes(Image.new)), _of_methods("filter")
 
 

@@ -29,6 +29,7 @@ _PLUGINS: dict[int, Callable[[io.BytesIO], Image.Image]] = {  # By a file's firs
     ord("R"): WebPImagePlugin.WebPImageFile,
 }
 _CHANNELS = {"L": 1, "RGB": 3}
+_PLACEHOLDER = pillow.C_LIBRARY.new("L", (1, 1))  # So that Pillow allocates nothing.
 
 
 @functools.cache
@@ -140,8 +141,8 @@ def _open(image: Any, workspace: Workspace) -> _core.DeferredImage | None:
     if pixels is None or pixels.size != image.size:
         return None
     image.tile = [(__name__, extent, offset, (len(contents) if codec == "jpeg" else 0,))]
-    # So that Pillow allocates nothing. It puts the palette there.
-    vars(image)[pillow.CORE_KEY] = pillow.C_LIBRARY.new(image.mode, (1, 1))
+    if not has_palette:  # Pillow puts a palette into the core that it makes.
+        vars(image)[pillow.CORE_KEY] = _PLACEHOLDER
     return pixels
 
 
