@@ -217,8 +217,8 @@ def _ours(name: str, root: Path, cache: str | None) -> DataLoader[Any]:
 def memory(source: Path, scratch: Path) -> Iterator[Row]:
     root = copied(source, scratch / "libraries" / "images", FILES)
     for name in ("hand-written Image.open", "ten crops, as in DINO", "an image and boxes, v2"):
-        theirs = max(peaks_of(partial(PIPELINES[name], root), None, 3))
+        theirs = max(peaks_of(partial(PIPELINES[name], root), None, 3, pause=1))
         for cache, room in {None: 0.0, "auto": BUDGET / 1e6}.items():
-            mine = max(peaks_of(partial(_ours, name, root, cache), "hybrid", 3))
+            mine = max(peaks_of(partial(_ours, name, root, cache), "hybrid", 3, pause=1))
             peer = f"{CORES} workers" + ", and the cache's budget" * bool(cache)
             yield Row(name, "MB", theirs + room, mine, (theirs + room) / mine, peer, str(cache))

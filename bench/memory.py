@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,12 +26,14 @@ def _over(make: Callable[[], Any], workers: int | None) -> Any:
     return ours(make()) if workers is None else stock(make(), workers)
 
 
-def _load(make: Callable[[], Any], path: str | None, epochs: int, current_epoch: Any) -> None:
+def _load(
+    make: Callable[[], Any], path: str | None, epochs: int, pause: float, current_epoch: Any
+) -> None:
     loader = make()
     for epoch in range(epochs):
         current_epoch.value = epoch
-        for _ in loader:
-            pass
+        for number, _ in enumerate(loader):
+            time.sleep(pause if number == 3 else 0)
     current_epoch.value = -1
     if path is not None:
         require_path(loader, path)
@@ -41,18 +44,35 @@ def _peaks(make: Callable[[], Any], workers: int | None, epochs: int) -> list[fl
     return peaks_of(partial(_over, make, workers), None if workers else "native", epochs)
 
 
-def peaks_of(make: Callable[[], Any], path: str | None, epochs: int) -> list[float]:
-    """In MB, for each epoch of a loader, sampled every 50 ms in a fresh process."""
+def _pss(processes: list[psutil.Process]) -> float:
+    return sum(process.memory_full_info().pss for process in processes)
+
+
+def _with_all_shared_memory(before: int, processes: list[psutil.Process]) -> float:
+    """A batch that waits in stock's queue is mapped by no process, so no PSS has it."""
+    texts = (Path(f"/proc/{process.pid}/smaps_rollup").read_text() for process in processes)
+    sizes = re.findall(r"Pss_(?:Anon|File): *(\d+)", "".join(texts))
+    return 1024 * sum(map(int, sizes)) + psutil.virtual_memory().shared - before
+
+
+def peaks_of(
+    make: Callable[[], Any], path: str | None, epochs: int, pause: float = 0
+) -> list[float]:
+    """In MB, for each epoch of a loader, sampled every 50 ms in a fresh process.
+
+    With a `pause` in each epoch, in seconds, the queues fill as they do behind a model.
+    """
+    measure = partial(_with_all_shared_memory, psutil.virtual_memory().shared) if pause else _pss
     context = multiprocessing.get_context("spawn")
     current_epoch = context.Value("i", -1)
-    child = context.Process(target=_start, args=(make, path, epochs, current_epoch))
+    child = context.Process(target=_start, args=(make, path, epochs, pause, current_epoch))
     child.start()
     peaks = [0.0] * epochs
     while child.is_alive():
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             top = psutil.Process(child.pid)
             if (epoch := current_epoch.value) >= 0:
-                used = sum(p.memory_full_info().pss for p in [top, *top.children(recursive=True)])
+                used = measure([top, *top.children(recursive=True)])
                 peaks[epoch] = max(peaks[epoch], used / 1e6)
         time.sleep(0.05)
     if child.exitcode != 0:
