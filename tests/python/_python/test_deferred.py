@@ -299,6 +299,11 @@ def test_decode_image_gives_its_own_tensors(hooks, mode, turns):
     def decode(contents):
         if not contents.startswith((b"\xff\xd8", b"\x89PNG")) or b"PLTE" in contents:
             return None  # It leaves parts of some such images uninitialised.
+        try:
+            if contents.startswith(b"\x89PNG"):
+                Image.open(io.BytesIO(contents)).verify()
+        except (OSError, SyntaxError, ValueError):
+            return None  # torchvision 0.29 crashes on some damaged PNG files.
         tensor = torch.frombuffer(bytearray(contents), dtype=torch.uint8)
         return torchvision.io.decode_image(tensor, torchvision.io.ImageReadMode[mode], turns)
 

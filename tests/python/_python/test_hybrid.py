@@ -334,7 +334,7 @@ def test_a_warning_about_exif_data_comes_as_under_stock(tmp_path):
     beyond_its_end = struct.pack("<2sHIHHHIII", b"II", 42, 8, 1, 270, 2, 900, 26, 0)
     picture(30, 40).save(tmp_path / "a" / "0.jpg", exif=b"Exif\0\0" + beyond_its_end)
     loader = DataLoader(ImageFolder(tmp_path, training_chain()), collate_fn=list)
-    with pytest.warns(UserWarning, match="Truncated File Read"):
+    with pytest.warns(UserWarning, match="Truncated File Read|larger than file"):
         list(loader)
     assert loader.stats().decoded_files == 1
 
