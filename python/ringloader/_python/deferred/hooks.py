@@ -20,6 +20,7 @@ from .workspace import MOST_TENSORS, Workspace, here
 
 _TRANSFORMS = {"ToTensor", "PILToTensor", "ToImage"}
 _DATASETS = {"DatasetFolder", "CocoDetection", "TarShards"}
+_MOST_IDLE_BATCHES = 4  # Then no files are expected, which saves time on other data.
 _READERS = {"PIL.Image": {"open"}, "cv2": {"imread", "imdecode"}}
 
 
@@ -29,6 +30,7 @@ class DeferredHooks:
         self.is_expected = False  # Whether the dataset looks as if it loaded images.
         self.file_count = 0  # As far as its lists of files are known.
         self._pid = 0
+        self._idle_batches = 0  # Since the last that had an image.
         self._composes: list[object] | None = []  # Those found, until they have been planned.
         self._endings: Any = None
 
@@ -101,7 +103,8 @@ class DeferredHooks:
 
     def expect(self, index: object) -> None:
         """Just before this thread fetches it."""
-        if (workspace := here.workspace) is not None and workspace.owner is self:
+        workspace = here.workspace if self._idle_batches < _MOST_IDLE_BATCHES else None
+        if workspace is not None and workspace.owner is self:
             workspace.read_ahead = read_ahead_for(self.cache, index)
 
     def _take_over(self, workspace: Workspace) -> None:
@@ -122,8 +125,13 @@ class DeferredHooks:
         """Since the last call. It ends a batch: no image of this thread's stays deferred."""
         if self._pid != os.getpid():
             return NO_IMAGE_WORK
-        if (workspace := here.workspace) is not None and workspace.owner is self:
+        workspace = here.workspace
+        if workspace is not None and workspace.owner is self and not workspace.is_unused():
             self._take_over(workspace)
+        if not self._tally and not any(self._seconds):
+            self._idle_batches += 1
+            return NO_IMAGE_WORK
+        self._idle_batches = 0
         with self._lock:
             (reading, decoding, augmenting), self._seconds = self._seconds, [0.0] * 3
             tally = dict(self._tally)

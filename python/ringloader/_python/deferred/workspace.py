@@ -29,6 +29,9 @@ class Workspace:
         if self.read_ahead is not None and isinstance(path, str | bytes) and path:
             self.read_ahead.paths.append(path)
 
+    def is_unused(self) -> bool:
+        return not (self.tally or self.deferred or self.read_ahead or self._bytes_held)
+
     def has_room(self) -> bool:
         """For another tensor in the ring. A dataset may keep all, and each takes a mapping."""
         return self.ring.leased < MOST_TENSORS
