@@ -1,10 +1,10 @@
 # Only what the decoder needs, as the whole engine is slow to build with coverage.
 file(GLOB baseline_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/image/baseline/*.cpp)
-set(other_sources bmp decode fallback jpeg jpeg_probe netpbm pixels png png_probe webp)
+set(other_sources bmp decode fallback jpeg jpeg_probe netpbm pixels png png_plain png_probe webp)
 list(TRANSFORM other_sources REPLACE .+ ${PROJECT_SOURCE_DIR}/src/image/\\0.cpp)
 add_library(fuzzed_decoders STATIC ${baseline_sources} ${other_sources})
 target_link_libraries(fuzzed_decoders PUBLIC ringloader_flags deps::hwy deps::jpeg deps::png deps::z
-                      deps::webp deps::webpdemux)
+                      deps::deflate deps::webp deps::webpdemux)
 
 add_executable(fuzz_jpeg jpeg.cpp ../cpp/baseline_check.cpp ../cpp/test_images.cpp)
 target_include_directories(fuzz_jpeg PRIVATE ../cpp)
