@@ -65,6 +65,7 @@ void bind_ring(nb::module_& module) {
       .def(nb::init<>())
       .def("keep_warm",
            [](const SharedRing& self, std::size_t slots) { self.ring->keep_warm(slots); })
+      .def("cool_idle", [](const SharedRing& self) { self.ring->cool_idle(); })
       .def(
           "start_pinning",
           [](const SharedRing& self, const std::string& library, int device) {

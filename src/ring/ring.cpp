@@ -13,6 +13,7 @@
 #include <mutex>
 #include <new>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "ring/pinned_slots.h"
@@ -228,8 +229,8 @@ void Lease::shrink(std::size_t used) {
   tenancy_->bytes = std::min(used, tenancy_->bytes);
   const std::size_t paged = round_up_to_pages(std::max<std::size_t>(tenancy_->bytes, 1));
   slot.resident = std::max(tenancy_->resident_before, paged);
-  // A small batch must not hold a large one's memory.
-  if (used > 0 && slot.resident / 4 > paged && slot.pinned == 0) {
+  // Where sizes vary, each slot would else come to hold the memory of the largest batch.
+  if (used > 0 && slot.resident > paged + paged / 8 && slot.pinned == 0) {
     slot.file->discard(slot.offset + paged, slot.resident - paged);
     slot.resident = paged;
   }
@@ -278,6 +279,7 @@ Lease Lease::from(const std::shared_ptr<RingState>& ring, std::size_t bytes, boo
   lease.tenancy_->resident_before = slot.resident;
   slot.resident = std::max(slot.resident, paged);
   slot.tenant = lease.tenancy_;
+  slot.is_recent = true;
   ++ring->leased;
   lease.tenancy_->ring = ring;
   lease.tenancy_->slot = &slot;
@@ -299,6 +301,16 @@ void Ring::keep_warm(std::size_t slots) {
   std::size_t limit = state_->warm_limit;
   while (limit < slots && !state_->warm_limit.compare_exchange_weak(limit, slots)) {
   }
+}
+
+void Ring::cool_idle() {
+  const std::scoped_lock guard(process().lock);
+  state_->collect_released();
+  state_->warm_count -= std::erase_if(state_->warm, [&](Slot* slot) {
+    const bool is_idle = !std::exchange(slot->is_recent, false);
+    if (is_idle) state_->retire(*slot);
+    return is_idle;
+  });
 }
 
 void Ring::start_pinning(const std::string& library, int device) {

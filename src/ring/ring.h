@@ -76,6 +76,9 @@ class Ring {
   /// The number only rises.
   void keep_warm(std::size_t slots);
 
+  /// Gives back the memory of the free slots that have not been leased since the last call.
+  void cool_idle();
+
   // The next three call the CUDA driver. They are for a consumer that is asking for a batch, and
   // only while no thread captures a CUDA graph. They may wait for the GPU; `acquire` does not.
 

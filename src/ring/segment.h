@@ -30,6 +30,7 @@ struct Slot {
   std::size_t pinned = 0;    ///< How many are registered with the CUDA driver.
   int pinned_on = 0;         ///< The device in whose context they are.
   bool is_outgrown = false;  ///< A batch was longer than that, so it is to be unpinned.
+  bool is_recent = false;    ///< It has been leased since the last `Ring::cool_idle`.
   Backing backing = Backing::shared;
   Slot* next_released = nullptr;
   std::weak_ptr<void> tenant;

@@ -74,6 +74,20 @@ TEST(Ring, GrowsWithoutDescriptorsAndShrinksAgain) {
   EXPECT_EQ(std::ranges::count_if(addresses, in_memory), 3);
 }
 
+TEST(Ring, CoolsOnlyTheSlotsThatHaveLainIdle) {
+  Ring ring;
+  std::vector<Lease> leases{held(ring, 0), held(ring, 1)};
+  const std::vector addresses{leases[0].bytes().data(), leases[1].bytes().data()};
+  leases.clear();
+  ring.cool_idle();
+  EXPECT_EQ(std::ranges::count_if(addresses, in_memory), 2);
+  std::byte* const used = held(ring, 2).bytes().data();
+  ring.cool_idle();
+  EXPECT_EQ(ring.usage().warm, 1);
+  EXPECT_EQ(std::ranges::count_if(addresses, in_memory), 1);
+  EXPECT_TRUE(in_memory(used));
+}
+
 TEST(Ring, FollowsBatchesThatChangeSize) {
   Ring ring;
   for (const std::size_t bytes : {0, 1, 5'000, 300'000, 2'000'000, 100}) {

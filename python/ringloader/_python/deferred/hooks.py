@@ -132,6 +132,8 @@ class DeferredHooks:
             self._idle_batches += 1
             return NO_IMAGE_WORK
         self._idle_batches = 0
+        if self._ring is not None:
+            self._ring.cool_idle()
         with self._lock:
             (reading, decoding, augmenting), self._seconds = self._seconds, [0.0] * 3
             tally = dict(self._tally)

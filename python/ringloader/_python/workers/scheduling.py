@@ -24,7 +24,7 @@ class WorkerBackend(Scheduler):
         self._skips, self._notes = "dataset" in replaced, list[tuple[str, type[Warning]]]()
         view = LoaderView(loader, start=pulls.start, pin_memory=stock_pins, **replaced)
         # The trainer holds one batch while it asks for the next.
-        resources.ring.keep_warm(max(loader.num_workers, 0) * (view.prefetch_factor or 0) + 3)
+        resources.ring.keep_warm(max(loader.num_workers, 0) * (view.prefetch_factor or 0) + 2)
         super().__init__(view, results)
         self._note_start_up()
 
