@@ -5,7 +5,7 @@ if(NOT Python_FOUND)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp script/*.cpp)
 # From Python 3.12 on it uses the stable ABI. With a domain, it shares no state with other extensions.
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN ringloader NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
                     ${binding_sources})

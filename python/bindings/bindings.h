@@ -48,7 +48,18 @@ void bind_net(nb::module_& module);
 void bind_palette(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_ring(nb::module_& module);
+void bind_script(nb::module_& module);
 void bind_transforms(nb::module_& module);
+
+/// Takes over what a function of Python's C API has returned, or throws its error.
+inline nb::object checked(PyObject* created) {
+  if (created == nullptr) throw nb::python_error();
+  return nb::steal(created);
+}
+
+inline bool is_sequence(PyObject* object) {
+  return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+}
 
 inline double to_seconds(std::int64_t nanoseconds) {
   return 1e-9 * static_cast<double>(nanoseconds);

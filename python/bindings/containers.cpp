@@ -15,10 +15,6 @@ namespace {
 
 constexpr int kDeepest = 6;  // It also ends a cycle.
 
-bool is_sequence(PyObject* object) {
-  return PyList_CheckExact(object) || PyTuple_CheckExact(object);
-}
-
 bool is_container(PyObject* object) { return is_sequence(object) || PyDict_CheckExact(object); }
 
 /// A list's or a tuple's items, borrowed. The stable ABI has no pointer to them.
@@ -87,11 +83,6 @@ struct Survey {
     }
   }
 };
-
-nb::object checked(PyObject* created) {
-  if (created == nullptr) throw nb::python_error();
-  return nb::steal(created);
-}
 
 /// Shares whatever cannot change. Parts are replaced in a copy that nobody else can reach, as
 /// `copy_array` lets other threads run.

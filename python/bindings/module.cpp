@@ -18,6 +18,7 @@ NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-p
   ringloader::python::bind_gather(module);
   ringloader::python::bind_containers(module);
   ringloader::python::bind_items(module);
+  ringloader::python::bind_script(module);
   ringloader::python::bind_deferred(module);
   ringloader::python::bind_palette(module);
   module.def("default_thread_count", ringloader::default_thread_count);

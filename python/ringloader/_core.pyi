@@ -525,3 +525,31 @@ class Gatherer:
         torch_math: _TorchMath,
         /,
     ) -> PendingImages | None: ...
+
+class Action(enum.Enum):
+    call = 0
+    move = 1
+    tuple = 2
+    list = 3
+    append = 4
+    jump = 5
+    branch = 6
+    next = 7
+    collate = 8
+    is_instance = 9
+
+class Passing(enum.Enum):
+    real = 0
+    containers = 1
+    owner = 2
+    stored = 3
+
+def set_libraries(libraries: object, /) -> None: ...
+
+class Machine:
+    def __init__(
+        self, steps: list[Any], registers: Sequence[object], result: int, may_restart: bool, /
+    ) -> None: ...
+    def run(self, inputs: tuple[object, ...], ring: Ring | None, is_native: bool, /) -> Any: ...
+    @property
+    def native_steps(self) -> int: ...

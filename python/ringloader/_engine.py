@@ -17,18 +17,21 @@ from ringloader._compat import lightning
 from ringloader._compat.fallbacks import NotNative, logger, never_fails, note_fallback, tolerating
 from ringloader._compat.loader import Loader, drop_persistent_iterator, persistent_iterator
 from ringloader._compat.scheduler import why_plain_stock
-from ringloader._explain import explain_native, explain_python
+from ringloader._explain import explain_native, explain_python, explain_script
 from ringloader._iterator import Backend, LoaderIterator
-from ringloader._native.backends import LiveBackend, SnapshotBackend
+from ringloader._native.backends import LiveBackend, snapshot_backend
+from ringloader._native.scripts import script_backend
 from ringloader._plan.path import (
     NativePath,
     Path,
     Planner,
     PythonPath,
     RemotePath,
+    ScriptPath,
     StockPath,
     choose_path,
 )
+from ringloader._plan.script.script import Script
 from ringloader._plan.seeding import InitProbe
 from ringloader._python.caller import CallerBackend
 from ringloader._python.stock import StockBackend
@@ -117,7 +120,7 @@ class Engine:
         self._epochs += 1
         self._looks_again = self._epochs.bit_count() == 1
         if self._looks_again:  # To look for a faster path can cost more than an epoch.
-            self.planner.refusal = None
+            self.planner.forget_refusals()
         iterator = self.meter.start(self._iterate, loader)
         if logger.isEnabledFor(logging.INFO):
             if (text := repr(self._describe(loader, iterator.path, True))) != self._last_logged:
@@ -161,7 +164,8 @@ class Engine:
     def explain(self, loader: Loader) -> Explanation:
         resources, kept = self.resources(self.arguments(loader)), persistent_iterator(loader)
         kept = None if why_plain_stock(loader) else kept
-        self.planner.refusal, self._looks_again = None, True
+        self.planner.forget_refusals()
+        self._looks_again = True
         path = choose_path(loader, self.planner, resources) if kept is None else None
         if isinstance(kept, LoaderIterator):
             path = kept.path
@@ -184,6 +188,8 @@ class Engine:
         elif isinstance(path, NativePath):
             explanation = explain_native(loader, path, resources.threads)
             reads_files = path.plan.decoding is not None
+        elif isinstance(path, ScriptPath):
+            explanation = explain_script(loader, path)
         else:
             flaws = hooks.flaws if hooks and (tally or hooks.is_expected) else {}
             explanation = explain_python(loader, path, None if is_forecast else tally, flaws)
@@ -226,8 +232,8 @@ class _Launch:
             hooks.cache = self._engine.cache.for_epoch(self._engine.count_files(hooks))
         return hooks
 
-    def start_workers(self, probe: InitProbe | None) -> None:
-        workers = ProcessBackend(self._setup(), self._hooks(), probe)
+    def start_workers(self, probe: InitProbe | None, script: Script | None = None) -> None:
+        workers = ProcessBackend(self._setup(), self._hooks(), probe, script)
         if probe is None or probe.objection is not None:
             self._workers = workers
         else:
@@ -237,9 +243,11 @@ class _Launch:
         loader, resources = self._loader, self._resources
         if isinstance(path, NativePath):
             if loader.num_workers:
-                return SnapshotBackend(self._setup(), path)
+                return snapshot_backend(self._setup(), path)
             current = functools.partial(self._engine.resources, self._arguments)
             return LiveBackend(path.plan, self._pulls(), resources, current)
+        if isinstance(path, ScriptPath):
+            return script_backend(self._setup(), path)
         if isinstance(path, StockPath):
             if resources.options.remote is not None:
                 message = f"remote= cannot be used, since {path.reason}."
@@ -254,10 +262,10 @@ class _Launch:
             return RayBackend(self._setup(), pool, self._engine)
         if loader.num_workers == 0:
             pins = self._delivery is not None and self._delivery.pins_in_place
-            return CallerBackend(self._pulls(), resources, self._hooks(), pins)
+            return CallerBackend(self._pulls(), resources, self._hooks(), pins, path.script)
         if self._workers is None:
             torch.utils.data.DataLoader.check_worker_number_rationality(loader)
-            self.start_workers(None)
+            self.start_workers(None, path.script)
         return cast(Backend, self._workers)
 
     def iterator(self) -> LoaderIterator:

@@ -80,11 +80,10 @@ std::shared_ptr<Fetched> fetch(std::span<ArrayImage> images, const Snapshot::Use
 
 }  // namespace
 
-Field::Field(std::size_t bytes, Ring& ring) {
-  if (bytes >= kSmallestInRing) {
-    *this = Field(ring.acquire(bytes));
-    return;
-  }
+Field::Field(std::size_t bytes, Ring& ring)
+    : Field(bytes >= kSmallestInRing ? Field(ring.acquire(bytes)) : Field(bytes)) {}
+
+Field::Field(std::size_t bytes) {
   constexpr std::size_t kAlignment = 64;  // As torch aligns its own.
   auto heap = std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment);
   data_ = heap.get() + (-reinterpret_cast<std::uintptr_t>(heap.get()) % kAlignment);

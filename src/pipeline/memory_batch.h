@@ -16,6 +16,7 @@ namespace ringloader {
 /// people keep thousands of batches of labels.
 class Field {
  public:
+  explicit Field(std::size_t bytes);  ///< On the heap, whatever its size.
   Field(std::size_t bytes, Ring& ring);
   Field(std::size_t rows, std::size_t row_bytes, Ring& ring);
   explicit Field(Lease lease) : data_(lease.bytes().data()), lease_(std::move(lease)) {}

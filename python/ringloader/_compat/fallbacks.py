@@ -22,8 +22,22 @@ LIBRARY_ERRORS: tuple[type[Exception], ...] = (
 """What torch, NumPy, pandas, Pillow and our core raise for arguments that they refuse."""
 
 
+class Reason(str):
+    """Why a fast route cannot be taken, and the line of the user's code that it is about."""
+
+    line: str
+
+    def __new__(cls, text: str, line: str = "") -> "Reason":
+        reason = super().__new__(cls, text)
+        reason.line = line
+        return reason
+
+
 class NotNative(Exception):
     """A fast route cannot be taken. The message completes "python, because ..."."""
+
+    def reason(self) -> Reason:
+        return self.args[0] if self.args and type(self.args[0]) is Reason else Reason(str(self))
 
 
 class Unproved(NotNative):

@@ -79,7 +79,11 @@ def set_worker_info(info: object) -> None:
 def seed_as_worker(number: int, base_seed: int) -> None:
     random.seed(base_seed + number)
     torch.manual_seed(base_seed + number)
-    np.random.seed(_worker._generate_state(base_seed, number))
+    np.random.seed(numpy_seed(base_seed, number))
+
+
+def numpy_seed(base_seed: int, number: int) -> list[int]:
+    return _worker._generate_state(base_seed, number)  # type: ignore[no-any-return]
 
 
 def reduce_tensor_subclass(tensor: torch.Tensor) -> Any:

@@ -21,53 +21,50 @@ from ringloader._runtime.requests import Request, as_given
 from ringloader._runtime.resources import Resources
 from ringloader._runtime.skipping import fetch_here
 from ringloader._runtime.streams import claim_draws, global_stream, private_stream
-from .executor import BatchExecutor
+from .executor import BatchExecutor, Executor
 from .file_executor import FileExecutor
 from .memory_executor import MemoryExecutor
 
 _MOST_PLANS_IN_AN_EPOCH = 16
 
 
+def _open(plan: Plan, data: SourceData, streams: list[_core.Stream], resources: Resources) -> BatchExecutor:
+    if plan.decoding is not None:
+        return FileExecutor(plan, data, streams, resources)
+    fields = len(plan.collation.gathers) + 2 * plan.collation.views
+    resources.ring.keep_warm((resources.depth + 2) * fields)
+    return MemoryExecutor(plan, data, streams, resources)
+
+
+def _stage_of(plan: Plan) -> str | None:
+    return None if plan.decoding else "augmenting" if plan.collation.images else "gathering"
+
+
 class _NativeBackend:
     may_sample = True
-
-    def __init__(self, plan: Plan, pulls: Pulls, resources: Resources) -> None:
-        self._plan, self._pulls, self._resources = plan, pulls, resources
-        self.takes_requests = plan.samplers_are_torchs
-
-    def _open(self, data: SourceData, streams: list[_core.Stream]) -> BatchExecutor:
-        plan, resources = self._plan, self._resources
-        if plan.decoding is not None:
-            return FileExecutor(plan, data, streams, resources)
-        fields = len(plan.collation.gathers) + 2 * plan.collation.views
-        resources.ring.keep_warm((resources.depth + 2) * fields)
-        return MemoryExecutor(plan, data, streams, resources)
+    takes_requests: bool
+    stage: str | None
+    """What this thread's time in `take` counts as. None if it waits for files, which threads load."""
+    _resources: Resources
 
     def _next_batch(self) -> Batch:
         raise NotImplementedError
 
     def take(self, weight: int) -> Batch:
-        if not weight or self._plan.decoding is not None:
+        if not weight or self.stage is None:
             return self._next_batch()
-        start = time.perf_counter()  # This thread works on a batch from memory, and hardly waits.
+        start = time.perf_counter()
         batch = self._next_batch()
-        stage = "augmenting" if self._plan.collation.images else "gathering"
         own = (time.perf_counter() - start) * weight
-        self._resources.meter.seconds[stage] += own + self._resources.gatherer.collect_seconds()
+        self._resources.meter.seconds[self.stage] += own + self._resources.gatherer.collect_seconds()
         return batch
 
 
-class LiveBackend(_NativeBackend):
-    """Each batch is made inside `next()`, from the dataset and the global generator as they are."""
+class InNext(_NativeBackend):
+    """Each batch is made inside `next()`, from the dataset and the global generators as they are."""
 
-    def __init__(
-        self, plan: Plan, pulls: Pulls, resources: Resources, current: Callable[[], Resources]
-    ) -> None:
-        """`current` gives other resources after a fork."""
-        super().__init__(plan, pulls, resources)
-        self._plans_left, self._current_resources = _MOST_PLANS_IN_AN_EPOCH, current
-        self._executor: BatchExecutor | None = None
-        self._executor_key = 0, 0
+    def __init__(self, pulls: Pulls, resources: Resources) -> None:
+        self._pulls, self._resources = pulls, resources
 
     def start(self, loader: Loader) -> None:
         self._cursor, self._code = self._pulls.cursor, (loader.dataset, loader.collate_fn)
@@ -76,27 +73,10 @@ class LiveBackend(_NativeBackend):
         return None
 
     def close(self) -> None:
-        if self._executor is not None:
-            self._executor.close()
-        self._executor = None
+        pass
 
-    def _current_executor(self) -> BatchExecutor:
-        if not self._plan.guards.hold():
-            self.close()
-            # Planning costs more than stock needs for a batch, unless that reads files.
-            self._plans_left -= self._plan.decoding is None
-            if self._plans_left < 0:
-                raise NotNative("the dataset keeps changing")
-            self._plan = make_plan(*self._code)
-        # A batch is left over after Ctrl-C. As under stock, it is lost and the next one follows.
-        key = os.getpid(), torch.get_num_threads()
-        if self._executor is None or self._executor_key != key or self._executor.count():
-            self.close()
-            self._resources = self._current_resources()
-            self._executor = self._open(self._plan.sources.live(), [_core.Stream(0)])
-            self._executor_key = key
-            self._executor.expect(self._pulls.known_order)
-        return self._executor
+    def _make(self, given: Index, request: Request) -> object:
+        raise NotImplementedError
 
     def _next_batch(self) -> Batch:
         cursor = self._cursor
@@ -113,6 +93,42 @@ class LiveBackend(_NativeBackend):
             raise
         cursor.pending.clear()
         return batch
+
+
+class LiveBackend(InNext):
+    def __init__(
+        self, plan: Plan, pulls: Pulls, resources: Resources, current: Callable[[], Resources]
+    ) -> None:
+        """`current` gives other resources after a fork."""
+        super().__init__(pulls, resources)
+        self._plan, self.takes_requests, self.stage = plan, plan.samplers_are_torchs, _stage_of(plan)
+        self._plans_left, self._current_resources = _MOST_PLANS_IN_AN_EPOCH, current
+        self._executor: BatchExecutor | None = None
+        self._executor_key = 0, 0
+
+    def close(self) -> None:
+        if self._executor is not None:
+            self._executor.close()
+        self._executor = None
+
+    def _current_executor(self) -> BatchExecutor:
+        if not self._plan.guards.hold():
+            self.close()
+            # Planning costs more than stock needs for a batch, unless that reads files.
+            self._plans_left -= self._plan.decoding is None
+            if self._plans_left < 0:
+                raise NotNative("the dataset keeps changing")
+            self._plan = make_plan(*self._code)
+            self.stage = _stage_of(self._plan)
+        # A batch is left over after Ctrl-C. As under stock, it is lost and the next one follows.
+        key = os.getpid(), torch.get_num_threads()
+        if self._executor is None or self._executor_key != key or self._executor.count():
+            self.close()
+            self._resources = self._current_resources()
+            self._executor = _open(self._plan, self._plan.sources.live(), [_core.Stream(0)], self._resources)
+            self._executor_key = key
+            self._executor.expect(self._pulls.known_order)
+        return self._executor
 
     def _make(self, given: Index, request: Request) -> object:
         try:
@@ -141,21 +157,32 @@ class LiveBackend(_NativeBackend):
         return executor.make_now(request)
 
 
+def snapshot_backend(setup: Setup, path: NativePath) -> "SnapshotBackend":
+    plan, streams = path.plan, path.streams or []
+    assert path.data is not None
+    if streams:
+        setup.pulls.journal.restore_streams(streams, plan.python_random)
+    executor = _open(plan, path.data, streams, setup.resources)
+    settings = StartingSettings(not plan.collation.is_direct, bool(plan.collation.images))
+    backend = SnapshotBackend(setup, executor, settings, _stage_of(plan))
+    backend.takes_requests, backend.has_streams = plan.samplers_are_torchs, plan.random
+    return backend
+
+
 class SnapshotBackend(_NativeBackend):
     """Stands in for stock's workers, with one random stream for each and a snapshot of the data."""
 
-    def __init__(self, setup: Setup, path: NativePath) -> None:
-        loader, pulls, resources, _ = setup
-        super().__init__(plan := path.plan, pulls, resources)
-        assert path.data is not None
+    has_streams = False
+
+    def __init__(
+        self, setup: Setup, executor: Executor, settings: StartingSettings, stage: str | None
+    ) -> None:
+        loader, self._pulls, self._resources, _ = setup
         self._workers_count, self._timeout = loader.num_workers, loader.timeout
         self._window = loader.num_workers * (loader.prefetch_factor or 0)
         self._is_persistent, self._has_started = loader.persistent_workers, False
-        if streams := path.streams or []:
-            pulls.journal.restore_streams(streams, plan.python_random)
-        self._executor = self._open(path.data, streams)
-        self._torch = StartingSettings(not plan.collation.is_direct, bool(plan.collation.images))
-        self.may_sample = plan.decoding is None
+        self._executor, self._torch = executor, settings
+        self.stage, self.may_sample = stage, stage is not None
 
     def start(self, loader: Loader) -> None:
         self._cursor, is_later, self._has_started = self._pulls.cursor, self._has_started, True
@@ -173,15 +200,15 @@ class SnapshotBackend(_NativeBackend):
             self._executor.begin_epoch()
         self._early: tuple[Any, Exception | None] | None = None
         """A batch that was taken from the executor before its turn, or its error."""
-        self._has_hinted = self._plan.decoding is None
+        self._has_hinted = self.may_sample
         self._may_have_more = True
         self._submit(executor, self._window)
 
-    def _shielded(self) -> BatchExecutor:
+    def _shielded(self) -> Executor:
         """Workers never see a setting that began later, but the sampler does."""
-        return cast(BatchExecutor, UnderSettings(self._executor, self._torch))
+        return cast(Executor, UnderSettings(self._executor, self._torch))
 
-    def _submit(self, executor: BatchExecutor, count: int) -> None:
+    def _submit(self, executor: Executor, count: int) -> None:
         cursor = self._cursor
         for _ in range(count):
             try:
@@ -198,7 +225,7 @@ class SnapshotBackend(_NativeBackend):
             executor.submit(cursor.last, cursor.number % self._workers_count)
 
     def _note_stream(self) -> None:
-        if self._plan.random and (taken := self._executor.last_taken()) is not None:
+        if self.has_streams and (taken := self._executor.last_taken()) is not None:
             self._pulls.journal.streams[taken[0]] = taken[1]
 
     def _next_batch(self) -> Batch:
@@ -227,7 +254,7 @@ class SnapshotBackend(_NativeBackend):
         finally:
             if not is_owed:
                 self._cursor.keep_pending(executor.count())
-                if self._plan.random:
+                if self.has_streams:
                     self._note_stream()
 
     def peek(self) -> Batch:

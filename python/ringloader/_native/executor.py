@@ -18,11 +18,7 @@ from ringloader._runtime.resources import Resources
 from ringloader._runtime.skipping import fetch_here
 
 
-class BatchExecutor:
-    def __init__(self, plan: Plan, data: SourceData, resources: Resources) -> None:
-        self.plan, self.data, self._resources = plan, data, resources
-        self._gatherer = data.snapshot_gatherer or resources.gatherer
-
+class Executor:
     def count(self) -> int:
         """How many batches have been submitted and not taken."""
         raise NotImplementedError
@@ -47,6 +43,21 @@ class BatchExecutor:
         """Call `wait` first. A batch that is not `wanted` only moves its stream on."""
         raise NotImplementedError
 
+    def last_taken(self) -> tuple[int, Stream] | None:
+        """With a snapshot: the last taken batch's stream by number, and a copy from then."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
+class BatchExecutor(Executor):
+    """Of a program."""
+
+    def __init__(self, plan: Plan, data: SourceData, resources: Resources) -> None:
+        self.plan, self.data, self._resources = plan, data, resources
+        self._gatherer = data.snapshot_gatherer or resources.gatherer
+
     def make_now(self, request: Request) -> Batch:
         self.submit(request, 0)
         self.wait(0)
@@ -57,10 +68,6 @@ class BatchExecutor:
 
     def last_stream(self) -> Stream:
         """With one stream: as the batch that was taken last left it."""
-        raise NotImplementedError
-
-    def last_taken(self) -> tuple[int, Stream] | None:
-        """With a snapshot: the last taken batch's stream by number, and a copy from then."""
         raise NotImplementedError
 
     def close(self) -> None:

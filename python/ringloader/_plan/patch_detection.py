@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from ringloader._compat.fallbacks import NotNative
+from ringloader._compat.loader import MapFetcher, collate
 from ringloader._compat.torch_settings import COMPILED_CALL, HOOKS, kernels_of
 from .guards import MISSING, Guards, name_of
 
@@ -143,3 +144,15 @@ def require_no_hooks(guards: Guards, module: torch.nn.Module) -> None:
             raise NotNative(f"a forward hook is registered for {name_of(module)}")
     if guards.own(module, COMPILED_CALL) not in (None, MISSING):
         raise NotNative(f"{name_of(module)} is compiled")
+
+
+def require_default_collate(guards: Guards, collate_fn: object) -> None:
+    is_torchs = getattr(collate_fn, "__globals__", None) is vars(collate)
+    if not is_torchs or name_of(collate_fn) != "default_collate":
+        raise NotNative(f"the collate_fn {name_of(collate_fn)} is Python code")
+    require_function(guards, collate_fn, "default_collate")
+    require_attributes(guards, MapFetcher, "fetch")
+    for function in guards.contents(collate.default_collate_fn_map.values()):
+        if getattr(function, "__globals__", None) is not vars(collate):
+            raise NotNative(f"default_collate_fn_map has been extended by {name_of(function)}")
+        require_function(guards, function, function.__name__)

@@ -1,6 +1,9 @@
 """`choose_path()`, the one place that decides which backend makes a loader's batches."""
 
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable
+from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+
+from torch.utils.data import default_collate
 
 from ringloader import _core
 from ringloader._compat.fallbacks import NotNative, note_fallback
@@ -12,8 +15,13 @@ from ringloader._runtime.resources import Resources
 from .guards import Guards, name_of
 from .planner import Plan, make_plan, start_method
 from .program.sources import SourceData, room_for_copies
+from .script.placement import batch_size_of, require_light
+from .script.script import Script, make_script
+from .script.tracer import HasImages
 from .seeding import InitProbe, Seeding
 
+T = TypeVar("T")
+FEWEST_FOR_A_PROGRAM = 128  # Samples in a batch.
 _MOST_UNBATCHABLE = 32
 
 
@@ -29,6 +37,13 @@ class PythonPath(NamedTuple):
     """The user's code runs where stock would run it. With native transforms it is called hybrid."""
 
     reason: str
+    script: Script | None = None
+    """It runs there in place of that code, or of all but the collate function."""
+
+
+class ScriptPath(NamedTuple):
+    script: Script
+    data: SourceData | None = None  # As for a `NativePath`.
 
 
 class StockPath(NamedTuple):
@@ -39,7 +54,7 @@ class RemotePath(NamedTuple):
     remote: Remote
 
 
-Path: TypeAlias = NativePath | PythonPath | StockPath | RemotePath
+Path: TypeAlias = NativePath | ScriptPath | PythonPath | StockPath | RemotePath
 
 
 class Launch(Protocol):
@@ -49,31 +64,56 @@ class Launch(Protocol):
     def start_workers(self, probe: InitProbe) -> None: ...
 
 
-class Planner:
-    """Keeps a loader's plan, or the reason that it has none, for as long as the guards hold."""
+class _Proof(Generic[T]):
+    """Keeps what `make` gives, or the reason that it refuses, for as long as the guards hold."""
 
-    def __init__(self) -> None:
-        self.seeding = Seeding()
-        self.plan: Plan | None = None
-        self.refusal: str | None = None
+    def __init__(self, make: Callable[[object, object, Guards], T]) -> None:
+        self.value: T | None = None
+        self.refusal: NotNative | None = None
+        self._make, self._guards = make, Guards()
         self._code: tuple[object, object] = None, None
-        self._guards = Guards()
 
-    def plan_for(self, loader: Loader) -> Plan:
-        """Raises NotNative."""
-        code, (dataset, collate_fn) = (loader.dataset, loader.collate_fn), self._code
-        is_known = (self.plan or self.refusal) and code[0] is dataset and code[1] is collate_fn
-        if not (is_known and self._guards.hold()):
-            self.plan = self.refusal = None
-            self._code, self._guards, self.seeding = code, Guards(), Seeding()
+    def of(self, dataset: object, collate_fn: object) -> T | None:
+        is_same = dataset is self._code[0] and collate_fn is self._code[1]
+        if not (is_same and (self.value or self.refusal) and self._guards.hold()):
+            self.value = self.refusal = None
+            self._code, self._guards = (dataset, collate_fn), Guards()
             try:
-                self.plan = make_plan(*code, self._guards)
+                self.value = self._make(dataset, collate_fn, self._guards)
             except NotNative as refusal:
                 note_fallback(refusal)
-                self.refusal = str(refusal)
-        if self.plan is None:
-            raise NotNative(self.refusal)
-        return self.plan
+                self.refusal = type(refusal)(refusal.reason())  # Without the frames that it held.
+        return self.value
+
+
+class Planner:
+    def __init__(self) -> None:
+        self.seeding = Seeding()
+        self.plan, self.script = _Proof(make_plan), _Proof(make_script)
+        self.samples = _Proof(make_script)
+        """For a collate function that is not understood."""
+        self._judged: tuple[Plan | None, bool] = None, False
+
+    def forget_refusals(self) -> None:
+        self.plan.refusal = self.script.refusal = self.samples.refusal = None
+
+    def plan_for(self, loader: Loader) -> Plan | None:
+        earlier = self.plan.value
+        if (plan := self.plan.of(loader.dataset, loader.collate_fn)) is not earlier:
+            self.seeding = Seeding()
+        return plan
+
+    def is_faster_than_a_script(self, plan: Plan, loader: Loader, resources: Resources) -> bool:
+        """A program works on whole batches, with threads, but each batch costs it more to begin."""
+        collation = plan.collation
+        if collation.is_direct or collation.images:
+            return True
+        size = batch_size_of(loader)
+        if size < FEWEST_FOR_A_PROGRAM and size * collation.cost < _core.WORTH_A_THREAD:
+            return False
+        if self._judged[0] is not plan:
+            self._judged = plan, collation.is_dense(plan.sources.live(), resources.gatherer)
+        return self._judged[1]
 
 
 def choose_path(
@@ -86,23 +126,75 @@ def choose_path(
         return RemotePath(resources.options.remote)
     try:
         _require_native_arguments(loader)
-        if loader.num_workers == 0:
-            (plan := planner.plan_for(loader)).sources.check()
-            return NativePath(plan)
-        # This starts the sampler, which may change the dataset before stock's workers start.
-        base_seed = launch.draw_base_seed() if launch else 0
-        plan = planner.plan_for(loader)
-        data = _snapshot(loader, plan, resources)
-        streams = planner.seeding.streams(loader, plan, data, base_seed)
-        if launch is None:
-            return NativePath(plan, data, streams)
-        if streams is None:
-            launch.start_workers(probe := InitProbe(loader, plan, data))
-            streams = planner.seeding.streams_after(probe)
-        data = plan.sources.begin(data, resources.gatherer, loader.timeout)
-        return NativePath(plan, data, streams)
     except NotNative as refusal:
-        return PythonPath(str(refusal))
+        return PythonPath(refusal.reason())
+    # This starts the sampler, which may change the dataset before stock's workers start.
+    base_seed = launch.draw_base_seed() if launch and loader.num_workers else 0
+    plan, path = planner.plan_for(loader), None
+    if plan is None or not planner.is_faster_than_a_script(plan, loader, resources):
+        path = _script_path(loader, planner, resources, base_seed)
+    if plan is None or isinstance(path, ScriptPath):
+        return path or _python_path(loader, planner, resources)
+    try:
+        return _native_path(loader, planner, resources, plan, base_seed, launch)
+    except NotNative as refusal:
+        return path or PythonPath(refusal.reason())
+
+
+def _native_path(
+    loader: Loader,
+    planner: Planner,
+    resources: Resources,
+    plan: Plan,
+    base_seed: int,
+    launch: Launch | None,
+) -> NativePath:
+    if loader.num_workers == 0:
+        plan.sources.check()
+        return NativePath(plan)
+    data = _snapshot(loader, plan, resources)
+    streams = planner.seeding.streams(loader, plan, data, base_seed)
+    if launch is None:
+        return NativePath(plan, data, streams)
+    if streams is None:
+        launch.start_workers(probe := InitProbe(loader, plan, data))
+        streams = planner.seeding.streams_after(probe)
+    return NativePath(plan, plan.sources.begin(data, resources.gatherer, loader.timeout), streams)
+
+
+def _takes_scripts(resources: Resources) -> bool:
+    return not resources.skip and resources.options.fetch_threads == 1
+
+
+def _script_path(
+    loader: Loader, planner: Planner, resources: Resources, base_seed: int
+) -> ScriptPath | PythonPath | None:
+    script = planner.script.of(loader.dataset, loader.collate_fn) if _takes_scripts(resources) else None
+    if script is None or loader.num_workers == 0:
+        return script and ScriptPath(script)
+    forked = start_method(loader) == "fork"
+    try:
+        if reason := script.needs_workers or (None if forked else script.needs_fork):
+            raise NotNative(reason)
+        if loader.worker_init_fn is not None:
+            planner.seeding.require_only_seeds(loader, base_seed)
+            if script.generators:
+                raise NotNative(f"it draws, and {name_of(loader.worker_init_fn)} seeds the workers")
+        data = script.sources.snapshot(forked, room_for_copies(False, 0), resources.gatherer)
+        require_light(script, loader, data)
+        return ScriptPath(script, data)
+    except NotNative as refusal:
+        return PythonPath(refusal.reason(), script if forked else None)
+
+
+def _python_path(loader: Loader, planner: Planner, resources: Resources) -> PythonPath:
+    """A script gets further than a program, unless there are images."""
+    refusal = planner.script.refusal if _takes_scripts(resources) else None
+    if refusal is None or isinstance(refusal, HasImages):
+        return PythonPath(cast(NotNative, planner.plan.refusal).reason())
+    may_make_samples = loader.collate_fn is not default_collate
+    may_make_samples &= loader.num_workers == 0 or start_method(loader) == "fork"
+    return PythonPath(refusal.reason(), planner.samples.of(loader.dataset, None) if may_make_samples else None)
 
 
 def _require_native_arguments(loader: Loader) -> None:

@@ -10,9 +10,9 @@ from torch.utils import data
 from ringloader import _core
 from ringloader._compat import library_probes, torch_settings
 from ringloader._compat.fallbacks import NotNative, Unproved, never_fails
-from ringloader._compat.loader import Loader, MapFetcher, collate
+from ringloader._compat.loader import Loader
 from .guards import Guards, name_of
-from .patch_detection import require_attributes, require_function
+from .patch_detection import require_attributes, require_default_collate
 from .program.collation import Collation
 from .program.concat import Split
 from .program.images import Decoding, ImageFields, ImageNode
@@ -59,7 +59,7 @@ def make_plan(dataset: object, collate_fn: object, guards: Guards | None = None)
     """
     guards = guards or Guards()
     require_plain_torch(guards)
-    _require_default_collate(guards, collate_fn)
+    require_default_collate(guards, collate_fn)
 
     tracer = Tracer(guards, Position())
     program = tracer.program
@@ -87,7 +87,7 @@ def make_plan(dataset: object, collate_fn: object, guards: Guards | None = None)
         random=bool(random),
         python_random=any(group.python_random for group in images),
         needs_fork=tracer.needs_fork or (decoding.why_only_forked() if decoding else None),
-        samplers_are_torchs=_samplers_are_torchs(guards),
+        samplers_are_torchs=samplers_are_torchs(guards),
         reads_in_vain=reads_in_vain(program, _LARGEST_IMAGE if images else _LARGEST_ROW),
     )
 
@@ -107,19 +107,7 @@ def _plan_images(guards: Guards, images: dict[int, ImageNode]) -> ImageFields:
     return fields
 
 
-def _require_default_collate(guards: Guards, collate_fn: object) -> None:
-    is_torchs = getattr(collate_fn, "__globals__", None) is vars(collate)
-    if not is_torchs or name_of(collate_fn) != "default_collate":
-        raise NotNative(f"the collate_fn {name_of(collate_fn)} is Python code")
-    require_function(guards, collate_fn, "default_collate")
-    require_attributes(guards, MapFetcher, "fetch")
-    for function in guards.contents(collate.default_collate_fn_map.values()):
-        if getattr(function, "__globals__", None) is not vars(collate):
-            raise NotNative(f"default_collate_fn_map has been extended by {name_of(function)}")
-        require_function(guards, function, function.__name__)
-
-
-def _samplers_are_torchs(guards: Guards) -> bool:
+def samplers_are_torchs(guards: Guards) -> bool:
     try:
         for cls in (data.BatchSampler, data.RandomSampler, data.SequentialSampler):
             require_attributes(guards, cls, "__iter__")

@@ -68,6 +68,15 @@ class Seeding:
             raise NotNative(f"the worker_init_fn {name} might change {source.label}")
         return None
 
+    def require_only_seeds(self, loader: Loader, base_seed: int) -> None:
+        """Raises NotNative unless the `worker_init_fn` does nothing else, and raises nothing."""
+        self._read(function := loader.worker_init_fn)
+        seeder, name = self._seeder, name_of(function)
+        if seeder is None or (seeder.needs_fork and start_method(loader) != "fork"):
+            raise NotNative(f"the worker_init_fn {name} may do more than to seed")
+        with refusing(f"the worker_init_fn {name} raises {{name}}"):
+            seeder.seeds(base_seed, loader.num_workers * seeder.may_raise)
+
     def streams_after(self, probe: "InitProbe") -> list[_core.Stream]:
         """Raises NotNative, as `streams` will from then on, if the workers have to stay."""
         self._objection = probe.objection

@@ -11,6 +11,8 @@ from ringloader import _core
 from ringloader._compat.fallbacks import is_interruption, note_fallback
 from ringloader._compat.loader import Batch, CollateFn, Fetcher, Index, Loader, collate
 from ringloader._compat.tensors import lend, storage_over
+from ringloader._plan.script.live import ScriptFetcher
+from ringloader._plan.script.script import Script
 from ringloader._resume.journal import Pulls
 from ringloader._resume.recorder import Recorder, can_record
 from ringloader._runtime.hooks import Hooks
@@ -65,8 +67,9 @@ def _stack_plainly(batch: Batch) -> bool:
 class CallerBackend:
     may_sample, takes_requests = True, False
 
-    def __init__(self, pulls: Pulls, resources: Resources, hooks: Hooks | None, pins: bool) -> None:
+    def __init__(self, pulls: Pulls, resources: Resources, hooks: Hooks | None, pins: bool, script: Script | None) -> None:
         """`pins` says whether the ring's slots are pinned."""
+        self._script = script
         self._pulls, self._resources, self._hooks, self._pins = pulls, resources, hooks, pins
         self._meter, self._timer = resources.meter, WorkTimer()
         self._tries_left = _BATCHES_THAT_TRY_HOOKS
@@ -87,6 +90,8 @@ class CallerBackend:
             journal.recorder = Recorder(loader.dataset, loader.collate_fn, saved, is_worker=False)
             create = functools.partial(journal.recorder.fetcher, create)
         self.fetcher: Fetcher = create()
+        if self._script is not None:
+            self.fetcher = ScriptFetcher(self._script, self.fetcher, self._meter)
         if (threads := resources.options.fetch_threads) > 1:
             self.fetcher = self._threads = ThreadedFetcher(self.fetcher, threads, self._hooks)
             self._window = batches_in_flight(loader, threads)

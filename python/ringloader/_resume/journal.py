@@ -12,6 +12,7 @@ from ringloader._compat import generators
 from ringloader._compat.loader import EpochStart, Loader, has_iterable_dataset, index_sampler
 from ringloader._runtime.requests import known_order, requests_of
 from ringloader._runtime.resources import Resources
+from . import handles
 from .cursor import Cursor
 from .recorder import Record, Recorder, merge
 
@@ -32,6 +33,8 @@ class Journal:
         self.records: dict[int, Record] = {}
         self.streams: dict[int, _core.Stream] = {}
         """Of the native path, as their last delivered batches left them."""
+        self.generators: dict[int, handles.Handles] = {}
+        """Likewise, those that a script draws from in place of each worker's global ones."""
 
     def record(self, worker: int) -> Record:
         return self.records.setdefault(worker, {})
@@ -51,6 +54,8 @@ class Journal:
         """Brings the records up to date."""
         if self.recorder is not None:
             merge(self.record(0), self.recorder.changes())
+        for number, own in self.generators.items():
+            merge(self.record(number), {"dials": handles.read(own)})
         for number, stream in self.streams.items():
             assert self.base_seed is not None
             seeded = generators.state_of(torch.Generator().manual_seed(self.base_seed + number))

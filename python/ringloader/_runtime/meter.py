@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from ringloader._compat.fallbacks import tolerating
 from ringloader._compat.loader import Loader
 from .cache import Usage
-from .reports import IMAGES, Stats, advice_on, files_and_renders
+from .reports import IMAGES, Stats, advice_on, advice_on_workers, files_and_renders
 
 T = TypeVar("T")
 STAGES = ("storage", "decoding", "augmenting", "gathering", "python", "transfer", "start-up")
@@ -37,7 +37,7 @@ class Work(NamedTuple):
 
 Account = tuple[dict[str, float], tuple[float, ...], tuple[int, ...], bool, dict[str, int]]
 """What one meter passes on to another."""
-_COUNTS = ("native_batches", "unbatchable", "fallback_files", "skipped")
+_COUNTS = ("native_batches", "native_samples", "unbatchable", "fallback_files", "skipped")
 
 
 def _cpu_wanted() -> float:
@@ -79,6 +79,7 @@ class Meter:
     def __init__(self) -> None:
         self.batches = 0
         self.native_batches = 0
+        self.native_samples = 0  # For a collate function that is Python code.
         self.unbatchable = 0  # Those that the native path has had to make sample by sample.
         self.fallback_files = 0
         self.skipped = 0
@@ -170,9 +171,11 @@ class Meter:
             bottleneck = "start-up"
         else:
             bottleneck = max(STAGES[:-1], key=seconds.__getitem__)
-        advice = advice_on(bottleneck, loader, self.native_batches > 0, self.uses_network)
+        is_native = self.native_batches > 0 and not work.busy
+        advice = advice_on(bottleneck, loader, is_native, self.uses_network)
+        if loader.num_workers and 0 < work.busy < self._waited:
+            advice += advice_on_workers(self._waited, work.busy)
         counts = self.native_batches, self.tally[IMAGES], self.fallback_files, self.skipped
         timing = seconds, waited, bottleneck, advice
-        return Stats(
-            self.batches, *counts, *timing, cache.hits, cache.held, *files_and_renders(self.tally)
-        )
+        later = cache.hits, cache.held, *files_and_renders(self.tally), self.native_samples
+        return Stats(self.batches, *counts, *timing, *later)

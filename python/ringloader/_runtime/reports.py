@@ -71,6 +71,8 @@ class Stats:
     """Files that your code opened, and Pillow, OpenCV or torchvision decoded."""
     early_renders: dict[str, int] = field(default_factory=dict)
     """By the name of the call: how often a deferred image had to become an ordinary one."""
+    native_samples: int = 0
+    """Samples that were made natively for a `collate_fn` that is Python code."""
 
     def __repr__(self) -> str:
         total = sum(self.seconds.values())
@@ -126,3 +128,10 @@ def advice_on(bottleneck: str | None, loader: Loader, is_native: bool, uses_netw
         "start-up": ("starting workers", "pass persistent_workers=True"),
     }[bottleneck]
     return f"The bottleneck is {name}: {remedy}."
+
+
+def advice_on_workers(waited: float, worked: float) -> str:
+    return (
+        f" The workers cost more than they do: the trainer waited {waited:.3f} s for work that "
+        f"took them {worked:.3f} s, so try num_workers=0."
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ringloader import _core
-from ringloader._compat.fallbacks import refusing
+from ringloader._compat.fallbacks import refusing, tolerating
 from ringloader._compat.loader import Index, collate
 from ringloader._compat.tensors import is_view
 from .arrays import ArrayRow
@@ -18,7 +18,7 @@ from .lists import ListItem, RecordNode, require_plain
 from .nodes import BatchValues, Container, Node, Program, itself
 from .packing import dense_part, item_of
 from .sources import SourceData
-from .values import ARRAYS, Dense, NotBatchable, as_tensor, dtype_of
+from .values import ARRAYS, FAILURES, Dense, NotBatchable, as_tensor, dtype_of
 
 _IMAGE_COST = 16 << 10
 _MOST_FIELDS = 32
@@ -125,6 +125,14 @@ class Collation:
         """Of the part of a sample that threads can make, in bytes that could be copied."""
         self.is_direct = not program.unused and all(map(self._is_direct, self._fields))
         """Whether each field is the index, or a row at the index."""
+
+    def is_dense(self, data: SourceData, gatherer: _core.Gatherer) -> bool:
+        """Whether a batch takes no call for each sample, to judge by index 0."""
+        batch = self.begin(np.zeros(2, np.int64).data, data, gatherer)
+        with tolerating(*FAILURES):
+            self.start(batch, ahead=False)
+            return not batch.known_listed
+        return False
 
     def _is_direct(self, field: _Field) -> bool:
         node, position = field.node, self._program.position

@@ -51,6 +51,7 @@ class SourceData:
     to_share: list[torch.Tensor] = field(default_factory=list)
     """Tensors that pickling would part from the NumPy arrays whose memory they have."""
     direct_arrays: tuple[Any, ...] | None = None  # A cache of the collation's.
+    detacher: Any = None  # A cache of a script's.
     packed: dict[object, _core.Array | int | None] = field(default_factory=dict)
     """By field. Until it is packed, how many samples have been made. None if it cannot be."""
 

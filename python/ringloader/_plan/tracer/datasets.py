@@ -15,7 +15,7 @@ from ringloader._plan.program.images import ImageNode, holds_an_image
 from ringloader._plan.program.nodes import Container, Node, Program
 from ringloader._plan.program.values import ARRAYS, is_integer
 from .subscripts import subscript
-from .symbols import CONTAINERS, BuiltDict, BuiltList, Value, library_name
+from .symbols import CONTAINERS, Bound, BuiltDict, BuiltList, Value, library_name
 from .tracing import Tracing
 
 
@@ -24,6 +24,14 @@ def fetch(tracer: Tracing, dataset: object, index: Value, *, batched: bool) -> V
     if type(dataset) in (*CONTAINERS, *ARRAYS):
         tracer.note_dataset(name_of(dataset))
         return subscript(tracer, dataset, index)
+    method = getitem_of(tracer, dataset, batched)
+    if method.holder in OWN:
+        return read_own(tracer, method.holder, dataset, index, batched)
+    return tracer.call(method, [index], {})
+
+
+def getitem_of(tracer: Tracing, dataset: object, batched: bool) -> Bound:
+    """Raises NotNative unless that is how stock gets each sample."""
     guards, name = tracer.guards, name_of(dataset)
     if not tracer.is_object(dataset):
         raise NotNative(f"the dataset is a {name}")
@@ -38,9 +46,7 @@ def fetch(tracer: Tracing, dataset: object, index: Value, *, batched: bool) -> V
         if guards.own(dataset, "__getitems__") is not MISSING or not is_known:
             raise NotNative(f"{name} has its own __getitems__")
     tracer.note_dataset(name)
-    if method.holder in OWN:
-        return read_own(tracer, method.holder, dataset, index, batched)
-    return tracer.call(method, [index], {})
+    return method
 
 
 def read_own(tracer: Tracing, cls: type, dataset: object, index: Value, batched: bool) -> Value:
@@ -50,7 +56,7 @@ def read_own(tracer: Tracing, cls: type, dataset: object, index: Value, batched:
     return OWN[cls](tracer, dataset, index, batched)
 
 
-def _members(tracer: Tracing, dataset: object, name: str) -> list[Value]:
+def members_of(tracer: Tracing, dataset: object, name: str) -> list[Value]:
     members = tracer.attribute(dataset, name)
     if type(members) not in (list, tuple):
         raise NotNative(f"{name_of(dataset)}.{name} is a {name_of(members)}")
@@ -58,10 +64,10 @@ def _members(tracer: Tracing, dataset: object, name: str) -> list[Value]:
 
 
 def _tensors(tracer: Tracing, dataset: object, index: Node, batched: bool) -> Value:
-    return tuple(subscript(tracer, each, index) for each in _members(tracer, dataset, "tensors"))
+    return tuple(subscript(tracer, each, index) for each in members_of(tracer, dataset, "tensors"))
 
 
-def _row_or_rows(indices: Sequence[Index], index: Value) -> Value:
+def row_or_rows(indices: Sequence[Index], index: Value) -> Value:
     return [indices[i] for i in index] if isinstance(index, list) else indices[index]
 
 
@@ -72,7 +78,7 @@ def _subset(tracer: Tracing, dataset: object, index: Node, batched: bool) -> Val
         raise NotNative(f"{name_of(dataset)}.indices is a {name_of(indices)}")
     row = subscript(tracer, indices, index)
     if not batched:
-        row.function = _row_or_rows
+        row.function = row_or_rows
     elif isinstance(inner, Subset | StackDataset):
         tracer.program.phases.append([])
     return fetch(tracer, inner, row, batched=batched)
@@ -87,13 +93,13 @@ def _stack(tracer: Tracing, dataset: object, index: Node, batched: bool) -> Valu
     if type(members := tracer.attribute(dataset, "datasets")) is dict:
         keys = tracer.guards.contents(members)
         return BuiltDict((key, read(subscript(tracer, members, key))) for key in keys)
-    return tuple(map(read, _members(tracer, dataset, "datasets")))
+    return tuple(map(read, members_of(tracer, dataset, "datasets")))
 
 
 def _concat(tracer: Tracing, dataset: object, index: Node, batched: bool) -> object:
     require_methods(tracer.guards, dataset, "__len__")
-    members = _members(tracer, dataset, "datasets")
-    ends = tuple(_members(tracer, dataset, "cumulative_sizes"))
+    members = members_of(tracer, dataset, "datasets")
+    ends = tuple(members_of(tracer, dataset, "cumulative_sizes"))
     if set(map(type, ends)) != {int} or len(ends) != len(members) or sorted(ends) != list(ends):
         raise NotNative("ConcatDataset.cumulative_sizes does not fit its datasets")
     if not is_integer(index.example) or ends[0] < 0 or ends[-1] == 0:

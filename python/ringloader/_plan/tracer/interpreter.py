@@ -8,12 +8,13 @@ is no matter.
 import dis
 import functools
 import inspect
+import linecache
 import operator
 import os
 from collections.abc import Callable
 from types import CodeType, FunctionType
 
-from ringloader._compat.fallbacks import NotNative, Unproved
+from ringloader._compat.fallbacks import NotNative, Reason, Unproved
 from ringloader._plan.guards import MISSING
 from . import operators, symbols
 from .operators import iterate
@@ -21,18 +22,17 @@ from .subscripts import subscript, unpack
 from .symbols import BuiltDict, BuiltList, Cell, Inner, Iteration, Value
 from .tracing import Tracing
 
-_IGNORED = {"RESUME", "NOP", "NOT_TAKEN", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "COPY_FREE_VARS"}
+IGNORED = {"RESUME", "NOP", "NOT_TAKEN", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "COPY_FREE_VARS"}
 _OLD_OPERATORS = {"ADD": "+", "SUBTRACT": "-", "MULTIPLY": "*", "TRUE_DIVIDE": "/", "POWER": "**"}
 _OLD_OPERATORS |= {"FLOOR_DIVIDE": "//", "MODULO": "%", "AND": "&", "SUBSCR": "[]"}
 _CONVERSIONS: list[Callable[[Value], str]] = [str, repr, ascii]
-_GENERATORS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_UNUSUAL = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | _GENERATORS
+GENERATORS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _HANDLERS = ("PUSH_EXC_INFO", "SETUP_FINALLY", "SETUP_WITH")
 _WITH_CLOSURE = 8
 
 
 @functools.lru_cache(256)
-def _instructions(code: CodeType) -> list[dis.Instruction]:
+def instructions_of(code: CodeType) -> list[dis.Instruction]:
     def completed(step: dis.Instruction) -> dis.Instruction:
         if step.opname == "KW_NAMES":
             return step._replace(argval=code.co_consts[step.arg or 0])
@@ -42,9 +42,11 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
     return list(map(completed, dis.get_instructions(code)))
 
 
-def _complaint(name: str) -> str:
+def complaint(name: str) -> str:
     if name.startswith(("STORE_", "DELETE_")):
         return "changes an object"
+    if name in ("BEFORE_WITH", "SETUP_WITH", "LOAD_SPECIAL"):
+        return "has a with"
     if name == "LOAD_COMMON_CONSTANT":
         return "has a generator or an assert"
     return f"uses the opcode {name}"
@@ -73,15 +75,19 @@ class Frame:
             lines = (n for start, end, n in self._code.co_lines() if start <= self._offset < end)
             line = next(lines, None) or self._code.co_firstlineno
             place = f"{os.path.basename(self._code.co_filename)}:{line}"
-            raise NotNative(f"{self._label} {gap} ({place})") from None
+            text = linecache.getline(self._code.co_filename, line).strip()
+            raise NotNative(Reason(f"{self._label} {gap} ({place})", text)) from None
+
+    def _require_usual(self) -> None:
+        if self._code.co_flags & (inspect.CO_VARKEYWORDS | GENERATORS):
+            raise Unproved("takes ** arguments, or is a generator")
+        if any(instruction.opname in _HANDLERS for instruction in instructions_of(self._code)):
+            raise Unproved("has a try or a with")
 
     def _bind(self, arguments: list[Value], keywords: dict[str, Value]) -> None:
         code, guards = self._code, self._tracer.guards
-        if code.co_flags & _UNUSUAL:
-            raise Unproved("takes * or ** arguments, or is a generator")
-        opcodes = {instruction.opname for instruction in _instructions(code)}
-        if opcodes.intersection(_HANDLERS):
-            raise Unproved("has a try or a with")
+        self._require_usual()
+        opcodes = {instruction.opname for instruction in instructions_of(code)}
         positional = code.co_varnames[: code.co_argcount]
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         variables = self._variables
@@ -92,20 +98,22 @@ class Frame:
             variables.update((name, guards.entry(named, name)) for name in guards.contents(named))
         variables.update(zip(positional, arguments, strict=False), **keywords)
         by_name = names[max(len(arguments), code.co_posonlyargcount) :]
-        fits = len(arguments) <= len(positional) and set(keywords) <= set(by_name)
-        if not fits or set(variables) != set(names):
+        takes_more, rest = code.co_flags & inspect.CO_VARARGS, tuple(arguments[len(positional) :])
+        if (rest and not takes_more) or set(keywords) - set(by_name) or set(variables) != set(names):
             raise Unproved("is called with arguments that do not fit")
+        if takes_more:
+            variables[code.co_varnames[len(names)]] = rest
         variables.update(zip(code.co_freevars, self._cells, strict=True))
         for name in code.co_cellvars if "MAKE_CELL" not in opcodes else ():
             variables[name] = Cell(variables.get(name, MISSING))
 
     def _follow(self) -> object:
-        instructions = _instructions(self._code)
+        instructions = instructions_of(self._code)
         places = {instruction.offset: at for at, instruction in enumerate(instructions)}
         at = 0
         while at < len(instructions):
             instruction, at = instructions[at], at + 1
-            if (name := instruction.opname) in _IGNORED:
+            if (name := instruction.opname) in IGNORED:
                 continue
             self._offset = instruction.offset
             if name == "RETURN_VALUE":
@@ -140,7 +148,7 @@ class Frame:
             jumps = operators.truth(self._tracer, value) == ("TRUE" in name)
             self._stack += [value] * jumps
             return jumps
-        raise Unproved(_complaint(name))
+        raise Unproved(complaint(name))
 
     def _load(self, name: str) -> None:
         if self._variables.get(name, MISSING) is MISSING:
@@ -301,7 +309,7 @@ class Frame:
                 return tracer.apply(format, *self._pop(1 if name == "FORMAT_SIMPLE" else 2))
             case "BUILD_STRING":
                 return tracer.apply(_joined, *self._pop(count))
-        raise Unproved(_complaint(name))
+        raise Unproved(complaint(name))
 
     def _operate(self, symbol: str) -> object:
         left, right = self._pop(2)

@@ -40,7 +40,7 @@ def subscript(tracer: Tracing, container: Value, key: Value) -> Value:
     if kind is TablePart:
         return subscript_part(tracer, container, key)
     if kind in (*CONTAINERS, BuiltList, BuiltDict) and is_immutable(key):
-        return _constant_item(tracer, container, key)
+        return constant_item(tracer, container, key)
     if kind in ARRAYS and all(map(_is_basic, _parts(key))):
         require_ordinary(tracer.guards, container, tracer.label_of(container))
         if not shape_of(view := tracer.attempt(operator.getitem, container, key)):
@@ -53,7 +53,7 @@ def subscript(tracer: Tracing, container: Value, key: Value) -> Value:
     return tracer.apply(operator.getitem, container, key)
 
 
-def _constant_item(tracer: Tracing, container: Value, key: Value) -> object:
+def constant_item(tracer: Tracing, container: Value, key: Value) -> object:
     kind = type(container)
     if kind is dict:
         item = tracer.guards.entry(container, key)

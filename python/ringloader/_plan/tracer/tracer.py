@@ -22,7 +22,7 @@ from .symbols import CONTAINERS, Bound, Method, TablePart, Value, library_name
 from .tracing import Args, Kwargs, Tracing
 
 _JOINT_TRANSFORM = ("torchvision.datasets.vision", "StandardTransform")
-_IMAGE_LIBRARIES = ("PIL.", "torchvision.", "ringloader._storage.opener.")
+IMAGE_LIBRARIES = ("PIL.", "torchvision.", "ringloader._storage.opener.")
 
 
 class Tracer(Tracing):
@@ -48,6 +48,10 @@ class Tracer(Tracing):
         if kind is symbols.Super or symbols.is_class(owner):
             return as_table_part(self.of_class(owner, name))
         if self.is_object(owner):
+            member = self.guards.inherited(self.guards.type_of(owner), name)[1]
+            if type(member) is property and type(member.fget) is FunctionType:
+                self.guards.own(owner, name)  # It refuses a `__getattribute__`.
+                return self.call(member.fget, [owner], {})
             return as_table_part(self.of_instance(owner, name))
         if kind in (Method, Bound) or not _has_method(owner, name):
             raise Unproved(f"reads the attribute {name}")
@@ -56,24 +60,22 @@ class Tracer(Tracing):
     def call(self, function: Value, arguments: Args, keywords: Kwargs) -> Value:
         return self._nested(lambda: self._call(function, arguments, keywords))
 
+    def frame(self, function: FunctionType | symbols.Inner, label: str) -> Frame:
+        return Frame(self, function, label)
+
     def _call(self, function: Value, arguments: Args, keywords: Kwargs) -> Value:
         kind, name = type(function), library_name(function)
         if kind is Bound:
-            arguments = [*function.first, *arguments]
-            if function.holder in datasets.OWN and function.function.__name__ == "__getitem__":
-                if len(arguments) != 2 or keywords:
+            given, method = [*function.first, *arguments], function.function.__name__
+            if function.holder in datasets.OWN and method == "__getitem__":
+                if len(given) != 2 or keywords:
                     raise Unproved("calls __getitem__ wrongly")
-                return datasets.read_own(self, function.holder, arguments[0], arguments[1], False)
+                return datasets.read_own(self, function.holder, given[0], given[1], False)
             if function.holder.__module__ == "torchvision.datasets.coco" and not keywords:
                 from . import coco
 
-                result = coco.call(self, function.holder, function.function.__name__, arguments)
-                if result is not MISSING:
+                if (result := coco.call(self, function.holder, method, given)) is not MISSING:
                     return result
-            label = f"{function.holder.__name__}.{function.function.__name__}"
-            return Frame(self, function.function, label).run(arguments, keywords)
-        if kind is symbols.Inner:
-            return Frame(self, function, function.code.co_name).run(arguments, keywords)
         if kind is Method and not isinstance(function.owner, ImageNode):
             return library.call_method(self, function.owner, function.name, arguments, keywords)
         if name in library.RULES:
@@ -83,9 +85,19 @@ class Tracer(Tracing):
         module = name or f"{kind.__module__}."
         if (kind.__module__, kind.__name__) == _JOINT_TRANSFORM:
             return self.call(self.special_method(function, "__call__"), arguments, keywords)
-        is_visions = kind in (Method, torch.nn.Sequential) or module.startswith(_IMAGE_LIBRARIES)
+        is_visions = kind in (Method, torch.nn.Sequential) or module.startswith(IMAGE_LIBRARIES)
         if is_visions or (has_image and _is_librarys_transform(function)):
             return _vision().call(self, function, arguments, keywords)
+        return self._follow_call(function, arguments, keywords)
+
+    def _follow_call(self, function: Value, arguments: Args, keywords: Kwargs) -> Value:
+        """Of code that the tracer has no rule for."""
+        kind = type(function)
+        if kind is Bound:
+            label = f"{function.holder.__name__}.{function.function.__name__}"
+            return self.frame(function.function, label).run([*function.first, *arguments], keywords)
+        if kind is symbols.Inner:
+            return self.frame(function, function.code.co_name).run(arguments, keywords)
         if kind is functools.partial:
             stored = {key: self.guards.entry(function.keywords, key) for key in function.keywords}
             self.guards.contents(function.keywords)
@@ -110,7 +122,7 @@ class Tracer(Tracing):
             return self.call(method, arguments, named)
         if "__wrapped__" in vars(function):
             raise Unproved(f"calls {function.__name__}, which is decorated")
-        return Frame(self, function, label).run(arguments, named)
+        return self.frame(function, label).run(arguments, named)
 
     def _called_method(self, instance: Value) -> Bound:
         holder, _ = self.guards.inherited(self.guards.type_of(instance), "__call__")

@@ -10,6 +10,7 @@ from torch.utils import data
 from ringloader._compat.fallbacks import tolerating
 from ringloader._compat.loader import Loader, draws_whole_dataset, index_sampler
 from ringloader._compat.worker_loop import LoopArguments
+from ringloader._plan.script.script import Script
 from ringloader._plan.seeding import InitProbe
 from ringloader._python.fetch_threads import batches_in_flight
 from ringloader._resume.handles import innermost
@@ -46,10 +47,11 @@ def _may_load_a_sample_again(loader: Loader) -> bool:
 
 
 class ProcessBackend(WorkerBackend):
-    def __init__(self, setup: Setup, hooks: Hooks | None, probe: InitProbe | None) -> None:
+    def __init__(self, setup: Setup, hooks: Hooks | None, probe: InitProbe | None, script: Script | None) -> None:
         loader, resources = setup.loader, setup.resources
         self._context = loader.multiprocessing_context or torch.multiprocessing
         self._hooks, self._shares_kept = hooks, _may_load_a_sample_again(loader)
+        self._script = script
         replaced: dict[str, Any] = with_skipping(loader, loader.collate_fn, resources.skip)
         if probe is not None:
             function: Any = replaced.get("worker_init_fn", loader.worker_init_fn)
@@ -73,6 +75,7 @@ class ProcessBackend(WorkerBackend):
         files = channel.far_end, self.resources.ring.descriptor, channel.spill.descriptor
         threads = self.resources.options.fetch_threads
         setup = child.WorkerSetup(*files, self.pid, self._hooks, threads, record, self._shares_kept)
+        setup.script = self._script
         channel.process = self._context.Process(target=child.run, args=(setup, arguments))
         return channel.process
 

@@ -111,9 +111,11 @@ class Channel(TaskQueue):
             message = self.socket.recv(wire.LONGEST_MESSAGE)
         if not message:
             raise EOFError
-        number, used, pickled, spans, aside, work, tally = Reply(*marshal.loads(message))
+        number, used, pickled, spans, aside, work, tally, native = Reply(*marshal.loads(message))
         start = time.perf_counter()
         self._meter.add_work(work)
+        self._meter.native_batches += native[0]
+        self._meter.native_samples += native[1]
         if tally:
             self._meter.tally.update(tally)
         memory = None

@@ -25,10 +25,12 @@ from ringloader._compat import worker_loop
 from ringloader._compat.loader import Fetcher
 from ringloader._compat.scheduler import QueueLike
 from ringloader._compat.tensors import lend, storage_over
+from ringloader._plan.script.live import ScriptFetcher
+from ringloader._plan.script.script import Script
 from ringloader._python.fetch_threads import ThreadedFetcher
 from ringloader._resume.recorder import Record, Recorder, can_record, unrecorded
 from ringloader._runtime.hooks import NO_IMAGE_WORK, Hooks
-from ringloader._runtime.meter import WorkTimer
+from ringloader._runtime.meter import Meter, WorkTimer
 from ringloader._runtime.skipping import Skipping
 from . import wire
 from .wire import Reply, Span, Task
@@ -50,6 +52,7 @@ class WorkerSetup:
     record: Record | None  # Where it is to go on from. None if the trainer keeps no record.
     shares_kept: bool
     """Whether the trainer's writes to tensors that the worker keeps could show in later batches."""
+    script: Script | None = None  # Only a forked worker has one.
 
     def __reduce__(self) -> tuple[object, ...]:
         files = DupFd(self.ring), DupFd(self.spill)
@@ -84,6 +87,7 @@ class WorkerEnd(QueueLike):
 
     def __init__(self, setup: WorkerSetup, worker_id: int) -> None:
         self.recorder: Recorder | None = None
+        self.meter = Meter()  # For what a script makes.
         self._socket = setup.socket
         self._ring = _core.SharedFile(os.dup(setup.ring))
         self._spill, self._spilt = os.dup(setup.spill), 0
@@ -194,7 +198,9 @@ class WorkerEnd(QueueLike):
             pickled = self._encode((*result, change), slot, spans, kept)
         except Exception:
             pickled, aside = failure(), []
-        work = (*effort, *seconds, time.perf_counter() - start)
+        work, meter = (*effort, *seconds, time.perf_counter() - start), self.meter
+        native = meter.native_batches, meter.native_samples
+        meter.native_batches = meter.native_samples = 0
 
         def finish() -> Reply:
             body, count = pickled, len(spans)
@@ -205,7 +211,8 @@ class WorkerEnd(QueueLike):
                     storages = self._encode(aside, slot, spans), len(spans) - count
             except Exception:
                 body, storages = failure(), []
-            return Reply(self._number, slot.used if slot else 0, body, spans, storages, work, tally)
+            used = slot.used if slot else 0
+            return Reply(self._number, used, body, spans, storages, work, tally, native)
 
         self._reply = finish
         if slot is not None:
@@ -258,6 +265,8 @@ def run(setup: WorkerSetup, arguments: worker_loop.LoopArguments) -> None:
             if isinstance(dataset, Skipping):
                 dataset, collate_fn = dataset.code
             end.recorder = Recorder(dataset, collate_fn, setup.record, is_worker=True)
+        if (script := setup.script) is not None:
+            create = functools.partial(ScriptFetcher, script, create(), end.meter)
         fetcher = end.recorder.fetcher(create) if end.recorder else create()
         if setup.fetch_threads == 1:
             return fetcher

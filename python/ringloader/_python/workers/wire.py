@@ -42,6 +42,7 @@ class Reply(NamedTuple):
     belong to that."""
     work: tuple[float, ...]
     tally: dict[str, int]
+    native: tuple[int, int]  # How many batches a script has made, and how many samples.
 
 
 LONGEST_MESSAGE = 1 << 17

@@ -1,0 +1,108 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+
+#include "machine.h"
+
+namespace ringloader::python {
+namespace {
+
+using namespace script;
+
+std::pair<script::Operation, int> operation_named(const std::string& name) {
+  static const auto kAll = [] {
+    std::map<std::string, std::pair<script::Operation, int>> all{
+        {"", {nullptr, 0}},
+        {"index", {script::index, 0}},
+        {"index_by_int", {index_by_int, 0}},
+        {"within", {within, 0}},
+        {"unpack", {unpack, 0}},
+        {"pad_fields", {pad_fields, 0}},
+        {"below", {below, 0}},
+        {"assign", {assign, 0}},
+        {"slice", {make_slice, 0}},
+        {"length", {length, 0}},
+        {"shape", {shape, 0}},
+        {"size", {size, 0}},
+        {"reshape", {reshape, 0}},
+        {"unsqueeze", {unsqueeze, 0}},
+        {"squeeze", {squeeze, 0}},
+        {"permute", {permute, 0}},
+        {"transpose", {permute, 1}},
+        {"convert", {convert, 0}},
+        {"copy", {convert, 1}},
+        {"to_list", {to_list, 0}},
+        {"full", {full, 0}},
+        {"full_like", {full_like, 0}},
+        {"concatenate", {concatenate, 0}},
+        {"stack", {stack, 0}},
+        {"pad", {pad, 0}},
+        {"pad_sequence", {pad_sequence, 0}}};
+    for (int variant = 0; const char* each : {"add", "sub", "mul", "truediv", "floordiv", "mod",
+                                              "eq", "ne", "lt", "le", "gt", "ge"}) {
+      all[each] = {compute, variant++};
+    }
+    return all;
+  }();
+  return kAll.at(name);
+}
+
+Step step_of(nb::handle given) {
+  Step step;
+  step.action = nb::cast<Action>(given.attr("action"));
+  step.result = nb::cast<int>(given.attr("result"));
+  step.function = nb::cast<int>(given.attr("function"));
+  step.arguments = nb::cast<std::vector<int>>(given.attr("arguments"));
+  if (const auto names = nb::cast<nb::tuple>(given.attr("keywords")); names.size() > 0)
+    step.keywords = names;
+  step.passing = nb::cast<Passing>(given.attr("passing"));
+  step.without_views = nb::cast<std::uint64_t>(given.attr("without_views"));
+  std::tie(step.operation, step.variant) =
+      operation_named(nb::cast<std::string>(given.attr("operation")));
+  step.operands = nb::cast<std::vector<int>>(given.attr("operands"));
+  step.target = nb::cast<int>(given.attr("target"));
+  if (step.action == Action::call && step.arguments.size() > 64) {
+    throw nb::value_error("a call has too many arguments");
+  }
+  return step;
+}
+
+}  // namespace
+
+void bind_script(nb::module_& module) {
+  nb::enum_<Action>(module, "Action")
+      .value("call", Action::call)
+      .value("move", Action::move)
+      .value("tuple", Action::tuple)
+      .value("list", Action::list)
+      .value("append", Action::append)
+      .value("jump", Action::jump)
+      .value("branch", Action::branch)
+      .value("next", Action::next)
+      .value("collate", Action::collate)
+      .value("is_instance", Action::is_instance);
+  nb::enum_<Passing>(module, "Passing")
+      .value("real", Passing::real)
+      .value("containers", Passing::containers)
+      .value("owner", Passing::owner)
+      .value("stored", Passing::stored);
+  module.def("set_libraries", set_libraries);
+  nb::class_<Machine>(module, "Machine")
+      .def("__init__",
+           [](Machine* self, const nb::list& given, std::vector<nb::object> registers, int result,
+              bool may_restart) {
+             std::vector<Step> steps;
+             for (const nb::handle each : given) steps.push_back(step_of(each));
+             new (self) Machine(std::move(steps), std::move(registers), result, may_restart);
+           })
+      .def(
+          "run",
+          [](Machine& self, const nb::tuple& inputs, const SharedRing* ring, bool is_native) {
+            return self.run(inputs, ring != nullptr ? ring->ring.get() : nullptr, is_native);
+          },
+          nb::arg(), nb::arg().none(), nb::arg())
+      .def_prop_ro("native_steps", &Machine::count_native);
+}
+
+}  // namespace ringloader::python

@@ -1,0 +1,124 @@
+"""Decides whether a script runs in the training process, in place of workers, or inside them."""
+
+import bisect
+import copy
+import os
+import pickle
+import random
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from ringloader import _core
+from ringloader._compat.fallbacks import NotNative, refusing
+from ringloader._compat.loader import Batch, Loader
+from ringloader._compat.worker_loop import numpy_seed
+from ringloader._plan.program.collation import collate_as_workers_do
+from ringloader._plan.program.lists import ListSource
+from ringloader._plan.program.sources import SourceData
+from ringloader._plan.program.values import ARRAYS, SCALARS, Layout, address_of, strides_of
+from .script import Script
+
+_MOST_SECONDS = 2e-3
+"""The trainer waits for each batch that it makes itself, where workers' are ready when it asks."""
+_HANDING_OVER = 150e-6  # What a batch from a worker costs the trainer.
+_MOST_TRIED = 16
+_USUAL_BATCH_SIZE = 32
+
+
+def batch_size_of(loader: Loader) -> int:
+    size = vars(loader.batch_sampler).get("batch_size") if hasattr(loader.batch_sampler, "__dict__") else None
+    return size if type(size) is int and size > 0 else _USUAL_BATCH_SIZE
+
+
+def generators_of_worker(names: list[str], base_seed: int, number: int) -> dict[str, Any]:
+    """As stock seeds the global ones."""
+    seed = base_seed + number
+    makers = {
+        "torch": lambda: torch.Generator().manual_seed(seed),
+        "python": lambda: random.Random(seed),
+        "numpy": lambda: np.random.RandomState(numpy_seed(base_seed, number)),
+    }
+    return {name: makers[name]() for name in names}
+
+
+def _arrays_in(value: object) -> list[Any]:
+    found: list[Any] = []
+    _core.deep_copy([value], ARRAYS, found.append)
+    return found
+
+
+class Detacher:
+    """Gives a batch what the way from a worker would: nothing in common with the dataset."""
+
+    def __init__(self, data: SourceData) -> None:
+        spans = []
+        for array in _arrays_in([held.value for held in data.held.values()]):
+            layout = Layout.of(array.shape, strides_of(array))
+            start = address_of(array) - layout.offset
+            spans.append((start, start + layout.extent_size(array.itemsize)))
+        self._starts = sorted(start for start, _ in spans)
+        self._ends = sorted(end for _, end in spans)
+
+    @classmethod
+    def of(cls, data: SourceData) -> "Detacher":
+        data.detacher = data.detacher or cls(data)
+        return data.detacher  # type: ignore[no-any-return]
+
+    def has_to_copy(self, array: Any) -> bool:
+        if type(array) is not torch.Tensor:
+            return True
+        address = array.data_ptr()
+        return bisect.bisect_right(self._starts, address) > bisect.bisect_right(self._ends, address)
+
+    def __call__(self, batch: Batch) -> Batch:
+        memo: dict[int, Any] = {}
+
+        def detached(array: Any) -> object:
+            if type(array) is torch.Tensor:
+                return copy.deepcopy(array, memo) if self.has_to_copy(array) else array
+            return memo.setdefault(id(array), pickle.loads(pickle.dumps(array)))
+
+        return _core.deep_copy(batch, ARRAYS, detached)
+
+
+def require_light(script: Script, loader: Loader, data: SourceData) -> None:
+    """Raises NotNative if it has to run in workers, or is faster there."""
+    for source in data.frozen:
+        raise NotNative(f"{source.label} is too large to copy")
+    for source, is_array in script.written:
+        if not (is_array and isinstance(source, ListSource)) or _has_arrays(data.held[source].value):
+            raise NotNative(f"it may change {source.label}")
+    size = batch_size_of(loader)
+    if (key := (size, loader.num_workers)) not in script.costs:
+        script.costs[key] = "it raises for index 0"
+        with refusing("it raises {name} for index 0"):
+            script.costs[key] = _try(script, data, *key)
+    if (reason := script.costs[key]) is not None:
+        raise NotNative(reason)
+
+
+def _has_arrays(value: object) -> bool:
+    return bool(_core.survey([value], SCALARS, ARRAYS)[1])
+
+
+def _try(script: Script, data: SourceData, size: int, workers: int) -> str | None:
+    generators, count = generators_of_worker(script.generators, 0, 0), min(size, _MOST_TRIED)
+    arguments = [0] * count, *script.arguments(data, collate_as_workers_do, generators)
+
+    def seconds(is_native: bool) -> float:
+        start = time.thread_time()
+        script.machine.run(arguments, None, is_native)
+        return (time.thread_time() - start) * size / count
+
+    batch = script.machine.run(arguments, None, True)
+    if script.has_own_collation and any(map(Detacher.of(data).has_to_copy, _arrays_in(batch))):
+        return "its batches hold NumPy's arrays, or parts of the dataset"
+    ours = min(seconds(True) for _ in range(3))
+    if ours <= _HANDING_OVER:
+        return None
+    in_workers = min(seconds(False) for _ in range(2)) / min(workers, len(os.sched_getaffinity(0)))
+    is_light = ours <= min(_MOST_SECONDS, in_workers + _HANDING_OVER)
+    return None if is_light else f"a batch takes {ours * 1e3:.1f} ms, which workers can hide"

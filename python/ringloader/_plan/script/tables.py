@@ -1,0 +1,254 @@
+"""Cells, rows and windows of pandas tables, read straight from the arrays that hold the columns.
+
+Each step is also taken on the real table, for its first row. That tells which columns are meant,
+and the dtype that pandas gives them.
+"""
+
+import operator
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ringloader import _core
+from ringloader._compat import tables as names
+from ringloader._compat.fallbacks import Unproved
+from ringloader._plan.program.sources import Held, Source, SourceData
+from ringloader._plan.tracer.symbols import Method, Value, is_class, is_immutable
+from ringloader._plan.tracer.tracing import Args, Kwargs
+from .builder import Symbol, variables_in
+from .rules import Rules
+from .steps import Gives, Step, Variable
+
+_ACCESSORS = ("iloc", "iat", "loc", "at")
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Symbol):
+    whole: Any
+    example: Any  # What the steps so far give.
+    rows: Variable | slice | None = None  # By place.
+    accessor: str = "[]"
+    is_array: bool = False  # Whether it is a row's `values`, and those are Python objects.
+
+
+def is_table(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and type(value) in (pandas.DataFrame, pandas.Series)
+
+
+class _Extension(Source):
+    """A column of text or categories."""
+
+    def __init__(self, array: Any, label: str) -> None:
+        super().__init__(label)
+        self._array = array
+
+    def live(self) -> Held:
+        return Held(self._array)
+
+    def measure(self, forked: bool) -> int:
+        return 0
+
+    def snapshot(self, data: SourceData, copy: bool, forked: bool) -> Held:
+        return Held(self._array.copy())
+
+    def equals(self, held: Held, gatherer: _core.Gatherer) -> bool:
+        return bool(self._array.equals(held.value))
+
+
+class _Place:
+    """Finds a row as the accessor does, and raises what that raises."""
+
+    def __init__(self, index: Any, accessor: str, of_frame: bool) -> None:
+        self._index, self._accessor, self._of_frame = index, accessor, of_frame
+        self._has_plain_labels = accessor not in ("iloc", "iat") and index.dtype.kind in "iO"
+
+    def __call__(self, key: Any) -> int:
+        is_label = type(key) in ((int, np.int64) if self._index.dtype.kind == "i" else (str,))
+        if self._has_plain_labels and is_label:
+            return self._index.get_loc(key)  # type: ignore[no-any-return]
+        places = sys.modules["pandas"].Series(range(len(self._index)), self._index)
+        if self._of_frame:
+            return operator.index(getattr(places.to_frame(0), self._accessor)[key, 0])
+        return operator.index((places if self._accessor == "[]" else getattr(places, self._accessor))[key])
+
+
+def _blocks(tracer: Rules, table: Any) -> list[tuple[Any, list[int]]]:
+    """Each one's array, and the places of its columns."""
+    read, tracer.has_stand_ins, tracer.makes_costly_samples = tracer.guards.attribute, True, True
+    blocks = read(read(table, names.MANAGER), names.BLOCKS)
+    found = [(read(b, names.BLOCK_VALUES), read(b, names.BLOCK_PLACES)) for b in blocks]
+    label = tracer.label_of(table)
+    return [
+        (tracer.labelled(array, label), names.places_of(places) if table.ndim == 2 else [0])
+        for array, places in found
+    ]
+
+
+def _places(tracer: Rules, table: Any, labels: Any) -> list[int]:
+    if table.ndim == 1:
+        return [0]
+    columns = tracer.guards.attribute(table, "columns")
+    if columns.nlevels > 1 or not columns.is_unique:
+        raise Unproved("reads a DataFrame whose columns have no names of their own")
+    return columns.get_indexer(labels).tolist()  # type: ignore[no-any-return]
+
+
+def length(tracer: Rules, part: Table) -> int:
+    if part.rows is not None or part.accessor != "[]":
+        raise Unproved("takes the length of a part of a table")
+    return len(tracer.guards.attribute(part.whole, "index"))
+
+
+def attribute(tracer: Rules, part: Table, name: str) -> Value:
+    example = part.example
+    if part.is_array or part.accessor != "[]":
+        if part.is_array and name == "astype":
+            return Method(part, name)
+    elif name in _ACCESSORS:
+        return replace(part, accessor=name)
+    elif name == "values":
+        return _values(tracer, part)
+    elif name == "to_numpy":
+        return Method(part, name)
+    elif name == "shape" and part.rows is None:
+        tracer.guards.attribute(part.whole, "columns")
+        return length(tracer, part), *example.shape[1:]
+    elif not (hasattr(type(example), name) or name.startswith("_") or name in vars(example)):
+        return subscript(tracer, part, name)
+    raise Unproved(f"uses the pandas attribute {name}")
+
+
+def call(tracer: Rules, part: Table, name: str, arguments: Args, keywords: Kwargs) -> Value:
+    given = [*arguments, *keywords.values()]
+    if len(given) > 1 or not set(keywords) <= {"dtype"} or not all(is_class(g) or is_immutable(g) for g in given):
+        raise Unproved(f"calls {name} with more than a dtype")
+    if not given and name == "to_numpy":
+        return _values(tracer, part)
+    dtype, is_mixed = tracer.attempt(np.dtype, *given), part.example.values.dtype == object
+    if dtype.kind not in "iuf" or (is_mixed and dtype.kind != "f"):
+        raise Unproved(f"turns a part of a table into {dtype}")
+    numbers = _gathered(tracer, part, np.dtype(float)) if is_mixed else _values(tracer, part)
+    if type(numbers) is not Variable:
+        raise Unproved("converts a whole table for each sample")
+    return tracer.use(".astype", numbers, dtype)
+
+
+def _values(tracer: Rules, part: Table) -> Value:
+    example = part.example
+    if part.rows is None:
+        arrays = [array for array, _ in _blocks(tracer, part.whole)]
+        if example.ndim == 1:
+            column = _column(tracer, part.whole, example.name)
+            if type(column) is np.ndarray:
+                return column
+        elif example is part.whole and len(arrays) == 1 and type(arrays[0]) is np.ndarray:
+            return tracer.labelled(arrays[0].T, tracer.label_of(example))
+        raise Unproved("makes an array of a whole table for each sample")
+    if type(values := example.values) is not np.ndarray:
+        raise Unproved("reads the values of a column with an extension dtype")
+    return replace(part, is_array=True) if values.dtype == object else _gathered(tracer, part, values.dtype)
+
+
+def _gathered(tracer: Rules, part: Table, dtype: np.dtype[Any]) -> Value:
+    whole, example, is_row = part.whole, part.example, type(part.rows) is Variable
+    if not is_row and example.ndim == 1:
+        return tracer.subscript(_column(tracer, whole, example.name), part.rows)
+    wanted = _places(tracer, whole, example.index if is_row else example.columns)
+    pieces, found = [], list[int]()
+    for array, places in _blocks(tracer, whole):
+        if used := [at for at, place in enumerate(places) if place in set(wanted)]:
+            if type(array) is not np.ndarray or array.dtype.kind not in "biuf":
+                raise Unproved("makes an array of columns that are not all numbers")
+            span = slice(used[0], used[-1] + 1)
+            pieces.append(tracer.use(operator.getitem, array, (span, part.rows)))
+            found += places[span]
+    if not pieces:
+        raise Unproved("reads no column of a table")
+    numbers = pieces[0]
+    if len(pieces) > 1 or _dtype_at(tracer, whole, found[0]) != dtype:
+        numbers = tracer.use(np.concatenate, tuple(pieces), dtype=dtype)
+    if found != wanted:
+        numbers = tracer.subscript(numbers, Variable(np.array([*map(found.index, wanted)])))
+    # pandas may give a view or a read-only array, so the script must not write to it.
+    own = Variable()
+    for source in (pieces[0], numbers):
+        tracer.add(Step(_core.Action.move, [source], own))
+    return own if is_row else tracer.attribute(own, "T")
+
+
+def _dtype_at(tracer: Rules, table: Any, place: int) -> Any:
+    return next(array.dtype for array, places in _blocks(tracer, table) if place in places)
+
+
+def _column(tracer: Rules, table: Any, label: object) -> Value:
+    """An array, or the variable that holds an extension array."""
+    (place,) = _places(tracer, table, [label])
+    array, places = next(block for block in _blocks(tracer, table) if place in block[1])
+    if type(array) is np.ndarray and array.dtype.kind in "biufO":
+        column = array if array.ndim == 1 else array[places.index(place)]
+        return tracer.labelled(column, tracer.label_of(table))
+    inner = array.categories.dtype if array.dtype.name == "category" else array.dtype
+    if not (inner.name in ("str", "string") or inner.kind in "biuf"):
+        raise Unproved(f"reads a column of the dtype {array.dtype}")
+    return tracer.input_of(id(array), lambda: _Extension(array, tracer.label_of(table)))
+
+
+def _fixed(tracer: Rules, key: Value) -> Value:
+    """A key that picks columns."""
+    items = tracer.guards.contents(key) if type(key) is list else None
+    if not is_immutable(key if items is None else items) or type(key) is tuple:
+        raise Unproved("picks columns of a table by something other than fixed names")
+    return key if items is None else list(items)
+
+
+def _row(tracer: Rules, part: Table, key: Value, of_frame: bool) -> tuple[Value, Value]:
+    """The rows' places, and a key of the same kind for the example."""
+    index, by_place = tracer.guards.attribute(part.whole, "index"), part.accessor in ("iloc", "iat")
+    if part.rows is not None or len(index) == 0:
+        raise Unproved("picks from a part of a table that it has picked")
+    if type(key) is slice and part.accessor == "iloc":
+        return key, slice(2)
+    if type(key) is not Variable or not (by_place or (index.nlevels == 1 and index.is_unique)):
+        raise Unproved(f"reads {tracer.label_of(part.whole)} by other than one place or unique label")
+    is_counted = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+    native = ("within", key, len(index)) if by_place or is_counted else None
+    place = tracer.helper(_Place(index, part.accessor, of_frame), key, native=native)
+    return place, 0 if by_place else index[0]
+
+
+def subscript(tracer: Rules, part: Table, key: Value) -> Value:
+    example, accessor, rows = part.example, part.accessor, part.rows
+    if part.is_array:
+        raise Unproved("picks from a row that has more than numbers")
+    is_row = type(rows) is Variable
+    label = example.name if example.ndim == 1 else None
+    if is_row or (accessor == "[]" and example.ndim == 2):
+        if any(variables_in(key)) or (type(key) is slice and not is_row):
+            raise Unproved("picks columns of a table by something other than fixed names")
+        column = key = _fixed(tracer, key)
+        labels = example.index if is_row else None
+    elif example.ndim == 2 and type(key) is tuple and len(key) == 2:
+        (rows, first), column = _row(tracer, part, key[0], True), _fixed(tracer, key[1])
+        key, labels = (first, column), example.columns
+    else:
+        (rows, key), column, labels = _row(tracer, part, key, False), None, None
+    if type(column) is list and bool in map(type, column):
+        raise Unproved("picks from a table by a mask")
+    picker = example if accessor == "[]" else getattr(example, accessor)
+    picked = tracer.attempt(operator.getitem, picker, key)
+    if is_table(picked):
+        return Table(part.whole, picked, rows)
+    if labels is not None:
+        by_place = accessor in ("iloc", "iat") or (type(column) is int and column not in labels)
+        label = labels[column] if by_place else column
+    source = _column(tracer, part.whole, label)
+    cell = tracer.helper(operator.getitem, source, rows, native=("index", source, rows), gives=Gives.PART)
+    is_number = type(source) is np.ndarray and source.dtype != object
+    if is_number and type(picked) is not source.dtype.type:  # A row has one dtype for all cells.
+        return tracer.use(type(picked), cell)
+    if is_row and not is_number and example.dtype.kind != "O":
+        raise Unproved("reads a row of numbers that has a categorical column")
+    return cell
