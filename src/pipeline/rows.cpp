@@ -37,6 +37,16 @@ template <typename Run>
 std::byte* copy_loops(const std::byte* in, std::span<const Dimension> loops, Run run,
                       std::byte* out) {
   const auto [length, stride] = loops.front();
+  if (loops.size() == 2 && loops[1].length < length) {  // As for a window of a table's columns.
+    const std::size_t step = loops[1].length * run;
+    for (std::int64_t column = 0; column < loops[1].length; ++column) {
+      const std::byte* const from = in + column * loops[1].stride;
+      for (std::int64_t i = 0; i < length; ++i) {
+        std::memcpy(out + i * step + column * run, from + i * stride, run);
+      }
+    }
+    return out + length * step;
+  }
   for (std::int64_t i = 0; i < length; ++i) {
     if (loops.size() > 1) {
       out = copy_loops(in + i * stride, loops.subspan(1), run, out);

@@ -226,6 +226,79 @@ LOOPS = {
     "two views": "m = Image.fromarray(self.pixels[i])\nreturn self.transform(m), self.transform(m)",
 }
 
+# Only a script has these.
+SCRIPTS = {
+    "a branch on the data": "return self.x[i] if self.y[i] > 4 else self.x[0], i and i - 1 or 7",
+    "a chain of branches": """
+        if 2 < i <= 6 or not self.labels[i]:
+            kind, row = "low", self.x[i]
+        elif i in (9, 10) or self.names[i].endswith("3"):
+            return "early", -self.x[i]
+        else:
+            kind, row = "high", self.x[i] * 2
+        return kind, row
+    """,
+    "truncation and padding": """
+        ids = self.labels[i : 2 * i][:8]
+        mask = [1] * len(ids)
+        if len(ids) < 8:
+            mask += [0] * (8 - len(ids))
+            ids = ids + [0] * (8 - len(ids))
+        return {"ids": torch.LongTensor(ids), "mask": torch.tensor(mask, dtype=torch.bool)}
+    """,
+    "filled buffers": """
+        row, more = np.zeros((7, 1), np.float32), torch.full((7,), -1)
+        row[-(1 + i % 6) :, 0] = self.array[i, : 1 + i % 6]
+        more[: i % 4] = self.y[: i % 4]
+        more[more > 5] = 0
+        return row, more, torch.nn.functional.pad(self.x[i, : i % 6], (0, 6 - i % 6))
+    """,
+    "a loop over the data": """
+        total, before = 0, 1
+        for value in self.order[: i + 1]:
+            if value % 7 == 0:
+                continue
+            if value > 37:
+                break
+            total, before = before + value, total
+        else:
+            total = -total
+        return total, before
+    """,
+    "rejection": """
+        other = random.randrange(10)
+        while other in self.labels[i : i + 5]:
+            other = random.randint(0, 12)
+        return other
+    """,
+    "draws": """
+        start = np.random.randint(0, 30)
+        noise = torch.randn(6) * random.uniform(0, 1) + np.random.normal()
+        return self.x[start] + noise, random.choice(self.names), torch.randint(9, (2,)), random.random()
+    """,
+    "an assert and a raise": """
+        assert len(self.rows[i]) == 6, "a short row"
+        if i == 5:
+            raise KeyError(f"sample {i}")
+        first, *rest = self.rows[i]
+        return first, np.mean(rest)
+    """,
+    "types of the data": """
+        value = self.tensors[i] if i % 2 else self.rows[i]
+        if isinstance(value, list):
+            value = torch.tensor(value)
+        return value, self.numbers.get(self.names[i] + " ") is None
+    """,
+    "a read-only look at columns": "return torch.tensor(self.array.T[:, i : i + 4]).sum(0) / 3",
+}
+SCRIPTS_WITH_INNER_CODE = {
+    "a look-up for each character": """
+        codes = [self.numbers.get(f"name {c}", 0) for c in str(1000 + 37 * i) if c != " "]
+        return torch.tensor(codes[:-1]), sum(code * n for n, code in enumerate(codes))
+    """,
+    "generators": "return tuple(self.x[i + n] for n in range(2)), max(v for v in self.rows[i])",
+}
+
 FORMS = {**DENSE, **LISTED, **IMAGES, **LOOPS}
 
 # Their code objects differ between releases, so one Python cannot be fed another's.

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import random
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ def assert_same(ours, theirs, where="result"):
         assert len(ours) == len(theirs), where
         for position, pair in enumerate(zip(ours, theirs, strict=True)):
             assert_same(*pair, f"{where}[{position}]")
-    elif isinstance(theirs, dict):
+    elif isinstance(theirs, Mapping):
         assert_same(list(ours.items()), list(theirs.items()), where)
     elif isinstance(theirs, Image.Image):
         assert_same(*([i.mode, i.size, i.info, i.tobytes()] for i in (ours, theirs)), where)
@@ -56,13 +57,16 @@ def assert_same(ours, theirs, where="result"):
     elif isinstance(theirs, np.ndarray):
         layouts = [(a.dtype, a.shape, a.strides, a.flags.writeable) for a in (ours, theirs)]
         assert layouts[0] == layouts[1], where
-        assert np.array_equal(ours, theirs), where
+        is_numbers = theirs.dtype.kind in "biufc"
+        assert_same(*(a.tobytes() if is_numbers else a.tolist() for a in (ours, theirs)), where)
+    elif isinstance(theirs, float | np.floating):
+        assert repr(ours) == repr(theirs), where
     else:
         assert ours == theirs, where
 
 
 def _bits(tensor):
-    return tensor.detach().flatten().contiguous().view(torch.uint8)
+    return tensor.detach().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
 
 
 def drain(loader, between=None, limit=None):
@@ -133,9 +137,9 @@ def compare(
 
 def _require_path(stats, path, has_a_batch, is_partly_native):
     assert path == "native" or stats.native_batches == 0
-    assert path != "python" or stats.hybrid_images == 0
+    assert path != "python" or stats.hybrid_images == stats.native_samples == 0
     if has_a_batch:
-        counts = {"native": stats.native_batches, "hybrid": stats.hybrid_images}
+        counts = {"native": stats.native_batches, "hybrid": stats.hybrid_images + stats.native_samples}
         assert counts.get(path, stats.batches) > 0
     if path == "native" and not is_partly_native:
         assert stats.native_batches >= stats.batches, "some batches were not native"

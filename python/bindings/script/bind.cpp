@@ -18,6 +18,7 @@ std::pair<script::Operation, int> operation_named(const std::string& name) {
         {"index_by_int", {index_by_int, 0}},
         {"within", {within, 0}},
         {"unpack", {unpack, 0}},
+        {"read_only", {read_only, 0}},
         {"pad_fields", {pad_fields, 0}},
         {"below", {below, 0}},
         {"assign", {assign, 0}},
@@ -61,8 +62,10 @@ Step step_of(nb::handle given) {
   std::tie(step.operation, step.variant) =
       operation_named(nb::cast<std::string>(given.attr("operation")));
   step.operands = nb::cast<std::vector<int>>(given.attr("operands"));
+  step.shortcut = static_cast<Shortcut>(nb::cast<int>(given.attr("shortcut")));
   step.target = nb::cast<int>(given.attr("target"));
-  if (step.action == Action::call && step.arguments.size() > 64) {
+  if ((step.action == Action::call && step.arguments.size() > Step::kMostArguments) ||
+      step.operands.size() > Step::kMostOperands) {
     throw nb::value_error("a call has too many arguments");
   }
   return step;

@@ -17,7 +17,18 @@ constexpr unsigned kJumpsBetweenSignals = 4096;
 /// A loose view would have had to become real.
 struct LooseStrides : std::exception {};
 
-using Pointers = boost::container::small_vector<PyObject*, 8>;
+template <int kHow>
+PyObject* compare(PyObject* left, PyObject* right) {
+  return PyObject_RichCompare(left, right, kHow);
+}
+
+/// In the order of `Arithmetic`.
+constexpr std::array kArithmetic{PyNumber_Add,        PyNumber_Subtract,    PyNumber_Multiply,
+                                 PyNumber_TrueDivide, PyNumber_FloorDivide, PyNumber_Remainder,
+                                 compare<Py_EQ>,      compare<Py_NE>,       compare<Py_LT>,
+                                 compare<Py_LE>,      compare<Py_GT>,       compare<Py_GE>};
+
+bool is_number(PyObject* object) { return PyLong_CheckExact(object) || PyFloat_CheckExact(object); }
 
 bool is_inert(PyObject* object) {
   return is_sequence(object) || PyLong_CheckExact(object) || PyDict_CheckExact(object) ||
@@ -77,10 +88,11 @@ class Machine::Run {
   }
 
   nb::object finish(int result) {
-    for (std::size_t at = 0; at < steps_.size();) {
-      Step& step = steps_[at++];
+    Step* const first = steps_.data();
+    for (Step *at = first, *end = first + steps_.size(); at != end;) {
+      Step& step = *at++;
       if (!take(step)) continue;
-      at = step.target;
+      at = first + step.target;
       if (++jumps_ % kJumpsBetweenSignals == 0) yield();
     }
     return real(registers_[result]);
@@ -103,9 +115,11 @@ class Machine::Run {
   bool take(Step& step) {
     nb::object& result = registers_[step.result];
     switch (step.action) {
-      case Action::call:
-        result = call(step);
+      case Action::call: {
+        PyObject* const quick = step.shortcut != Shortcut::none ? shortcut(step) : nullptr;
+        result = quick != nullptr ? nb::steal(quick) : call(step);
         break;
+      }
       case Action::move:
         result = nb::borrow(argument(step, 0));
         break;
@@ -176,14 +190,38 @@ class Machine::Run {
     return answer != 0;
   }
 
-  nb::object call(Step& step) {
+  /// The steps of a tight loop, which must cost no more than in Python. Null for all others.
+  [[nodiscard]] PyObject* shortcut(const Step& step) const {
+    PyObject* const left = argument(step, 0);
+    PyObject* const right = argument(step, 1);
+    PyObject* result = nullptr;
+    if (step.shortcut == Shortcut::append) {
+      if (!PyList_CheckExact(left)) return nullptr;
+      result = PyList_Append(left, right) == 0 ? Py_NewRef(Py_None) : nullptr;
+    } else if (step.shortcut == Shortcut::index) {
+      const bool is_plain = PyLong_CheckExact(right) || PyUnicode_CheckExact(right);
+      if (!is_plain || !(is_sequence(left) || PyDict_CheckExact(left))) return nullptr;
+      result = PyObject_GetItem(left, right);
+    } else {
+      if (!is_number(left) || !is_number(right)) return nullptr;
+      result =
+          kArithmetic[static_cast<int>(step.shortcut) - static_cast<int>(Shortcut::arithmetic)](
+              left, right);
+    }
+    if (result == nullptr) throw nb::python_error();
+    return result;
+  }
+
+  [[gnu::noinline]] nb::object call(Step& step) {
     if (step.operation == nullptr || !is_native_) return by_library(step, false);
-    Pointers operands;
-    for (const int at : step.operands) operands.push_back(registers_[at].ptr());
+    std::array<PyObject*, Step::kMostOperands> given{};
+    for (std::size_t at = 0; at < step.operands.size(); ++at)
+      given[at] = registers_[step.operands[at]].ptr();
+    const Operands operands(given.data(), step.operands.size());
     Call call{step.variant, ring_, is_strict_, &step.outcomes, {}};
-    nb::object result = step.operation(call, {operands.data(), operands.size()});
+    nb::object result = step.operation(call, operands);
     if (!result && call.unknown && step.lessons < kMostLessons) {
-      result = learn(step, call, {operands.data(), operands.size()}, *call.unknown);
+      result = learn(step, call, operands, *call.unknown);
     }
     if (!result) return by_library(step, false);
     View* const view = as_view(result.ptr());
@@ -219,8 +257,10 @@ class Machine::Run {
 
   /// A trial leaves the arguments as they are, and takes loose views for real ones.
   nb::object by_library(const Step& step, bool is_trial) {
-    Pointers given;
-    for (const int at : step.arguments) given.push_back(registers_[at].ptr());
+    std::array<PyObject*, Step::kMostArguments>
+        all;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const std::span given(all.data(), step.arguments.size());
+    for (std::size_t at = 0; at < given.size(); ++at) given[at] = argument(step, at);
     std::uint64_t as_they_are = is_native_ ? step.without_views : ~std::uint64_t{0};
     if (step.passing == Passing::containers) {
       if (std::ranges::all_of(given, is_inert)) as_they_are = ~std::uint64_t{0};

@@ -33,7 +33,15 @@ enum class Passing : std::uint8_t {
   stored,      ///< Likewise, and the last may then be one, unless it is assigned to a slice.
 };
 
+/// For Python's own containers and numbers, what a call with two arguments comes to. The last
+/// goes on in the order of `Arithmetic`.
+enum class Shortcut : std::uint8_t { none, append, index, arithmetic };
+
 struct Step {
+  static constexpr std::size_t kMostArguments = 64;  ///< Of a call.
+  static constexpr std::size_t kMostOperands = 8;
+
+  Shortcut shortcut = Shortcut::none;
   Action action = Action::call;
   int result = 0;
   int function =

@@ -69,6 +69,7 @@ nb::object shape(Call&, Operands array);
 nb::object size(Call&, Operands tensor_axis);
 
 // shapes.cpp
+nb::object read_only(Call&, Operands array);
 nb::object reshape(Call&, Operands array_lengths);
 nb::object unsqueeze(Call&, Operands array_axis);
 nb::object squeeze(Call&, Operands array_axis);

@@ -44,6 +44,13 @@ std::optional<int> axis_of(PyObject* given, int count) {
   return static_cast<int>(*axis < 0 ? *axis + count : *axis);
 }
 
+nb::object read_only(Call& /*call*/, Operands operands) {
+  Strided array;
+  if (!describe(operands[0], array) || array.kind != Kind::array) return {};
+  array.is_writable = false;
+  return view_into(operands[0], array);
+}
+
 nb::object reshape(Call& call, Operands operands) {
   Strided array;
   if (!describe(operands[0], array) || !array.is_dense()) return {};

@@ -23,6 +23,7 @@ from .seeding import InitProbe, Seeding
 T = TypeVar("T")
 FEWEST_FOR_A_PROGRAM = 128  # Samples in a batch.
 _MOST_UNBATCHABLE = 32
+_UNKNOWN_INDICES = "the dataset depends on its index's type, and the sampler is unknown"
 
 
 class NativePath(NamedTuple):
@@ -176,6 +177,8 @@ def _script_path(
     try:
         if reason := script.needs_workers or (None if forked else script.needs_fork):
             raise NotNative(reason)
+        if script.needs_ints and not gives_ints(loader.batch_sampler):
+            raise NotNative(_UNKNOWN_INDICES)
         if loader.worker_init_fn is not None:
             planner.seeding.require_only_seeds(loader, base_seed)
             if script.generators:
@@ -218,7 +221,7 @@ def _snapshot(loader: Loader, plan: Plan, resources: Resources) -> SourceData:
     if plan.needs_fork is not None and not forked:
         raise NotNative(plan.needs_fork)
     if plan.program.position.has_fixed_type and not gives_ints(loader.batch_sampler):
-        raise NotNative("the dataset depends on its index's type, and the sampler is unknown")
+        raise NotNative(_UNKNOWN_INDICES)
     room = room_for_copies(bool(plan.collation.images), loader.num_workers)
     data = plan.sources.snapshot(forked, room, resources.gatherer)
     for source in data.frozen if plan.reads_in_vain else ():

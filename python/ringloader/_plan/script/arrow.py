@@ -36,12 +36,14 @@ def length(tracer: Rules, dataset: Any) -> int:
     return len(dataset)
 
 
-def _place(count: int, key: Any) -> int:
-    if type(key) is bool or not -count <= (row := operator.index(key)) < count:
-        raise (TypeError if type(key) is bool else IndexError)(
-            f"Invalid key: {key} is out of bounds for size {count}"
-        )
-    return row % count
+def _fetch(dataset: Any, is_batched: bool, key: Any) -> Any:
+    return dataset.__getitems__([key])[0] if is_batched else dataset[key]
+
+
+def _place(dataset: Any, is_batched: bool, count: int, key: Any) -> int:
+    """Of an unusual key, for which the library may raise."""
+    _fetch(dataset, is_batched, key)
+    return int(key) % count
 
 
 def _require_plain(tracer: Rules, dataset: Any) -> None:
@@ -67,9 +69,10 @@ def sample_of(tracer: Rules, dataset: Any, index: Value, is_batched: bool) -> Va
     _require_plain(tracer, dataset)
     if type(index) is not Variable or (count := length(tracer, dataset)) == 0:
         raise Unproved("reads an Arrow table otherwise than by one index")
-    example = tracer.attempt(lambda: dataset.__getitems__([0])[0] if is_batched else dataset[0])
+    example = tracer.attempt(_fetch, dataset, is_batched, 0)
     table = tracer.guards.attribute(vars(dataset)[names.ARROW_TABLE], "table")
-    row = tracer.helper(functools.partial(_place, count), index, native=("within", index, count))
+    find = functools.partial(_place, dataset, is_batched, count)
+    row = tracer.helper(find, index, native=("within", index, count))
     first = 0
     if (order := vars(dataset)[names.ARROW_ORDER]) is not None:
         places = order.column(0).to_numpy().astype(np.int64)

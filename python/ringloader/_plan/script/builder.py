@@ -25,6 +25,7 @@ from .calls import ATTRIBUTES, COSTLY, ROWS, Row
 from .steps import Gives, Line, Step, Variable
 
 LONGEST_UNROLLED = 64
+_MOST_OPERANDS = 9  # With the operation's name.
 _OPAQUE = (set, frozenset, defaultdict)
 """A copy may give their items in another order, or a look-up may change them."""
 _FOLDED = ("_operator.", "builtins.", "math.", "posixpath.", "pathlib.", "torch.device")
@@ -174,7 +175,7 @@ class Builder(Tracer):
         step = Step(Action.call, variables, gives=Gives.VIEW if may_alias else row.gives)
         step.function, step.keywords, step.passing = Variable(function), tuple(named), row.passing
         # An option that changes from call to call might change the result's type.
-        if native and set(variables_in(tuple(given))) <= set(variables_in(native)):
+        if native and len(native) <= _MOST_OPERANDS and set(variables_in(tuple(given))) <= set(variables_in(native)):
             known = dict(zip(map(id, given), variables, strict=True))
             step.operation = native[0]
             step.operands = [known.get(id(each)) or self.variable(each) for each in native[1:]]

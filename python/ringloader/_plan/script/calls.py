@@ -221,6 +221,7 @@ _add(".", "strip rstrip lstrip lower upper zfill startswith endswith encode deco
 _add(".", "split splitlines", _takes(3, "sep maxsplit dim"), _VIEW)
 _add(".", "format joinpath with_suffix", _takes(16), _NEW)
 _add(".", "join", _takes(2), _NEW, consumes=True)
+_add("re.", "sub findall split", _takes(3, "flags"), _NEW)
 _add("posixpath.", "join basename dirname split splitext", _takes(16), _NEW)
 _add("pathlib.", "Path PosixPath", _takes(16), _NEW)
 _add("posix.", "fspath", _takes(1), _NEW)

@@ -82,3 +82,4 @@ class Effects:
             self.written |= written
             if not all(mark.is_array for mark in written):  # No view may get into the dataset.
                 step.passing, step.operation = Passing.real, ""
+                step.converts_all = step.gives is Gives.NOTHING

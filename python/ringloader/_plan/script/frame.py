@@ -102,7 +102,12 @@ class ScriptFrame(interpreter.Frame):
 
     def run(self, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         if self._code.co_name != "<genexpr>":
-            return super().run(arguments, keywords)
+            outer = self._tracer.is_in_users_code
+            self._tracer.is_in_users_code |= not self._is_installed()
+            try:
+                return super().run(arguments, keywords)
+            finally:
+                self._tracer.is_in_users_code = outer
 
         def as_list() -> Variable:
             self._yielded = self._tracer.pack(Action.list, ())
@@ -110,6 +115,16 @@ class ScriptFrame(interpreter.Frame):
             return self._yielded
 
         return Generator(as_list)
+
+    def _is_installed(self) -> bool:
+        return "-packages" in self._code.co_filename or self._code.co_filename == models.__file__
+
+    def _refusal(self, gap: Unproved) -> NotNative:
+        """It names the user's own line, if there is one."""
+        if self._code.co_filename == models.__file__:
+            return gap
+        is_called = self._is_installed() and self._tracer.is_in_users_code
+        return Unproved(f"calls {self._label}") if is_called else super()._refusal(gap)
 
     def _require_usual(self) -> None:
         if self._code.co_flags & (inspect.CO_VARKEYWORDS | interpreter.GENERATORS):
@@ -276,9 +291,12 @@ class ScriptFrame(interpreter.Frame):
                 self._open_loop(head)
             return head
         names = self._names()
-        copies = [self._move_to(Variable(), names.get(key, MISSING)) for key in loop.carried]
-        for variable, copy in zip(loop.carried.values(), copies, strict=True):
-            self._move_to(variable, copy)
+        values = {own: self._tracer.variable(names.get(key, MISSING)) for key, own in loop.carried.items()}
+        for own, value in values.items():
+            if value in values and value is not own:  # As after `a, b = b, a`.
+                values[own] = self._move_to(Variable(), value)
+        for own, value in values.items():
+            self._move_to(own, value)
         self._tracer.add(Step(Action.jump, edge=Edge([], loop.label)))
         return None
 
@@ -354,8 +372,8 @@ class ScriptFrame(interpreter.Frame):
                 return None
             case "LOAD_ASSERTION_ERROR" | "LOAD_COMMON_CONSTANT" if count < len(_COMMON):
                 return _COMMON[count]
-            case "IMPORT_NAME" if self._pop(2) == [0, None]:
-                if (whole := instruction.argval) not in sys.modules:
+            case "IMPORT_NAME":
+                if (whole := instruction.argval) not in sys.modules or self._pop(2) != [0, None]:
                     raise Unproved(f"imports {whole}")
                 return tracer.guards.entry(sys.modules, whole.partition(".")[0])
             case "BINARY_SLICE":

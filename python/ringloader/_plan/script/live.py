@@ -34,8 +34,9 @@ class ScriptFetcher:
         return False
 
     def fetch(self, index: Index) -> Batch:
-        if type(index) in _REPEATABLE and (self._script.guards.hold() or self._renew()):
-            script = self._script
+        is_current = type(index) in _REPEATABLE and (self._script.guards.hold() or self._renew())
+        script = self._script
+        if is_current and not (script.needs_ints and _core.integers(index) is None):
             try:
                 batch = script.machine.run((index, *self._arguments), self.ring, True)
             except Exception as error:

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 # These are traced as the user's code is.
 
 
-def samples_of(fetch: Any, dataset: Any, indices: Any) -> list[Any]:
-    return [fetch(dataset, index) for index in indices]
+def samples_of(fetch: Any, indices: Any) -> list[Any]:
+    return [fetch(index) for index in indices]
 
 
 def concatenated(datasets: Any, ends: Any, index: Any) -> Any:

@@ -25,6 +25,7 @@ _MOST_FIXED_KEYS = 512
 
 class Rules(Builder):
     has_try = False
+    is_in_users_code = False  # Whether a frame that is being followed is of no installed package.
 
     @abstractmethod
     def known(self, value: Value) -> Value:

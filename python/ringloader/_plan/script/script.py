@@ -35,6 +35,7 @@ class Script:
     """Whether it has no effects, so that the user's code can make a batch again that has failed."""
     collates: bool  # Otherwise it gives the list of samples.
     has_own_collation: bool  # Otherwise it ends in `default_collate`.
+    needs_ints: bool  # As its indices.
     needs_workers: str | None
     needs_fork: str | None
     samplers_are_torchs: bool
@@ -75,7 +76,7 @@ def make_script(dataset: object, collate_fn: object, guards: Guards | None = Non
     except NeverReturns:
         raise NotNative(f"{subject} always raises") from None
 
-    lines = steps.without_dead_steps(steps.flattened(tracer.lines), result)
+    lines = steps.without_dead_steps(steps.flattened([*tracer.prologue, *tracer.lines]), result)
     effects = Effects([*steps.steps_in(lines)], tracer.inputs)
     may_repeat = not (tracer.draws or effects.written)
     _require_harmless(tracer, effects, may_repeat)
@@ -95,6 +96,7 @@ def make_script(dataset: object, collate_fn: object, guards: Guards | None = Non
         may_repeat=may_repeat,
         collates=collate_fn is not None,
         has_own_collation=not is_default,
+        needs_ints=tracer.needs_ints,
         needs_workers=tracer.needs_workers or ("it has a try" if tracer.has_try else None),
         needs_fork=tracer.needs_fork,
         samplers_are_torchs=samplers_are_torchs(guards),

@@ -1,6 +1,7 @@
 """The steps of a script, and how they become a program of the core's machine."""
 
 import enum
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -10,6 +11,15 @@ from ringloader._core import Action, Passing
 from ringloader._plan.guards import MISSING
 
 _BUILDERS = (Action.move, Action.tuple, Action.list)
+_ARITHMETIC = "add sub mul truediv floordiv mod eq ne lt le gt ge".split()
+_SHORTCUTS: dict[object, int] = {"append": 1, operator.getitem: 2}
+_SHORTCUTS |= {
+    function: 3 + at
+    for at, name in enumerate(_ARITHMETIC)
+    for function in (getattr(operator, name), getattr(operator, f"i{name}", None))
+}
+"""As `Shortcut` in the core's machine.h."""
+_HASHED = (str, type(operator.add))
 
 
 @dataclass(eq=False)
@@ -45,6 +55,7 @@ class Step:
     written: Variable | None = None  # The argument that it changes.
     edge: "Edge | None" = None
     without_views: int = 0
+    converts_all: bool = False  # Whether it may store its arguments in the dataset.
 
     def inputs(self) -> list[Variable]:
         return [*self.arguments, *self.operands, *([self.function] if self.function else [])]
@@ -122,7 +133,10 @@ def assemble(
         return registers.setdefault(variable, len(registers))
 
     def numbered(step: Step) -> SimpleNamespace:
+        function = step.function and step.function.constant
+        is_quick = len(step.arguments) == 2 and not step.keywords and not step.converts_all
         numbers = {
+            "shortcut": _SHORTCUTS.get(function, 0) if is_quick and type(function) in _HASHED else 0,
             "result": register(step.result),
             "function": register(step.function or step.result),
             "arguments": [*map(register, step.arguments)],

@@ -19,7 +19,7 @@ from ringloader._plan.tracer.symbols import Method, Value, is_class, is_immutabl
 from ringloader._plan.tracer.tracing import Args, Kwargs
 from .builder import Symbol, variables_in
 from .rules import Rules
-from .steps import Gives, Step, Variable
+from .steps import Gives, Variable
 
 _ACCESSORS = ("iloc", "iat", "loc", "at")
 
@@ -125,18 +125,33 @@ def call(tracer: Rules, part: Table, name: str, arguments: Args, keywords: Kwarg
     given = [*arguments, *keywords.values()]
     if len(given) > 1 or not set(keywords) <= {"dtype"} or not all(is_class(g) or is_immutable(g) for g in given):
         raise Unproved(f"calls {name} with more than a dtype")
-    if not given and name == "to_numpy":
+    own = part.example.values.dtype
+    dtype, is_mixed = tracer.attempt(np.dtype, *given) if given else own, own == object
+    if dtype == own and name == "to_numpy":
         return _values(tracer, part)
-    dtype, is_mixed = tracer.attempt(np.dtype, *given), part.example.values.dtype == object
     if dtype.kind not in "iuf" or (is_mixed and dtype.kind != "f"):
         raise Unproved(f"turns a part of a table into {dtype}")
-    numbers = _gathered(tracer, part, np.dtype(float)) if is_mixed else _values(tracer, part)
+    numbers = _gathered(tracer, part, np.dtype(float)) if is_mixed else _writable_values(tracer, part)
     if type(numbers) is not Variable:
         raise Unproved("converts a whole table for each sample")
     return tracer.use(".astype", numbers, dtype)
 
 
+def _read_only(array: Any) -> Any:
+    (view := array.view()).flags.writeable = False
+    return view
+
+
 def _values(tracer: Rules, part: Table) -> Value:
+    values = _writable_values(tracer, part)
+    if type(values) is Table or part.example.values.flags.writeable:
+        return values
+    if type(values) is np.ndarray:
+        return tracer.labelled(_read_only(values), tracer.label_of(values))
+    return tracer.helper(_read_only, values, native=("read_only", values), gives=Gives.VIEW)
+
+
+def _writable_values(tracer: Rules, part: Table) -> Value:
     example = part.example
     if part.rows is None:
         arrays = [array for array, _ in _blocks(tracer, part.whole)]
@@ -157,30 +172,28 @@ def _gathered(tracer: Rules, part: Table, dtype: np.dtype[Any]) -> Value:
     if not is_row and example.ndim == 1:
         return tracer.subscript(_column(tracer, whole, example.name), part.rows)
     wanted = _places(tracer, whole, example.index if is_row else example.columns)
+    values, blocks = example.values, _blocks(tracer, whole)
+    for array, places in blocks:
+        if wanted and type(array) is np.ndarray and np.may_share_memory(values, array):
+            first, step = places.index(wanted[0]), values.strides[-1] // array.strides[0]
+            span = slice(first, stop if (stop := first + step * len(wanted)) >= 0 else None, step)
+            if places[span] == wanted and array.dtype == dtype:
+                view = tracer.subscript(array, (span, part.rows))
+                return view if is_row else tracer.attribute(view, "T")
+    if not (wanted and (values.flags.f_contiguous or values.dtype == object)):
+        raise Unproved("reads a part of a table whose layout is not known")
     pieces, found = [], list[int]()
-    for array, places in _blocks(tracer, whole):
-        if used := [at for at, place in enumerate(places) if place in set(wanted)]:
+    for array, places in blocks:
+        if used := [at for at, place in enumerate(places) if place in wanted]:
             if type(array) is not np.ndarray or array.dtype.kind not in "biuf":
                 raise Unproved("makes an array of columns that are not all numbers")
             span = slice(used[0], used[-1] + 1)
-            pieces.append(tracer.use(operator.getitem, array, (span, part.rows)))
+            pieces.append(tracer.subscript(array, (span, part.rows)))
             found += places[span]
-    if not pieces:
-        raise Unproved("reads no column of a table")
-    numbers = pieces[0]
-    if len(pieces) > 1 or _dtype_at(tracer, whole, found[0]) != dtype:
-        numbers = tracer.use(np.concatenate, tuple(pieces), dtype=dtype)
-    if found != wanted:
-        numbers = tracer.subscript(numbers, Variable(np.array([*map(found.index, wanted)])))
-    # pandas may give a view or a read-only array, so the script must not write to it.
-    own = Variable()
-    for source in (pieces[0], numbers):
-        tracer.add(Step(_core.Action.move, [source], own))
-    return own if is_row else tracer.attribute(own, "T")
-
-
-def _dtype_at(tracer: Rules, table: Any, place: int) -> Any:
-    return next(array.dtype for array, places in _blocks(tracer, table) if place in places)
+    numbers = tracer.use(np.concatenate, tuple(pieces), dtype=dtype)
+    if found != wanted or not is_row:  # That also gives a window the order of pandas' own.
+        numbers = tracer.use(np.ascontiguousarray, tracer.subscript(numbers, Variable(np.array([*map(found.index, wanted)]))))
+    return numbers if is_row else tracer.attribute(numbers, "T")
 
 
 def _column(tracer: Rules, table: Any, label: object) -> Value:

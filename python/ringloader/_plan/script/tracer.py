@@ -64,7 +64,9 @@ class ScriptTracer(Rules):
         super().__init__(guards)
         self.generators: dict[str, Variable] = {}  # Inputs, by the names of the state handles.
         self.collate = Variable()  # An input, since `default_collate` differs in a worker.
-        self.draws = False
+        self.prologue: list[Step] = []
+        self.indices: set[Variable] = set()  # Those that a dataset gets.
+        self.draws = self.needs_ints = False
         self._special: dict[str, Callable[..., Value]] = {
             "builtins.len": self._length,
             "builtins.isinstance": self._isinstance,
@@ -121,8 +123,11 @@ class ScriptTracer(Rules):
         return self.sample_of(self.attribute(dataset, "dataset"), row, is_batched)
 
     def samples(self, dataset: object, indices: Variable) -> Value:
-        fetch = _Rule(lambda _, index: self.sample_of(dataset, index, is_batched=True))
-        return self.call(models.samples_of, [fetch, None, indices], {})
+        def fetch(index: Variable) -> Value:
+            self.indices.add(index)
+            return self.sample_of(dataset, index, is_batched=True)
+
+        return self.call(models.samples_of, [_Rule(fetch), indices], {})
 
     # Attributes and subscripts
 
@@ -256,6 +261,10 @@ class ScriptTracer(Rules):
         if kind is random.Random:
             require_attributes(self.guards, kind, name, "randrange", "getrandbits")
         row = (PYTHON_DRAWS if kind is random.Random else DRAWS)[name]
+        if name == "random" and not arguments and not keywords:  # It is often in a tight loop.
+            with self.adding_to(self.prologue):
+                method = self.helper(getattr, generator, name)
+            return self.add(Step(Action.call, function=method))
         return self.step(row, name, [generator, *arguments], keywords)
 
     # Built-in functions
@@ -274,6 +283,9 @@ class ScriptTracer(Rules):
             is_known = is_class(cls) and cls.__module__.startswith(_SAFE_TO_ASK)
             if not (type(cls) is type or is_known) or cls is np.memmap or "tensortype" in repr(type(cls)):
                 raise Unproved("asks for an abstract type")
+        if type(value) is Variable and value in self.indices and {slice, list, str} >= {*classes}:
+            self.needs_ints = True  # The other way often calls the dataset again.
+            return False
         return self.is_instance(value, classes)
 
     def _getattr(self, owner: Value, name: Value, /, *default: Value) -> Value:

@@ -72,11 +72,14 @@ class Frame:
             self._bind(arguments, keywords)
             return self._follow()
         except Unproved as gap:
-            lines = (n for start, end, n in self._code.co_lines() if start <= self._offset < end)
-            line = next(lines, None) or self._code.co_firstlineno
-            place = f"{os.path.basename(self._code.co_filename)}:{line}"
-            text = linecache.getline(self._code.co_filename, line).strip()
-            raise NotNative(Reason(f"{self._label} {gap} ({place})", text)) from None
+            raise self._refusal(gap) from None
+
+    def _refusal(self, gap: Unproved) -> NotNative:
+        lines = (n for start, end, n in self._code.co_lines() if start <= self._offset < end)
+        line = next(lines, None) or self._code.co_firstlineno
+        place = f"{os.path.basename(self._code.co_filename)}:{line}"
+        text = linecache.getline(self._code.co_filename, line).strip()
+        return NotNative(Reason(f"{self._label} {gap} ({place})", text))
 
     def _require_usual(self) -> None:
         if self._code.co_flags & (inspect.CO_VARKEYWORDS | GENERATORS):
@@ -256,6 +259,9 @@ class Frame:
             case "BUILD_CONST_KEY_MAP":
                 keys = stack.pop()
                 stack.append(_dictionary(keys, self._pop(count)))
+            case "MAP_ADD":
+                key, value = self._pop(2)
+                stack[-count].update(_dictionary([key], [value]))
             case "STORE_SUBSCR" if type(stack[-2]) is BuiltDict:
                 value, dictionary, key = self._pop(3)
                 dictionary.to_change().update(_dictionary([key], [value]))

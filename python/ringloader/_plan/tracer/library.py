@@ -15,7 +15,7 @@ from ringloader._plan.program.arrays import ArrayRow
 from ringloader._plan.program.images import ImageNode
 from ringloader._plan.program.lists import ListItem
 from ringloader._plan.program.nodes import Node, example_of, itself
-from ringloader._plan.program.numeric import converted, rearranged
+from ringloader._plan.program.numeric import concatenated, converted, rearranged
 from ringloader._plan.program.values import ARRAYS, NUMPY_ARRAYS, NUMPY_NUMBERS, shape_of
 from . import operators, symbols
 from .subscripts import subscript
@@ -123,6 +123,12 @@ def _call(tracer: Tracing, function: Value, arguments: Args, keywords: Kwargs) -
     return tracer.apply(call, *arguments, *keywords.values())
 
 
+def _concatenate(tracer: Tracing, function: Value, arguments: Args, keywords: Kwargs) -> Value:
+    if len(arguments) != 1 or keywords or type(arguments[0]) not in (tuple, BuiltList):
+        raise Unproved(f"calls {name_of(function)} with options")
+    return tracer.apply(lambda *pieces: function(pieces), *arguments[0], refine=concatenated)
+
+
 def _length(tracer: Tracing, function: object, arguments: Args, keywords: Kwargs) -> Value:
     if len(arguments) != 1 or keywords:
         raise Unproved("calls len wrongly")
@@ -164,6 +170,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_REARRANGEMENTS, _rearrange),
     **dict.fromkeys(_OTHERS, _call),
     **dict.fromkeys(operators.BUILTINS, operators.call_builtin),
+    **dict.fromkeys(("numpy.concatenate", "torch.cat"), _concatenate),
     "builtins.len": _length,
     "builtins.dict": _dictionary,
     "builtins.isinstance": _is_instance,
@@ -227,6 +234,11 @@ def _call_on_source(tracer: Tracing, owner: Value, name: str, arguments: Args) -
     kind = type(owner)
     if name == "__getitem__" and len(arguments) == 1:
         return subscript(tracer, owner, arguments[0])
+    if kind is dict and name in ("keys", "values", "items") and not arguments:
+        keys = tuple(operators.iterate(tracer, owner))
+        values = [subscript(tracer, owner, key) for key in keys]
+        items = {"keys": keys, "values": values, "items": zip(keys, values, strict=True)}[name]
+        return symbols.Iteration(iter(tuple(items)))
     is_lookup = (kind, name) in ((dict, "get"), (list, "index"), (tuple, "index"))
     if is_lookup and arguments and isinstance(arguments[0], Node):
         rest = map(tracer.lift, arguments[1:])

@@ -127,11 +127,11 @@ def iterate(tracer: Tracing, value: Value) -> Iterator[Value]:
     if kind in (torch.nn.ModuleList, torch.nn.Sequential):
         require_attributes(guards, kind, "__iter__")
         value, kind = guards.contents(guards.field(value, CHILDREN).values()), tuple
-    if kind not in (tuple, list, range, BuiltList, BuiltDict):
+    if kind not in (tuple, list, dict, range, BuiltList, BuiltDict):
         raise Unproved("has a loop over something other than a fixed list or range")
     if len(value) > _LONGEST:
         raise Unproved(f"has a loop of over {_LONGEST} rounds")
-    return iter(guards.contents(value) if kind is list else value)
+    return iter(guards.contents(value) if kind in (list, dict) else value)
 
 
 def call_builtin(tracer: Tracing, function: Value, arguments: Args, keywords: Kwargs) -> object:

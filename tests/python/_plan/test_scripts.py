@@ -1,0 +1,323 @@
+"""Conditions, loops, draws and collate functions run as scripts, with stock's results."""
+
+import functools
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils import data
+
+from handwritten import SCRIPTS, SCRIPTS_WITH_INNER_CODE, define
+from parity import assert_same, compare, compare_whole, drain, epochs
+from ringloader import DataLoader
+from ringloader._plan.script import placement
+
+
+@pytest.fixture
+def own(tmp_path, photos):
+    return lambda *source: define(tmp_path, *source)(photos)
+
+
+@pytest.fixture(autouse=True)
+def _every_script_is_light(monkeypatch):
+    monkeypatch.setattr(placement, "_HANDING_OVER", 10)
+
+
+def has_workers(loader):
+    return "no worker processes" not in repr(loader.explain())
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("form", SCRIPTS | SCRIPTS_WITH_INNER_CODE)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_script_equals_stock(own, form, workers):
+    make = functools.partial(own, (SCRIPTS | SCRIPTS_WITH_INNER_CODE)[form])
+    loader, _ = compare_whole(make, batch_size=5, shuffle=True, num_workers=workers)
+    assert "runs as a script, with no worker processes" in repr(loader.explain())
+
+
+IN_WORKERS = {
+    "may change": "x = self.x[i % 3]\nx += 1\nreturn x.clone()",
+    "may change Own.array": "row = self.array[i % 3][:4]\nnp.random.shuffle(row)\nreturn row.copy()",
+    "may change Own.rows": "row = self.rows[i % 3]\nrow[0] += 1\nreturn torch.tensor(row)",
+    "has a try": "try:\n    return self.x[i + 10]\nexcept IndexError:\n    return self.x[0]",
+    "global generator": "return torch.randn_like(self.x[i])",
+    "dataset's own": "return dice.integers(9), dice.random()",
+    "has a set": "return int(i in seen[i % 2])",
+}
+_PREAMBLE = "dice = np.random.default_rng(0)\nseen = [{1, 2}, {3, 4}]"
+
+
+@pytest.mark.parametrize("reason", IN_WORKERS)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_what_a_snapshot_cannot_do_runs_as_a_script_in_workers(own, reason, workers):
+    make = functools.partial(own, IN_WORKERS[reason], _PREAMBLE)
+    loader, _ = compare_whole(make, batch_size=4, num_workers=workers)
+    assert (reason in repr(loader.explain())) == has_workers(loader) == (workers > 0)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_handler_of_a_try_runs_as_python(own, workers):
+    body = "try:\n    return self.x[i + 30]\nexcept IndexError:\n    return self.x[0]"
+    loader, _ = compare(own(body), batch_size=5, num_workers=workers, is_partly_native=True)
+    assert loader.stats().native_batches == 4
+
+
+def test_a_costly_script_stays_in_workers(own, monkeypatch):
+    monkeypatch.setattr(placement, "_HANDING_OVER", 0)
+    monkeypatch.setattr(placement, "_MOST_SECONDS", 0)
+    loader, _ = compare_whole(own(SCRIPTS["draws"]), batch_size=5, num_workers=2)
+    assert "which workers can hide" in repr(loader.explain())
+
+
+def test_a_script_in_workers_sees_what_the_worker_init_fn_changed(own):
+    def shift(number):
+        data.get_worker_info().dataset.offset = number
+
+    make = functools.partial(own, "return self.x[i + self.offset] + random.random()")
+    compare_whole(make, batch_size=5, num_workers=2, worker_init_fn=shift)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_draws_go_on_as_in_workers_after_a_break(own, persistent):
+    def program(loader):
+        return drain(loader, limit=1), drain(loader), drain(loader)
+
+    options = {"num_workers": 2, "persistent_workers": persistent}
+    loader, _ = compare(own(SCRIPTS["draws"]), program, batch_size=3, **options)
+    assert not has_workers(loader)
+
+
+@pytest.mark.parametrize("first_is_light", [True, False])
+def test_draws_resume_in_or_out_of_workers(own, monkeypatch, first_is_light):
+    def make(is_light):
+        monkeypatch.setattr(placement, "_HANDING_OVER", 10 * is_light)
+        monkeypatch.setattr(placement, "_MOST_SECONDS", 0)
+        loader = DataLoader(own(SCRIPTS["draws"]), batch_size=3, shuffle=True, num_workers=2)
+        assert has_workers(loader) != is_light
+        return loader
+
+    batches = iter(loader := make(first_is_light))
+    next(batches), next(batches), next(batches)
+    state, rest = loader.state_dict(), list(batches)
+    (resumed := make(not first_is_light)).load_state_dict(state)
+    assert_same(list(resumed), rest)
+
+
+class Sentences(data.Dataset):
+    def __init__(self):
+        self.ids = [list(range(1, 2 + n % 7)) for n in range(21)]
+
+    def __len__(self):
+        return len(self.ids)
+
+    def __getitem__(self, i):
+        return torch.tensor(self.ids[i]), i % 2
+
+
+def pad_pairs(samples, filler=0):
+    rows, labels = zip(*samples, strict=True)
+    lengths = torch.tensor([len(row) for row in rows])
+    return pad_sequence(rows, True, filler), torch.tensor(labels), lengths
+
+
+def sort_and_fill(samples):
+    samples.sort(key=lambda sample: len(sample[0]), reverse=True)
+    block = torch.zeros(len(samples), max(len(row) for row, _ in samples), dtype=torch.long)
+    for at, (row, _) in enumerate(samples):
+        block[at, : len(row)] = row
+    wanted = block.clone()
+    wanted[block == 0] = -100
+    return {"given": block[:, :-1], "wanted": wanted[:, 1:], "same": block}
+
+
+class Masking:
+    share = 0.3
+
+    def __call__(self, samples):
+        block = pad_sequence([row for row, _ in samples], padding_value=9)
+        return block.masked_fill(torch.rand(block.shape) < self.share, 0), block.ne(9)
+
+
+def drop_odd(samples):
+    return data.default_collate([(row[0], label) for row, label in samples if label == 0] or [0])
+
+
+COLLATIONS = pad_pairs, functools.partial(pad_pairs, filler=-1), sort_and_fill, Masking(), drop_odd
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("collate", COLLATIONS)
+@pytest.mark.parametrize(("workers", "size"), [(0, 1), (0, 4), (2, 4)])
+def test_a_collate_function_is_part_of_the_script(collate, workers, size):
+    parts = data.ConcatDataset([data.Subset(Sentences(), [5, 3, 20]), Sentences()])
+    options = {"batch_size": size, "shuffle": True, "num_workers": workers}
+    loader, _ = compare_whole(parts, epochs(3), collate_fn=collate, **options)
+    assert not has_workers(loader)
+
+
+def test_the_core_and_not_the_library_makes_the_samples(monkeypatch):
+    loader = DataLoader(Sentences(), batch_size=7, collate_fn=pad_pairs)
+    expected, called = list(loader), []
+
+    class Noting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            called.append(function)
+            return function(*args, **kwargs or {})
+
+    script = loader._ringloader.planner.script.value
+    arguments = list(range(7)), *script.live_arguments()
+    for is_native in (True, False):
+        with Noting():
+            batch = script.machine.run(arguments, None, is_native)
+        assert (torch.tensor in called) != is_native
+        assert_same(batch, expected[0])
+
+
+def noting_pid(samples):
+    return repr(samples), data.get_worker_info() is None
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_another_collate_function_gets_native_samples_where_stock_runs_it(workers):
+    options = {"batch_size": 4, "num_workers": workers, "collate_fn": noting_pid}
+    loader, _ = compare(Sentences(), path="hybrid", **options)
+    assert loader.stats().native_samples == 42
+
+
+def test_a_write_to_a_batch_never_reaches_the_snapshot(own):
+    def program(loader):
+        first = drain(loader)
+        for batch in first:
+            for row, numbers in batch:
+                row += 1
+                numbers.append(7)
+        return first, drain(loader)
+
+    body = "return (self.x[i] if i else torch.zeros(6)), self.rows[i]"
+    loader, _ = compare(own(body), program, batch_size=4, num_workers=2, collate_fn=list)
+    assert not has_workers(loader)
+
+
+def test_a_change_between_batches_shows_without_workers(own):
+    def change(loader, count):
+        loader.dataset.rows[count][0] = -count
+        loader.dataset.offset = count % 2
+        loader.dataset.table.iloc[count, 1] = 77
+
+    body = "return torch.tensor([v for v in self.rows[i + self.offset]]), self.table.label.iloc[i]"
+    compare(own(body), epochs(between=change), batch_size=3, is_partly_native=True)
+
+
+class Frames(data.Dataset):
+    def __init__(self, read, index=None):
+        rng = np.random.default_rng(0)
+        self.read, self.names = read, ["c", "a"]
+        self.floats = pd.DataFrame(rng.random((12, 3)), index, [*"abc"])
+        self.mixed = self.floats.assign(n=rng.integers(0, 9, 12), s=np.float32(0.1))
+        self.texts = self.mixed.assign(t=[*"uvwxyz"] * 2, ids=[[1, 2], [3, 4]] * 6)
+        self.texts = self.texts[["t", *self.mixed, "ids"]].astype({"n": "category"}).assign(m=3)
+        self.named = self.mixed.assign(t="text")[["t", *self.mixed]]
+
+    def __len__(self):
+        return len(self.floats) - 2
+
+    def __getitem__(self, i):
+        return self.read(self, i)
+
+
+FRAME_READS = {
+    "a row": lambda self, i: (self.floats.iloc[i].values.copy(), self.mixed.iloc[i].to_numpy() + 1),
+    "a part of a row": lambda self, i: torch.tensor(self.mixed.iloc[i, 1:].values),
+    "named columns": lambda self, i: self.mixed.loc[i, self.names].values.astype(np.float32),
+    "columns of a row": lambda self, i: self.mixed.iloc[i][self.names].to_numpy(dtype="float32"),
+    "after a name": lambda self, i: self.named.iloc[i, 1:].values.astype("float").reshape(-1, 1),
+    "a window": lambda self, i: torch.tensor(self.mixed.iloc[i : i + 2, 1:].values),
+    "a window's columns": lambda self, i: self.mixed.iloc[i : i + 2][self.names].values.copy(),
+    "a column's window": lambda self, i: torch.tensor(self.mixed["n"].iloc[i : i + 2].values),
+    "cells": lambda self, i: (self.texts.t[i], self.texts.at[i, "n"], self.mixed.iloc[i].n),
+    "cells of a row": lambda self, i: (self.texts.iloc[i]["m"], self.texts.iloc[i]["t"]),
+    "lists in cells": lambda self, i: torch.tensor(self.texts["ids"].iloc[i] + [0]),
+    "all values": lambda self, i: self.floats.values[i] * self.mixed["n"].values[i],
+}
+
+
+@pytest.mark.parametrize("read", FRAME_READS)
+@pytest.mark.parametrize("index", [None, [*range(11, -1, -1)]])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_table_equals_stock(read, index, workers):
+    batches = [[0, 1, 5], [9, 2], [-3, -4], [40, 41], [np.int64(3)]]
+    loader, _ = compare_whole(Frames(FRAME_READS[read], index), batch_sampler=batches, num_workers=workers)
+    assert not has_workers(loader)
+
+
+class Files(data.Dataset):
+    def __init__(self, paths):
+        self.paths = paths
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, i):
+        return np.load(self.paths[i])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_npy_files_equal_stock(tmp_path, workers):
+    numbers = np.arange(12.0).reshape(3, 4)
+    arrays = [numbers, np.asfortranarray(numbers), np.int8(3), numbers[:0], numbers.astype(">f4")]
+    arrays += [np.array(["text"]), np.array([None]), numbers]
+    for number, array in enumerate(arrays):
+        np.save(tmp_path / f"{number}.npy", array)
+    paths = [*sorted(tmp_path.iterdir()), tmp_path / "missing.npy"]
+    paths[-2].write_bytes(paths[-2].read_bytes()[:-8])
+    _, (events, _) = compare_whole(Files(paths), num_workers=workers, collate_fn=list)
+    assert events[-3:] == [ValueError, ValueError, FileNotFoundError]
+
+
+class Stored(data.Dataset):
+    def __init__(self, file):
+        self.file, self.y = file, file["group/y"]
+
+    def __len__(self):
+        return len(self.y) + 2
+
+    def __getitem__(self, i):
+        (x := self.file["x"][i])[0] = 0
+        return torch.from_numpy(x), self.y[i], self.file["x"][i // 2 : i // 2 + 2, 1]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("chunks", [None, True])
+def test_hdf5_in_one_piece_is_read_as_memory(tmp_path, workers, chunks):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file.create_dataset("x", data=np.arange(60, dtype=np.float32).reshape(10, 6), chunks=chunks)
+        file["group/y"] = np.arange(10, dtype=np.int16)
+    with h5py.File(tmp_path / "data.h5") as file:
+        path = "python" if chunks else "native"
+        compare(lambda: Stored(file), path=path, batch_size=2, num_workers=workers)
+
+
+def test_explain_quotes_the_line_and_says_what_to_write_instead(own):
+    dataset = own("with open(self.paths[i], 'rb') as file:\n    return len(file.read())")
+    lines = repr(DataLoader(dataset).explain()).splitlines()
+    assert "  line      with open(self.paths[i], 'rb') as file:" in lines
+    assert any(line.startswith("  instead   open the file once") for line in lines)
+
+
+def test_an_endless_loop_can_be_interrupted(own):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    batches = iter(DataLoader(own("while i >= 0:\n    i += 1\nreturn i")))
+    before = signal.signal(signal.SIGVTALRM, stop)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            next(batches)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
