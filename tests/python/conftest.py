@@ -27,6 +27,7 @@ from image_files import write_photos  # noqa: E402
 from parity import training_chain  # noqa: E402
 from proxy import Proxy  # noqa: E402
 from ringloader import _core  # noqa: E402
+from ringloader._plan import path
 from ringloader._plan.program import sources  # noqa: E402
 from servers import Minio, Nginx, offline_environment  # noqa: E402
 
@@ -41,6 +42,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -150,6 +153,12 @@ def own_dataset(photos, tmp_path):
 def nothing_is_copied(monkeypatch):
     """Any array counts as large, so that a forked process holds the workers' view of it."""
     monkeypatch.setattr(sources, "MOST_COPIED_BYTES", 0)
+
+
+@pytest.fixture
+def without_scripts(monkeypatch):
+    """For tests of programs and of real workers, whose datasets a script could run as well."""
+    monkeypatch.setattr(path, "_takes_scripts", lambda resources: False)
 
 
 @pytest.fixture

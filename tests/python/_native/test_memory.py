@@ -164,6 +164,7 @@ def test_ragged_samples_raise_at_their_batch(workers):
 
 
 @WORKERS
+@pytest.mark.usefixtures("without_scripts")
 def test_tensors_that_need_gradients_or_lie_elsewhere_keep_stocks_behaviour(workers):
     def make():
         return data.TensorDataset(torch.rand(5, 2, requires_grad=True))
@@ -353,6 +354,7 @@ def test_persistent_workers_see_shared_memory_change(name):
     assert after[0] == (before[0] + 1) * 10
 
 
+@pytest.mark.usefixtures("without_scripts")
 def test_an_array_with_negative_strides_in_a_list_raises_as_under_stock():
     row = np.arange(3)
     _, result = compare(lambda: [row, row[::-1]], path="python", num_workers=2)

@@ -99,6 +99,7 @@ def test_two_live_iterators_each_have_their_own_moment():
     compare(lambda: torch.rand(30, 2), program, batch_size=2, num_workers=1)
 
 
+@pytest.mark.usefixtures("without_scripts")
 def test_a_table_that_is_indexed_by_arrays_gets_real_workers():
     held = numbers(30, 2), np.arange(24 * 3).reshape(24, 3) % 30
     loader, _ = compare(Read(held, lambda x, i: x[0][x[1][i]]), path="python", num_workers=1)
@@ -229,12 +230,14 @@ SHARDS = {
 
 
 @pytest.mark.parametrize("form", SHARDS)
+@pytest.mark.usefixtures("without_scripts")
 def test_a_shard_is_never_fetched_whole_for_a_row(form, fetched):
     read, path = SHARDS[form]
     compare(Read(list(numbers(2, 2400, 100)), read), path=path, batch_size=4, num_workers=1)
     assert set(fetched) <= {800}
 
 
+@pytest.mark.usefixtures("without_scripts")
 def test_a_column_in_shared_memory_is_seen_live():
     pandas = pytest.importorskip("pandas")
 

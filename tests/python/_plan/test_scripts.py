@@ -10,7 +10,9 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils import data
 
-from handwritten import SCRIPTS, SCRIPTS_WITH_INNER_CODE, define
+from handwritten import DENSE, INNER_CODE, LISTED, SCRIPTS, SCRIPTS_WITH_INNER_CODE, define
+from near_misses import NEAR_MISSES
+from other_pythons import other_pythons, use_bytecode_of
 from parity import assert_same, compare, compare_whole, drain, epochs
 from ringloader import DataLoader
 from ringloader._plan.script import placement
@@ -37,6 +39,31 @@ def test_a_script_equals_stock(own, form, workers):
     make = functools.partial(own, (SCRIPTS | SCRIPTS_WITH_INNER_CODE)[form])
     loader, _ = compare_whole(make, batch_size=5, shuffle=True, num_workers=workers)
     assert "runs as a script, with no worker processes" in repr(loader.explain())
+
+
+@pytest.mark.parametrize("form", DENSE | LISTED | INNER_CODE)
+def test_the_form_of_a_program_equals_stock_in_small_and_odd_batches(own, form):
+    batches = [[1, 2], [3, 400], [-1, -7], [36, 38], [39], [], [5, -400], [6, 7], [8], [9, 10, 11]]
+    batches += [np.array([4, 9]), torch.tensor([8, 3]), [1, 2.0], [True], ["a"], [1, None]]
+    dataset = own((DENSE | LISTED | INNER_CODE)[form])
+    compare(dataset, drain, batch_sampler=batches, is_partly_native=True)
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_near_miss_of_a_program_equals_stock(own, name, workers):
+    make = functools.partial(own, *NEAR_MISSES[name][1:])
+    path = DataLoader(make(), batch_size=8, num_workers=workers).explain().path
+    path = path if path == "native" else "not native"
+    compare(make, path=path, batch_size=8, num_workers=workers, is_partly_native=True)
+
+
+@pytest.mark.parametrize("python", other_pythons())
+def test_the_bytecode_of_another_python(tmp_path, photos, monkeypatch, python):
+    use_bytecode_of(python, monkeypatch)
+    for number, body in enumerate(SCRIPTS.values()):
+        (folder := tmp_path / str(number)).mkdir()
+        compare_whole(define(folder, body)(photos), epochs(1), batch_size=4)
 
 
 IN_WORKERS = {

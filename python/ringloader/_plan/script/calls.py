@@ -220,6 +220,7 @@ _add("builtins.", "str repr ascii format", _takes(2), _NEW)
 _add(".", "strip rstrip lstrip lower upper zfill startswith endswith encode decode", _takes(2), _NEW)
 _add(".", "split splitlines", _takes(3, "sep maxsplit dim"), _VIEW)
 _add(".", "format joinpath with_suffix", _takes(16), _NEW)
+_add(".", "replace", lambda x, old, new, count=-1, /: None, _NEW)  # With one, a path's renames.
 _add(".", "join", _takes(2), _NEW, consumes=True)
 _add("re.", "sub findall split", _takes(3, "flags"), _NEW)
 _add("posixpath.", "join basename dirname split splitext", _takes(16), _NEW)

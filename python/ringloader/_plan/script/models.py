@@ -65,11 +65,5 @@ def sorted_by(items: list[Any], keys: list[Any], reverse: Any = False) -> list[A
     return [items[at] for at in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
 
 
-def replaced(text: Any, *arguments: Any) -> Any:
-    if not isinstance(text, str | bytes):  # A path's method renames a file.
-        raise TypeError(f"replace is called on a {type(text).__name__}")
-    return text.replace(*arguments)
-
-
 def throw(error: Any) -> NoReturn:
     raise error

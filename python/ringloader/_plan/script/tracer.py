@@ -144,7 +144,7 @@ class ScriptTracer(Rules):
         if kind in (Variable, *ARRAYS) and f".{name}" not in ROWS and name in ATTRIBUTES:
             return self.step(ATTRIBUTES[name], getattr, [owner, name])
         if kind in (Variable, set, frozenset, *ARRAYS) or isinstance(owner, Symbol):
-            if f".{name}" not in ROWS and name != "replace":
+            if f".{name}" not in ROWS:
                 raise Unproved(f"uses the method or attribute {name}")
             return Method(owner, name)
         return super().attribute(owner, name)
@@ -219,8 +219,6 @@ class ScriptTracer(Rules):
             found = self.dictionary_method(owner, name, arguments)
             if found is not MISSING:
                 return found
-        if name == "replace" and not keywords:
-            return self.helper(models.replaced, owner, *arguments)
         if name == "sort" and keywords.get("key") is not None and not arguments:
             ordered = self._by_rule(self._sorted, name, [owner], keywords)
             self.use(operator.setitem, owner, slice(None), ordered)
