@@ -35,6 +35,8 @@ GROUPS = {
     "small": "in_memory:small",
     "recipes": "recipes:recipes",
     "sizes": "sizes:sizes",
+    "census": "without_images:census",
+    "arrow": "without_images:arrow",
     "hybrid": "python_code:hybrid",
     "libraries": "libraries:libraries",
     "hybrid-memory": "libraries:memory",

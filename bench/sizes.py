@@ -19,6 +19,7 @@ COUNTS = [100, 1_000, 10_000, 100_000, 1_000_000]
 PHOTOGRAPH = 3 * 224 * 224 * 4
 # Threads take over from the calling thread at 2 KiB a sample.
 SAMPLE_BYTES = [8, 64, 512, 1 << 10, 2 << 10, 4 << 10, 8 << 10, 32 << 10, 128 << 10, PHOTOGRAPH]
+BATCH_SIZES, SAMPLES_IN_BATCHES = [1, 4, 16, 64, 256, 1024], 4096
 PEERS = {"stock, no workers": 0, f"stock, {CORES} persistent workers": CORES}
 
 
@@ -34,6 +35,15 @@ def sizes(source: Path, scratch: Path) -> Iterator[Row]:
         peers = {name: stock(dataset, BATCH_SIZE, workers) for name, workers in PEERS.items()}
         ours = ringloader.DataLoader(dataset, BATCH_SIZE, True, num_workers=CORES)
         yield from race_all(f"{count:,} samples of {size:,} bytes", count, peers, ours, rounds=3)
+    yield from _by_batch_size()
+
+
+def _by_batch_size() -> Iterator[Row]:
+    tokens = [torch.randint(30_000, (128,)) for _ in range(SAMPLES_IN_BATCHES)]
+    for size in BATCH_SIZES:
+        peers = {name: stock(tokens, size, workers) for name, workers in PEERS.items()}
+        ours = ringloader.DataLoader(tokens, size, True, num_workers=CORES)
+        yield from race_all(f"token lists in batches of {size:,}", len(tokens), peers, ours, rounds=3)
 
 
 def plot(results: Path, picture: Path) -> None:
@@ -41,19 +51,21 @@ def plot(results: Path, picture: Path) -> None:
 
     speeds: dict[str, dict[tuple[int, ...], float]] = {"ringloader": {}}
     for row in json.loads(results.read_text())["rows"]:
-        if match := re.fullmatch(r"([\d,]+) samples of ([\d,]+) bytes", row["name"]):
-            point = tuple(int(number.replace(",", "")) for number in match.groups())
+        by_size = re.fullmatch(r"([\d,]+) samples of ([\d,]+) bytes", row["name"])
+        if match := by_size or re.fullmatch(r"token lists in batches of ([\d,]+)()", row["name"]):
+            point = tuple(int(number.replace(",", "") or 0) for number in match.groups())
             speeds["ringloader"][point] = row["ours"]
             speeds.setdefault(row["peer_setting"], {})[point] = row["peer"]
 
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    figure = Figure(figsize=(12, 3.4), layout="constrained")
     panels = [
         ("8 bytes a sample", "samples in the dataset", 0, 8),
         ("512 bytes a sample", "samples in the dataset", 0, 512),
         ("1,000 samples", "bytes a sample, up to a photograph", 1, 1_000),
+        ("a list of token tensors", "batch size", 0, 0),
     ]
     for axes, (title, label, axis, fixed) in zip(
-        figure.subplots(1, 3, sharey=True), panels, strict=True
+        figure.subplots(1, 4, sharey=True), panels, strict=True
     ):
         for name, series in speeds.items():
             line = sorted(

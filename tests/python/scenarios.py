@@ -93,7 +93,7 @@ def small_shm(dataset):
 
 
 class Stamped:
-    """Each element of a sample tells its index."""
+    """Each element of a sample tells its index. It is never native."""
 
     def __init__(self, length, size):
         self.length, self.size = length, size
@@ -102,7 +102,7 @@ class Stamped:
         return self.length
 
     def __getitem__(self, index):
-        return torch.full((self.size + index // 15 * 1000,), float(index)), index
+        return torch.full((self.size + index // 15 * 1000,), float(index)), os.getpid() and index
 
 
 def is_whole(batch):

@@ -1,6 +1,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <limits>
 #include <map>
 
 #include "machine.h"
@@ -63,6 +64,7 @@ Step step_of(nb::handle given) {
       operation_named(nb::cast<std::string>(given.attr("operation")));
   step.operands = nb::cast<std::vector<int>>(given.attr("operands"));
   step.shortcut = static_cast<Shortcut>(nb::cast<int>(given.attr("shortcut")));
+  step.place = given.attr("place");
   step.target = nb::cast<int>(given.attr("target"));
   if ((step.action == Action::call && step.arguments.size() > Step::kMostArguments) ||
       step.operands.size() > Step::kMostOperands) {
@@ -101,11 +103,13 @@ void bind_script(nb::module_& module) {
            })
       .def(
           "run",
-          [](Machine& self, const nb::tuple& inputs, const SharedRing* ring, bool is_native) {
-            return self.run(inputs, ring != nullptr ? ring->ring.get() : nullptr, is_native);
+          [](Machine& self, const nb::tuple& inputs, const SharedRing* ring, bool is_native,
+             std::uint64_t most_jumps) {
+            return self.run(inputs, ring != nullptr ? ring->ring.get() : nullptr, is_native,
+                            most_jumps);
           },
-          nb::arg(), nb::arg().none(), nb::arg())
-      .def_prop_ro("native_steps", &Machine::count_native);
+          nb::arg(), nb::arg().none(), nb::arg(),
+          nb::arg() = std::numeric_limits<std::uint64_t>::max());
 }
 
 }  // namespace ringloader::python

@@ -30,6 +30,14 @@ constexpr std::array kArithmetic{PyNumber_Add,        PyNumber_Subtract,    PyNu
 
 bool is_number(PyObject* object) { return PyLong_CheckExact(object) || PyFloat_CheckExact(object); }
 
+/// The traceback has no frame of the user's code. Python 3.10 keeps such a note without showing it.
+void note_place(nb::handle error, nb::handle place) {
+  if (nb::len(place) == 0 || nb::hasattr(error, "__notes__")) return;
+  nb::list notes;
+  notes.append(nb::str("Raised by the script for: {}").format(place));
+  error.attr("__notes__") = notes;
+}
+
 bool is_inert(PyObject* object) {
   return is_sequence(object) || PyLong_CheckExact(object) || PyDict_CheckExact(object) ||
          PyUnicode_CheckExact(object) || object == Py_None;
@@ -87,13 +95,20 @@ class Machine::Run {
     }
   }
 
-  nb::object finish(int result) {
+  nb::object finish(int result, std::uint64_t most_jumps) {
     Step* const first = steps_.data();
     for (Step *at = first, *end = first + steps_.size(); at != end;) {
       Step& step = *at++;
-      if (!take(step)) continue;
+      try {
+        if (!take(step)) continue;
+      } catch (const nb::python_error& error) {
+        note_place(error.value(), step.place);
+        throw;
+      }
       at = first + step.target;
-      if (++jumps_ % kJumpsBetweenSignals == 0) yield();
+      if (++jumps_ % kJumpsBetweenSignals != 0) continue;
+      if (jumps_ > most_jumps) throw std::runtime_error("a loop goes on too long");
+      yield();
     }
     return real(registers_[result]);
   }
@@ -266,7 +281,8 @@ class Machine::Run {
       if (std::ranges::all_of(given, is_inert)) as_they_are = ~std::uint64_t{0};
     } else if (step.passing != Passing::real && is_inert(given[0])) {
       as_they_are |= 1;
-      const bool stores = step.passing == Passing::stored && !PySlice_Check(given[1]);
+      const bool stores =
+          step.passing == Passing::stored && given.size() > 1 && !PySlice_Check(given[1]);
       if (stores) as_they_are |= std::uint64_t{1} << (given.size() - 1);
     }
     boost::container::small_vector<nb::object, 4> reals;
@@ -330,7 +346,7 @@ class Machine::Run {
   Ring* ring_;
   bool is_native_;
   bool is_strict_;
-  unsigned jumps_ = 0;
+  std::uint64_t jumps_ = 0;
 };
 
 Machine::Machine(std::vector<Step> steps, std::vector<nb::object> registers, int result,
@@ -340,18 +356,14 @@ Machine::Machine(std::vector<Step> steps, std::vector<nb::object> registers, int
       result_(result),
       is_strict_(!may_restart) {}
 
-nb::object Machine::run(const nb::tuple& inputs, Ring* ring, bool is_native) {
+nb::object Machine::run(const nb::tuple& inputs, Ring* ring, bool is_native,
+                        std::uint64_t most_jumps) {
   try {
-    return Run(*this, inputs, ring, is_native).finish(result_);
+    return Run(*this, inputs, ring, is_native).finish(result_, most_jumps);
   } catch (const LooseStrides&) {
     is_strict_ = true;
-    return Run(*this, inputs, ring, is_native).finish(result_);
+    return Run(*this, inputs, ring, is_native).finish(result_, most_jumps);
   }
-}
-
-int Machine::count_native() const {
-  return static_cast<int>(std::ranges::count_if(
-      steps_, [](const Step& step) { return step.made > 0 && step.operation != nullptr; }));
 }
 
 }  // namespace ringloader::python::script

@@ -53,7 +53,8 @@ struct Step {
   Operation operation = nullptr;
   int variant = 0;
   std::vector<int> operands;
-  int target = 0;  ///< Of a jump: always, if the argument is false, or at the end of an iterator.
+  nb::object place;  ///< Text for a note on the step's errors.
+  int target = 0;    ///< Of a jump: always, if the argument is false, or at the end of an iterator.
 
   std::vector<Outcome> outcomes;
   int lessons = 0;
@@ -68,11 +69,8 @@ class Machine {
   /// `may_restart`, which takes that it has no effects, it never makes loose views.
   Machine(std::vector<Step> steps, std::vector<nb::object> registers, int result, bool may_restart);
 
-  /// Without `is_native` the library makes every call.
-  nb::object run(const nb::tuple& inputs, Ring* ring, bool is_native);
-
-  /// How many steps have a native form that is in use.
-  [[nodiscard]] int count_native() const;
+  /// Without `is_native` the library makes every call. It throws after about `most_jumps`.
+  nb::object run(const nb::tuple& inputs, Ring* ring, bool is_native, std::uint64_t most_jumps);
 
  private:
   class Run;

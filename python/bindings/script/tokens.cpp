@@ -59,11 +59,12 @@ class Padder {
     }
     Numbers numbers;
     Nested nested{{}, &numbers};
+    constexpr std::uint64_t kScalars = std::uint64_t{0xFFFF} << 16 * static_cast<int>(Kind::scalar);
     constexpr std::uint64_t kBools = 0x0001000100010001;
     constexpr std::uint64_t kOfLibraries =
         (std::uint64_t{1} << 16 * static_cast<int>(Kind::number)) - 1;
     if (!nested.read(column.ptr()) ||
-        (nested.leaves & (has_arrays_ ? kBools : kBools | kOfLibraries)) != 0)
+        (nested.leaves & (kBools | (has_arrays_ ? kScalars : kOfLibraries))) != 0)
       return {};
     const Dtype dtype = numbers.are_floats ? Dtype::f32 : Dtype::i64;
     nb::object result =
@@ -95,7 +96,7 @@ class Padder {
   PyObject* samples_;
   Py_ssize_t count_;
   bool is_left_;
-  bool has_arrays_ = false;  ///< Then the collator turns all fields into Python's numbers.
+  bool has_arrays_ = false;  ///< Then the collator turns all arrays into lists.
   std::vector<std::int64_t> lengths_;
 };
 

@@ -57,7 +57,7 @@ def _run_one(operation: str, *operands: object) -> Any:
     places = list(range(len(operands)))
     step = SimpleNamespace(action=_core.Action.call, passing=_core.Passing.real, keywords=())
     vars(step).update(result=0, function=len(places), arguments=[], without_views=0, target=0)
-    vars(step).update(shortcut=0, operation=operation, operands=places)
+    vars(step).update(shortcut=0, place="", operation=operation, operands=places)
     return _core.Machine([step], [*operands, None], 0, False).run(operands, None, True)
 
 

@@ -5,6 +5,7 @@ import multiprocessing
 ONE_HOT = "torch._C._nn.one_hot"
 GET_WORKER_INFO = "torch.utils.data._utils.worker.get_worker_info"
 COMPILER_MODULES = ("torch._compile.", "torch._dynamo.")
+COMPILED_FUNCTIONS = ("cython_function_or_method", "_ArrayFunctionDispatcher", "ufunc")
 PREPARED_BY_ACCELERATE = "_is_accelerate_prepared"
 
 

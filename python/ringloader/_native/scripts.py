@@ -1,10 +1,13 @@
 """The backends that run a script in the training process."""
 
+import contextvars
+import functools
 import os
 from collections import deque
 from typing import Any
 
 from ringloader._compat.loader import Batch, Index, Loader, MapFetcher
+from ringloader._compat.torch_math import torch_threads
 from ringloader._compat.torch_settings import StartingSettings
 from ringloader._plan.path import ScriptPath
 from ringloader._plan.program.collation import collate_as_workers_do
@@ -45,7 +48,9 @@ class _ScriptExecutor(Executor):
     """Each batch is made when it is taken, so the generators are always those of the last one."""
 
     def __init__(self, setup: Setup, script: Script, data: SourceData) -> None:
-        self._script, self._data, self._machine = script, data, script.machine
+        self._script, self._data = script, data
+        # Workers keep NumPy's `errstate` as it is now.
+        self._run = functools.partial(contextvars.copy_context().run, script.machine.run)
         self._journal, self._base_seed = setup.pulls.journal, setup.pulls.start.base_seed
         self._ring, self._meter = setup.resources.ring, setup.resources.meter
         self._detach = Detacher.of(data) if script.has_own_collation else None
@@ -80,7 +85,11 @@ class _ScriptExecutor(Executor):
             return None
         indices: Any = request.tolist() if type(request) is memoryview else list(request)
         arguments = self._arguments.get(worker) or self._arguments_of(worker)
-        batch = self._machine.run((indices, *arguments), self._ring, True)
+        if self._script.rounds:
+            with torch_threads(1):
+                batch = self._run((indices, *arguments), self._ring, True)
+        else:
+            batch = self._run((indices, *arguments), self._ring, True)
         self._meter.native_batches += wanted
         return batch if self._detach is None else self._detach(batch)
 
@@ -94,6 +103,6 @@ def script_backend(setup: Setup, path: ScriptPath) -> InNext | SnapshotBackend:
     if path.data is None:
         return _LiveScript(setup, path.script)
     executor = _ScriptExecutor(setup, path.script, path.data)
-    backend = SnapshotBackend(setup, executor, StartingSettings(True, False), _STAGE)
+    backend = SnapshotBackend(setup, executor, StartingSettings(True, path.script.rounds), _STAGE)
     backend.takes_requests = path.script.samplers_are_torchs
     return backend

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from ringloader import _core
 from ringloader._compat.fallbacks import NotNative, note_fallback
+from ringloader._compat.names import COMPILED_FUNCTIONS
 
 T = TypeVar("T")
 MISSING: Any = object()
@@ -21,6 +22,7 @@ _ALWAYS_MISSING = repeat(MISSING)
 def name_of(thing: Any) -> str:
     """Of a function or class, and otherwise of the thing's class."""
     named = issubclass(type(thing), type | FunctionType | MethodType | BuiltinFunctionType)
+    named = named or type(thing).__name__ in COMPILED_FUNCTIONS
     return str((thing if named else type(thing)).__name__)
 
 

@@ -183,7 +183,10 @@ def _script_path(
             planner.seeding.require_only_seeds(loader, base_seed)
             if script.generators:
                 raise NotNative(f"it draws, and {name_of(loader.worker_init_fn)} seeds the workers")
-        data = script.sources.snapshot(forked, room_for_copies(False, 0), resources.gatherer)
+        try:
+            data = script.sources.snapshot(forked, room_for_copies(False, 0), resources.gatherer)
+        except NotNative as refusal:  # The data is no longer plain.
+            return PythonPath(refusal.reason())
         require_light(script, loader, data)
         return ScriptPath(script, data)
     except NotNative as refusal:

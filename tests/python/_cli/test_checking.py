@@ -48,14 +48,14 @@ def test_a_later_loader_is_checked_and_no_checkpoint_is_overwritten(check_text, 
 import safetensors.torch
 try:
     assert len(list(train)) == 8
-    list(DataLoader(train.dataset, 8, collate_fn=list))
+    list(DataLoader(train.dataset, 8, collate_fn=lambda samples: id(samples) and samples))
     {saving}
 finally:
     os.system("rm best.pt")
 """
     done = check_text(START + script, "--wait", "1000")
     assert (done.returncode, "2 checked: 2 equal" in done.stdout) == (0, True), done.stderr
-    assert "because   the collate_fn list is Python code" in done.stdout
+    assert "because   <lambda> calls id" in done.stdout
     assert (tmp_path / "best.pt").read_text() == "weeks of training"
 
 

@@ -17,12 +17,12 @@ def messages(log, level):
 def test_the_path_and_its_reason_are_logged_when_they_change(log):
     loader = DataLoader(torch.arange(4), 2)
     assert len([*loader, *loader]) == 4
-    loader.collate_fn = list
+    loader.collate_fn = id
     assert len([*loader, *loader]) == 4
     native, python = messages(log, logging.INFO)
     assert native.startswith("native: ")
     assert python.startswith("python: ")
-    assert "the collate_fn list is Python code" in python
+    assert "the collate_fn id calls id" in python
 
 
 def test_a_batch_that_is_made_again_is_logged_with_its_exception(log):
@@ -33,6 +33,7 @@ def test_a_batch_that_is_made_again_is_logged_with_its_exception(log):
 
 
 @pytest.mark.falls_back
+@pytest.mark.usefixtures("without_scripts")
 def test_a_bug_of_ours_is_logged_with_its_traceback_and_costs_only_speed(log, monkeypatch):
     monkeypatch.setattr(planner, "Collation", lambda *_: 1 / 0)
     compare(torch.arange(4), path="python", batch_size=2)

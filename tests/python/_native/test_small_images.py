@@ -167,5 +167,5 @@ def test_floats_are_computed_only_where_that_gives_the_table(
     *steps, normalize = chain(api, 1 if name == "MNIST" else 3).transforms
     dataset = made_up(name, v1.Compose(steps + [normalize] * normalizations))
     loader, _ = compare_whole(dataset, batch_size=16)
-    (images,) = loader._ringloader.planner.plan.collation.images
+    (images,) = loader._ringloader.planner.plan.value.collation.images
     assert images.chains[0].native.computes == (normalizations < 2)

@@ -9,8 +9,6 @@ from parity import compare, drain, epochs
 from ringloader._compat.tensors import EXCHANGE_API
 from ringloader._plan.program import packing
 
-pytestmark = pytest.mark.usefixtures("without_scripts")
-
 pytestmark = pytest.mark.skipif(EXCHANGE_API is None, reason="this torch cannot describe a tensor")
 
 ITEMS = {

@@ -329,6 +329,12 @@ def test_hdf5_in_one_piece_is_read_as_memory(tmp_path, workers, chunks):
         compare(lambda: Stored(file), path=path, batch_size=2, num_workers=workers)
 
 
+def test_an_error_names_the_line(own):
+    with pytest.raises(KeyError) as raised:
+        list(DataLoader(own("x = i and 1\nreturn self.numbers[x] if i else 0"), num_workers=1))
+    assert raised.value.__notes__[0].endswith('own.py", line 13')
+
+
 def test_explain_quotes_the_line_and_says_what_to_write_instead(own):
     dataset = own("with open(self.paths[i], 'rb') as file:\n    return len(file.read())")
     lines = repr(DataLoader(dataset).explain()).splitlines()

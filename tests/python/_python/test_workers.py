@@ -29,7 +29,7 @@ class Made(data.Dataset):
         return self.length
 
     def __getitem__(self, index):
-        return [self.make(index) for _ in "x"][0]  # noqa: RUF015 The reader gives up on this.
+        return os.getpid() and self.make(index)  # The tracer gives up on this.
 
 
 def large(index):
@@ -174,6 +174,7 @@ def test_a_batch_that_a_worker_keeps_is_not_overwritten():
     compare(Made(large, 60), program, path="python", **options)
 
 
+@pytest.mark.usefixtures("without_scripts")
 def test_long_lists_of_indices_and_a_deep_prefetch():
     options = {"path": "python", "num_workers": 1, "collate_fn": sum}
     compare(range(10**5), batch_size=30_000, shuffle=True, **options)

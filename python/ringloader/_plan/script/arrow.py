@@ -40,10 +40,9 @@ def _fetch(dataset: Any, is_batched: bool, key: Any) -> Any:
     return dataset.__getitems__([key])[0] if is_batched else dataset[key]
 
 
-def _place(dataset: Any, is_batched: bool, count: int, key: Any) -> int:
-    """Of an unusual key, for which the library may raise."""
-    _fetch(dataset, is_batched, key)
-    return int(key) % count
+def _place(count: int, key: Any) -> int | None:
+    """None for a key that is left to the library."""
+    return int(key) if isinstance(key, int | np.integer) and key is not True and key is not False and 0 <= key < count else None
 
 
 def _require_plain(tracer: Rules, dataset: Any) -> None:
@@ -70,9 +69,14 @@ def sample_of(tracer: Rules, dataset: Any, index: Value, is_batched: bool) -> Va
     if type(index) is not Variable or (count := length(tracer, dataset)) == 0:
         raise Unproved("reads an Arrow table otherwise than by one index")
     example = tracer.attempt(_fetch, dataset, is_batched, 0)
+    tracer.has_foreign_arrays |= np.ndarray in map(type, example.values())
+    row = tracer.helper(functools.partial(_place, count), index, native=("within", index, count))
+    by_library = functools.partial(tracer.helper, functools.partial(_fetch, dataset, is_batched), index)
+    return tracer.either(tracer.identical(row, None), by_library, lambda: _row(tracer, dataset, row, example))
+
+
+def _row(tracer: Rules, dataset: Any, row: Variable, example: dict[str, Any]) -> Value:
     table = tracer.guards.attribute(vars(dataset)[names.ARROW_TABLE], "table")
-    find = functools.partial(_place, dataset, is_batched, count)
-    row = tracer.helper(find, index, native=("within", index, count))
     first = 0
     if (order := vars(dataset)[names.ARROW_ORDER]) is not None:
         places = order.column(0).to_numpy().astype(np.int64)

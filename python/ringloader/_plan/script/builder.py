@@ -1,8 +1,9 @@
 """Turns the tracer's values into variables, and library calls into steps."""
 
 import contextlib
+import operator
 import types
-from collections import defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -12,13 +13,13 @@ import torch
 from ringloader import _core
 from ringloader._compat.fallbacks import LIBRARY_ERRORS, NotNative, Unproved, tolerating
 from ringloader._core import Action
-from ringloader._plan.guards import Guards, name_of
+from ringloader._plan.guards import Guards
 from ringloader._plan.program.arrays import ArraySource
 from ringloader._plan.program.lists import ListSource
 from ringloader._plan.program.nodes import Position
 from ringloader._plan.program.sources import Source
 from ringloader._plan.program.values import ARRAYS, SCALARS
-from ringloader._plan.tracer.symbols import Method, Value, is_class, is_immutable, library_name
+from ringloader._plan.tracer.symbols import Iteration, Method, Value, is_class, is_immutable, library_name
 from ringloader._plan.tracer.tracer import Tracer
 from ringloader._plan.tracer.tracing import Args, Kwargs
 from .calls import ATTRIBUTES, COSTLY, ROWS, Row
@@ -26,9 +27,9 @@ from .steps import Gives, Line, Step, Variable
 
 LONGEST_UNROLLED = 64
 _MOST_OPERANDS = 9  # With the operation's name.
-_OPAQUE = (set, frozenset, defaultdict)
+_OPAQUE = (set, frozenset, defaultdict, OrderedDict, Counter)
 """A copy may give their items in another order, or a look-up may change them."""
-_FOLDED = ("_operator.", "builtins.", "math.", "posixpath.", "pathlib.", "torch.device")
+_FOLDED = (f"{operator.add.__module__}.", "builtins.", "math.", "posixpath.", "pathlib.", "torch.device")
 
 
 class Symbol:
@@ -47,6 +48,14 @@ class Generator(Symbol):
     """A generator expression or a `map`, which has to be used up at once."""
 
     as_list: Callable[[], Variable]
+    reads: tuple[Value, ...] = ()  # The values of the outer variables that it uses.
+
+
+@dataclass(eq=False)
+class Fixed(Symbol):
+    """A view of one of the dataset's dicts."""
+
+    items: tuple[Value, ...]
 
 
 def variables_in(value: Value) -> Iterator[Variable]:
@@ -72,7 +81,11 @@ class Builder(Tracer):
         self.inputs: dict[Source, Variable] = {}
         self.needs_workers: str | None = None
         """Why a copy of the data in the training process cannot stand for the workers."""
-        self.has_stand_ins = False  # For arrays of a library, whose flags or class they may lack.
+        self.place = ""  # The line of the user's code that is being followed.
+        self.rounds = False  # See `Row`.
+        self.has_foreign_arrays = False
+        """Whether NumPy arrays that it returns may lack a class or a flag that stock's have."""
+        self.encodings: set[int] = set()  # The dicts that stand for a `BatchEncoding`.
         self.makes_costly_samples = False  # For Python, even if it gets them as real objects.
         self.looked_into: set[int] = set()  # Lists and dicts whose items or length guards hold.
 
@@ -81,6 +94,7 @@ class Builder(Tracer):
         return not is_own and super().is_object(value)
 
     def add(self, step: Step) -> Variable:
+        step.place = self.place
         self.lines.append(step)
         return step.result
 
@@ -98,7 +112,7 @@ class Builder(Tracer):
     def _source_of(self, container: Value) -> Source:
         label, kind = self.label_of(container), type(container)
         if kind in ARRAYS and not (kind is not torch.Tensor and container.dtype.kind in "OUS"):
-            self.has_stand_ins |= kind is np.memmap
+            self.has_foreign_arrays |= kind is np.memmap
             return ArraySource(self.guards, container, label)
         if kind in ARRAYS:
             self.guards.result(lambda: (container.shape, container.dtype))
@@ -108,7 +122,7 @@ class Builder(Tracer):
         except NotNative:
             if _core.survey(container, SCALARS + _OPAQUE, ARRAYS)[0] is not None:
                 raise
-            self.needs_workers = f"{label} has a set or a defaultdict"
+            self.needs_workers = f"{label} has a set, or a subclass of dict"
         return source
 
     def variable(self, value: Value) -> Variable:
@@ -124,9 +138,9 @@ class Builder(Tracer):
             return self.pack(Action.tuple, value)
         if kind is Method and value.name in ATTRIBUTES:
             return self.step(ATTRIBUTES[value.name], getattr, [value.owner, value.name])
-        if kind in (list, dict, tuple, *ARRAYS, *_OPAQUE):
+        if kind in (list, dict, tuple, *ARRAYS, *_OPAQUE) and id(value) not in self.encodings:
             return self.input_of(id(value), lambda: self._source_of(value))
-        if kind in (Lazy, Generator):
+        if kind in (Lazy, Generator, Fixed, Iteration):
             raise Unproved("hands on an iterator")
         raise Unproved(f"hands on {self.label_of(value)}")
 
@@ -138,6 +152,8 @@ class Builder(Tracer):
         """With a list in place of an iterator."""
         if type(value) is Lazy:
             return self.step(ROWS["builtins.list"], list, [value.iterator])
+        if type(value) in (Fixed, Iteration):
+            return tuple(value.items)
         return value.as_list() if type(value) is Generator else value
 
     def use(self, function: Value, *arguments: Value, **named: Value) -> Value:
@@ -145,11 +161,14 @@ class Builder(Tracer):
         name = function if type(function) is str else library_name(function)
         row, given = ROWS[name], [*arguments, *named.values()]
         self.makes_costly_samples |= name in COSTLY
+        if row.writes is not None and any(arguments[0] is it for it in (given[-1].reads if type(given[-1]) is Generator else ())):
+            raise Unproved("extends a list by a generator that looks at it")
         if row.consumes:
             arguments = tuple(map(self.listed, arguments))
         elif row.is_lazy:
             arguments = tuple(a.iterator if type(a) is Lazy else a for a in arguments)
-        if name.startswith(_FOLDED) and row.writes is None and all(map(is_immutable, given)):
+        is_quick = row.writes is None and not (row.consumes and range in map(type, given))
+        if name.startswith(_FOLDED) and is_quick and all(map(is_immutable, given)):
             with tolerating(*LIBRARY_ERRORS):
                 if is_immutable(result := function(*arguments, **named)):
                     return result
@@ -162,10 +181,11 @@ class Builder(Tracer):
     ) -> Variable:
         """`function` may be the name of a method of the first argument."""
         named = named or {}
+        self.rounds |= row.rounds
         try:
             native = row.form(*arguments, **named)
         except TypeError:
-            name = function if type(function) is str else name_of(function)
+            name = function if type(function) is str else library_name(function)
             raise Unproved(f"calls {name} with arguments that are not known to be harmless") from None
         if function == "to" or "device" in named:
             _require_cpu(named.get("device", (*arguments, None)[1] if function == "to" else None))
@@ -195,7 +215,7 @@ class Builder(Tracer):
     def is_instance(self, value: Value, classes: tuple[type, ...]) -> Value:
         if type(value) is Variable:
             return self.add(Step(Action.is_instance, [value, Variable(classes)]))
-        if isinstance(value, Symbol) or type(value).__module__.startswith("ringloader._plan"):
+        if isinstance(value, Symbol) or id(value) in self.encodings or type(value).__module__.startswith("ringloader._plan"):
             if classes != (types.NoneType,):
                 raise Unproved("asks for the type of an object")
             return False

@@ -30,6 +30,7 @@ class Row:
     passing: Passing = Passing.real
     writes: int | None = None  # The place of the argument that it changes.
     consumes: bool = False  # Whether it goes through a generator or an iterator at once.
+    rounds: bool = False  # Whether its bits may depend on torch's threads or on autocast.
     is_lazy: bool = False  # Whether its result is an iterator.
 
 
@@ -56,7 +57,9 @@ def _takes(count: int, keywords: str = "") -> Form:
     return form
 
 
-def _convert(x: Value, dtype: Value = None, *, device: Value = None, copy: Value = None) -> Native:
+def _convert(x: Value, dtype: Value = None, *, device: Value = None, copy: Value = None, requires_grad: Value = False) -> Native:
+    if requires_grad is not False:
+        raise TypeError
     return "convert", x
 
 
@@ -135,7 +138,8 @@ _add(_ALL, "squeeze", lambda x, *at, **named: None if named else ("squeeze", x, 
 _add(". torch.", "permute t", lambda x, *axes: ("permute", x, *axes), _VIEW)
 _add(_ALL, "transpose", lambda x, *axes: ("transpose", x, *axes), _VIEW)
 _add(_ALL, "swapaxes moveaxis flip", _takes(3, "axis dims"), _VIEW)
-_add(_ALL, "repeat tile roll", _takes(6, "axis reps repeats dims shifts"), _CONTENTS)
+_add(". torch.", "expand unfold narrow", _takes(6), _VIEW)
+_add(_ALL, "repeat repeat_interleave tile roll", _takes(6, "axis dim reps repeats dims shifts"), _CONTENTS)
 
 # New arrays
 _add("torch.", "zeros", _filled(0), _NEW)
@@ -146,10 +150,11 @@ _add(_BOTH, "full", lambda shape, fill_value, dtype=None: ("full", fill_value, s
 _add(_BOTH, "zeros_like", lambda x, dtype=None: ("full_like", x, 0), _CONTENTS)
 _add(_BOTH, "ones_like", lambda x, dtype=None: ("full_like", x, 1), _CONTENTS)
 _add(_BOTH, "full_like", lambda x, fill_value, dtype=None: ("full_like", x, fill_value), _CONTENTS)
+_add(".", "new_zeros new_ones new_full", _takes(6, "dtype fill_value"), _NEW)
 _add(_BOTH, "arange linspace eye empty", _takes(3, "dtype device"), _CONTENTS)
 _add(_BOTH, "cat concat concatenate", _join("concatenate"), _CONTENTS)
 _add(_BOTH, "stack", _join("stack"), _CONTENTS)
-_add(_BOTH, "vstack hstack append insert delete", _takes(3, "axis"), _CONTENTS)
+_add(_BOTH, "vstack hstack column_stack append insert delete", _takes(3, "axis"), _CONTENTS)
 _add("torch.nn.functional.", "pad", _torch_pad, _NEW)
 _add("numpy.", "pad", _numpy_pad, _CONTENTS)
 _add("torch.nn.utils.rnn.", "pad_sequence", _pad_sequence, _NEW)
@@ -160,7 +165,7 @@ OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv
 OPERATORS |= {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 for _name in OPERATORS.values():
     _passing = _CONTAINERS if _name in ("add", "mul") else Passing.real
-    _add("_operator.", _name, _binary(_name), _CONTENTS, passing=_passing)
+    _add("operator.", _name, _binary(_name), _CONTENTS, passing=_passing)
 for _name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge"):
     _add(". torch.", _name, _binary(_name), _NEW)
 del ROWS[".add"]  # A set's changes it.
@@ -168,40 +173,46 @@ _add(".", "add", _binary("add"), _NEW, writes=0)
 _add(".", "div", _binary("truediv"), _NEW)
 OPERATORS |= {"**": "pow", "&": "and_", "|": "or_", "^": "xor", "@": "matmul"}
 OPERATORS |= {"<<": "lshift", ">>": "rshift"}
-_add("_operator.", "pow and_ or_ xor matmul lshift rshift neg invert", _takes(2), _CONTENTS)
-_add("_operator.", "contains is_", _takes(2), _NEW)
-_add("_operator.", "not_ truth", _takes(1), _NEW, passing=_OWNER)
+_add("operator.", "and_ or_ xor lshift rshift neg invert", _takes(2), _CONTENTS)
+_add("operator.", "contains is_", _takes(2), _NEW)
+_add("operator.", "not_ truth", _takes(1), _NEW, passing=_OWNER)
 for _name in OPERATORS.values():
     _in_place = "i" + _name.rstrip("_")
-    _add("_operator.", _in_place, _takes(2), Gives.ANYTHING, passing=_CONTAINERS, writes=0)
-_add(_ALL, "abs absolute sqrt square exp log log1p log2 log10 sin cos tanh", _takes(1), _NEW)
-_add(_ALL, "floor ceil sign isnan isfinite nonzero nan_to_num logical_not", _takes(1), _NEW)
-_add(_ALL, "dot matmul maximum minimum logical_and logical_or round pow", _takes(2), _NEW)
-_add("numpy.", "add subtract multiply divide power bitwise_xor", _takes(2), _NEW)
-_add(_ALL, "sum mean std var max min prod any all argmax argmin cumsum", _takes(2, _AXES), _VIEW)
-_add("numpy.linalg.", "norm", _takes(3, "ord axis keepdims"), _NEW)
+    _add("operator.", _in_place, _takes(2), Gives.ANYTHING, passing=_CONTAINERS, writes=0)
+_add(_ALL, "abs absolute square floor ceil sign isnan isfinite nonzero logical_not", _takes(1), _NEW)
+_add(_ALL, "nan_to_num", _takes(1, "nan posinf neginf"), _NEW)
+_add(_ALL, "maximum minimum logical_and logical_or isin", _takes(2), _NEW)
+_add("numpy.", "add subtract multiply divide power bitwise_xor diff", _takes(2), _NEW)
+_add(_ALL, "round max min any all argmax argmin", _takes(2, _AXES), _VIEW)
 _add(_ALL, "clip clamp", _takes(3, "min max a_min a_max"), _NEW)
+_add(_ALL, "sqrt exp log log1p log2 log10 sin cos tanh sigmoid", _takes(1), _NEW, rounds=True)
+_add(_ALL + " operator.", "dot matmul pow", _takes(2), _NEW, rounds=True)
+_add(_ALL, "sum mean std var prod cumsum median nanmean nanstd", _takes(2, _AXES), _NEW, rounds=True)
+_add("numpy.linalg. torch. .", "norm", _takes(3, "ord p axis dim keepdim keepdims"), _NEW, rounds=True)
 _add(_ALL, "where masked_fill tril triu", _takes(3, "diagonal k"), _CONTENTS)
 _add(_BOTH, "sort argsort unique", _takes(2, "axis dim descending return_counts"), _CONTENTS)
 _add(_ALL, "searchsorted", _takes(2, "side right"), _NEW)
 _add(".", "argsort", _takes(2, "axis dim descending"), _NEW)
-_add("math.", "floor ceil sqrt log exp sin cos isnan", _takes(2), _NEW)
+_add("math.", "floor ceil sqrt log log2 exp sin cos isnan", _takes(2), _NEW)
 _add("builtins.", "abs round divmod ord chr range", _takes(3), _NEW)
-_add("_bisect.", "bisect_left bisect_right", _takes(2), _NEW)
+_add("bisect.", "bisect_left bisect_right", _takes(2), _NEW)
 
 # Changes in place
 _add(".", "zero_ fill_ fill add_ sub_ mul_ div_ clamp_", _takes(3), Gives.ANYTHING, writes=0)
 _add(".", "masked_fill_ scatter_ copy_", _takes(4, "value"), Gives.ANYTHING, writes=0)
-_add("_operator.", "setitem", lambda *given: ("assign", *given), _NEW, passing=Passing.stored, writes=0)  # fmt: skip
-_add("_operator.", "delitem", _takes(2), _NEW, passing=_OWNER, writes=0)
+_add("operator.", "setitem", lambda *given: ("assign", *given), _NEW, passing=Passing.stored, writes=0)  # fmt: skip
+_add("operator.", "delitem", _takes(2), _NEW, passing=_OWNER, writes=0)
 
 # Python's containers
-_add("_operator.", "getitem", lambda x, key: ("index", x, key), Gives.PART, passing=_OWNER)
+_add("operator.", "getitem", lambda x, key: ("index", x, key), Gives.PART, passing=_OWNER)
 _add("builtins.", "slice", lambda *bounds: ("slice", *bounds) if bounds[1:] else None, _NEW)
 _add("builtins.", "list tuple", _takes(1), _ITEMS, passing=_CONTAINERS, consumes=True)
 _add("builtins.", "set frozenset sorted", _takes(1, "reverse"), _ITEMS, consumes=True)
 _add("builtins.", "dict", _takes(1), _ITEMS, consumes=True)
 _add("builtins.", "min max sum", _takes(16, "default start"), Gives.ANYTHING, consumes=True)
+_add("copy.", "copy", _takes(1), _VIEW)
+_add("copy.", "deepcopy", _takes(1), _NEW)
+_add("json.", "loads", _takes(1), _NEW)
 _add("builtins.", "any all", _takes(1), _NEW)
 _add("builtins.", "vars", lambda x: None, Gives.ANYTHING)
 _add("builtins.", "iter reversed", _takes(1), _ITEMS, passing=_CONTAINERS, is_lazy=True)
@@ -212,13 +223,15 @@ _add(".", "get", _takes(3), Gives.ANYTHING, passing=_OWNER)
 _add(".", "index count", _takes(4), _NEW)
 _add(".", "append insert", _takes(3), _NEW, passing=Passing.stored, writes=0)
 _add(".", "extend update", _takes(2), _NEW, passing=_CONTAINERS, writes=0, consumes=True)
+_add(".", "setdefault", _takes(3), Gives.ANYTHING, writes=0)
 _add(".", "pop reverse", _takes(3), Gives.ANYTHING, passing=_OWNER, writes=0)
 _add(".", "sort remove", _takes(2, "reverse"), _CONTENTS, writes=0)
 
 # Text, paths and errors
-_add("builtins.", "str repr ascii format", _takes(2), _NEW)
-_add(".", "strip rstrip lstrip lower upper zfill startswith endswith encode decode", _takes(2), _NEW)
-_add(".", "split splitlines", _takes(3, "sep maxsplit dim"), _VIEW)
+_add("builtins.", "str bytes repr ascii format", _takes(2), _NEW)
+_add(".", "strip rstrip lstrip lower upper zfill startswith endswith", _takes(2), _NEW)
+_add(".", "encode decode find isdigit ljust rjust partition", _takes(3, "errors"), _NEW)
+_add(".", "split rsplit splitlines chunk", _takes(3, "sep maxsplit dim"), _ITEMS)
 _add(".", "format joinpath with_suffix", _takes(16), _NEW)
 _add(".", "replace", lambda x, old, new, count=-1, /: None, _NEW)  # With one, a path's renames.
 _add(".", "join", _takes(2), _NEW, consumes=True)
@@ -246,7 +259,7 @@ _NUMBERS = Row(_DRAW.form, _NEW)
 DRAWS = {
     **dict.fromkeys(("choice", "choices", "sample", "permutation"), _DRAW),
     **dict.fromkeys(("random", "rand", "randn", "random_sample", "uniform", "normal"), _NUMBERS),
-    **dict.fromkeys(("gauss", "randint", "randrange", "integers", "beta", "binomial"), _NUMBERS),
+    **dict.fromkeys(("gauss", "standard_normal", "poisson", "randint", "randrange", "integers", "beta", "binomial"), _NUMBERS),
     "shuffle": Row(_takes(2), _NEW, writes=1),
 }
 PYTHON_DRAWS = DRAWS | {
@@ -256,8 +269,8 @@ PYTHON_DRAWS = DRAWS | {
     ),
 }
 TORCH_DRAWS = {
-    f"torch.{name}": Row(_takes(5, "size low high dtype generator replacement mean std"), _NEW)
+    f"torch.{name}": Row(_takes(5, "size low high dtype device generator replacement mean std"), _NEW)
     for name in ("rand", "randn", "randint", "randperm", "bernoulli", "multinomial", "normal")
 }
-TORCH_GLOBAL_DRAWS = {f"torch.{name}_like": Row(_takes(1), _NEW) for name in ("rand", "randn")}
+TORCH_GLOBAL_DRAWS = {name: Row(_takes(1), _NEW) for name in ("torch.rand_like", "torch.randn_like")}
 """Older releases take no generator for these."""

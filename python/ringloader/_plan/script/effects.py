@@ -45,8 +45,12 @@ class Effects:
         while sum(map(self._spread, steps)):
             pass
         self.written: set[Borrowed] = set()
+        self._handed_over: set[Variable] = set()
         for step in steps:
             self._settle(step)
+        is_changed = any(step.written and _BUILT in self._own[step.written] and step.action is Action.call for step in steps)
+        self.may_leak = is_changed and any(_BUILT in self._own[each] for each in self._handed_over)
+        """Whether it may put a container of its own into the dataset, and then a view into that."""
 
     def _spread(self, step: Step) -> bool:
         own, held = self._own[step.result], self._held[step.result]
@@ -81,5 +85,6 @@ class Effects:
         if step.written is not None and (written := _borrowed(self._own[step.written])):
             self.written |= written
             if not all(mark.is_array for mark in written):  # No view may get into the dataset.
+                self._handed_over.update(step.arguments[1:])
                 step.passing, step.operation = Passing.real, ""
                 step.converts_all = step.gives is Gives.NOTHING

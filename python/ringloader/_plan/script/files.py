@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ringloader._compat.fallbacks import Unproved, tolerating
-from ringloader._plan.tracer.symbols import Value, is_immutable
+from ringloader._plan.tracer.symbols import Value
 from .rules import Rules
 from .steps import Gives, Variable
 
@@ -41,7 +41,7 @@ def load(tracer: Rules, file: Value, mmap_mode: Value = None, allow_pickle: Valu
     if mmap_mode not in (None, "r") or type(allow_pickle) is not bool:
         raise Unproved("calls np.load in a way that may write to the file")
     tracer.needs_workers, tracer.makes_costly_samples = "it reads a file for each sample", True
-    tracer.has_stand_ins |= mmap_mode is not None
+    tracer.has_foreign_arrays |= mmap_mode is not None
     read = functools.partial(np.load, mmap_mode="r") if mmap_mode else _load
     return tracer.helper(functools.partial(read, allow_pickle=allow_pickle), file)
 
@@ -72,7 +72,7 @@ def part_of(tracer: Rules, stored: Any, key: Value) -> Value:
     corners = [(place,) * array.ndim for place in (0, -1)]
     if any(array[corner].tobytes() != stored[corner].tobytes() for corner in corners):
         raise Unproved("reads HDF5 data that is not stored as NumPy would")
-    is_one = type(key) is Variable or (is_immutable(key) and type(key) is int)
-    native = "index_by_int" if is_one else "index", Variable(array), key
+    is_basic = type(key) in (slice, tuple) and len(parts) <= array.ndim
+    native = "index" if is_basic else "index_by_int", Variable(array), key
     part = tracer.helper(functools.partial(operator.getitem, stored), key, native=native, gives=Gives.NOTHING)
     return tracer.use(".copy", part)

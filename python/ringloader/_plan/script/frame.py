@@ -8,9 +8,11 @@ each way sets as it arrives.
 import dis
 import functools
 import inspect
+import itertools
 import math
 import operator
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 
@@ -42,6 +44,8 @@ class _Code:
         self.instructions: list[dis.Instruction] = []
         self.places: dict[int, int] = {}  # By offset.
         self.has_try = False
+        spans = (dict.fromkeys(range(start, end), line) for start, end, line in code.co_lines())
+        self.lines = defaultdict(int, itertools.chain.from_iterable(map(dict.items, spans)))
         for instruction in interpreter.instructions_of(code):
             self.places[instruction.offset] = len(self.instructions)
             self.has_try |= instruction.opname in ("PUSH_EXC_INFO", "SETUP_FINALLY")
@@ -71,7 +75,7 @@ class _Code:
         names: set[str] = set()
         for instruction in self.instructions[head : self.loop_ends.get(head, head) + 1]:
             if instruction.opname.startswith(("STORE_FAST", "STORE_DEREF", "DELETE_FAST")):
-                value, both = instruction.argval, instruction.opname.endswith("_STORE_FAST")
+                value, both = instruction.argval, instruction.opname.endswith("T_STORE_FAST")
                 names.update([value] if type(value) is str else value[: 1 + both])
         return names
 
@@ -95,15 +99,20 @@ class ScriptFrame(interpreter.Frame):
     def __init__(self, tracer: Rules, function: FunctionType | Inner, label: str) -> None:
         super().__init__(tracer, function, label)
         self._listing = _Code(self._code)
+        name = self._code.co_filename
+        self._is_users = "-packages" not in name and name != models.__file__
         self._waiting: dict[float, tuple[int, list[_Way]]] = {}  # By rank, with their place.
         self._loops: dict[int, _Loop] = {}
         self._forks, self._forks_at = 0, dict[int, int]()
         self._yielded: Variable | None = None
 
     def run(self, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        is_own = self._code.co_varnames[:1] == (".0",) or self._code.co_filename == models.__file__
+        if not is_own and {Iteration, Generator} & {*map(type, (*arguments, *keywords.values()))}:
+            raise Unproved("hands on an iterator")
         if self._code.co_name != "<genexpr>":
             outer = self._tracer.is_in_users_code
-            self._tracer.is_in_users_code |= not self._is_installed()
+            self._tracer.is_in_users_code |= self._is_users
             try:
                 return super().run(arguments, keywords)
             finally:
@@ -114,16 +123,13 @@ class ScriptFrame(interpreter.Frame):
             interpreter.Frame.run(self, arguments, keywords)
             return self._yielded
 
-        return Generator(as_list)
-
-    def _is_installed(self) -> bool:
-        return "-packages" in self._code.co_filename or self._code.co_filename == models.__file__
+        return Generator(as_list, tuple(cell.value for cell in self._cells))
 
     def _refusal(self, gap: Unproved) -> NotNative:
         """It names the user's own line, if there is one."""
         if self._code.co_filename == models.__file__:
             return gap
-        is_called = self._is_installed() and self._tracer.is_in_users_code
+        is_called = not self._is_users and self._tracer.is_in_users_code
         return Unproved(f"calls {self._label}") if is_called else super()._refusal(gap)
 
     def _require_usual(self) -> None:
@@ -156,6 +162,8 @@ class ScriptFrame(interpreter.Frame):
         instruction, tracer = self._listing.instructions[at], self._tracer
         name, self._offset = instruction.opname, instruction.offset
         self._forks_at.setdefault(at, self._forks)
+        if self._is_users:
+            tracer.place = f'File "{self._code.co_filename}", line {self._listing.lines[self._offset]}'
         if name in ("RETURN_VALUE", "RETURN_CONST"):
             self._stack = [self._stack.pop() if name == "RETURN_VALUE" else instruction.argval]
             self._set_aside(Step(Action.jump), math.inf, at)
@@ -232,11 +240,11 @@ class ScriptFrame(interpreter.Frame):
     def _jump(self, at: int, name: str, target: int) -> int | None:
         if name in _JUMPS:
             return self._go(at, target)
-        value, keeps = self._stack.pop(), name.endswith("_OR_POP")
-        if name.endswith("_NONE"):
-            test, jumps_if = self._tracer.identical(value, None), not name.endswith("_NOT_NONE")
-        elif "_IF_TRUE" in name or "_IF_FALSE" in name:
-            test, jumps_if = self._tracer.truth(value), "_IF_TRUE" in name
+        value, keeps = self._stack.pop(), name.endswith("OR_POP")
+        if name.endswith("NONE"):
+            test, jumps_if = self._tracer.identical(value, None), not name.endswith("NOT_NONE")
+        elif "IF_TRUE" in name or "IF_FALSE" in name:
+            test, jumps_if = self._tracer.truth(value), "IF_TRUE" in name
         else:
             raise Unproved(interpreter.complaint(name))
         ways = {jumps_if: (target, [value] * keeps), not jumps_if: (at + 1, [])}
@@ -305,10 +313,9 @@ class ScriptFrame(interpreter.Frame):
     def _build_value(self, instruction: dis.Instruction, at: int) -> bool:
         tracer, stack, count, name = self._tracer, self._stack, instruction.arg or 0, instruction.opname
         if name.startswith("STORE_FAST") or name == "STORE_DEREF":
-            if {Iteration, Generator}.intersection(map(type, stack[-1 - name.endswith("_STORE_FAST") :])):
-                is_of_the_loop = len(stack) > 1 and type(stack[-1]) not in (Iteration, Generator)
-                if not is_of_the_loop:
-                    raise Unproved("keeps an iterator in a variable")
+            stored = stack[-1 - name.endswith("T_STORE_FAST") :]
+            if {Iteration, Generator}.intersection(map(type, stored)):
+                raise Unproved("keeps an iterator in a variable")
             if name == "STORE_DEREF" and self._cell(instruction.argval) in self._cells:
                 raise Unproved("changes an object")
         match name:

@@ -8,7 +8,9 @@ import torch
 from ringloader import _core
 from ringloader._compat.fallbacks import NotNative, note_fallback, tolerating
 from ringloader._compat.loader import Batch, Index
+from ringloader._plan.program.values import NotBatchable
 from ringloader._runtime.meter import Meter
+from .placement import arrays_in
 from .script import Script, make_script
 
 _MOST_SCRIPTS = 4  # To make one costs more than stock needs for a batch.
@@ -39,6 +41,8 @@ class ScriptFetcher:
         if is_current and not (script.needs_ints and _core.integers(index) is None):
             try:
                 batch = script.machine.run((index, *self._arguments), self.ring, True)
+                if script.checks_arrays and np.ndarray in map(type, arrays_in(batch)):
+                    raise NotBatchable
             except Exception as error:
                 if not script.may_repeat:
                     raise

@@ -24,6 +24,10 @@ def concatenated(datasets: Any, ends: Any, index: Any) -> Any:
     raise IndexError("list index out of range")
 
 
+def either(test: Any, usual: Any, other: Any) -> Any:
+    return usual() if test else other()
+
+
 def mapped(function: Any, items: Any) -> list[Any]:
     return [function(item) for item in items]
 
@@ -63,6 +67,10 @@ def zipped(rows: Any, **options: Any) -> Iterator[Any]:
 
 def sorted_by(items: list[Any], keys: list[Any], reverse: Any = False) -> list[Any]:
     return [items[at] for at in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
+
+
+def extreme(items: list[Any], keys: list[Any], pick: Any) -> Any:
+    return items[pick(range(len(items)), key=keys.__getitem__)]
 
 
 def throw(error: Any) -> NoReturn:

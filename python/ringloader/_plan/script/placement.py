@@ -25,6 +25,7 @@ _MOST_SECONDS = 2e-3
 """The trainer waits for each batch that it makes itself, where workers' are ready when it asks."""
 _HANDING_OVER = 150e-6  # What a batch from a worker costs the trainer.
 _MOST_TRIED = 16
+_MOST_JUMPS = 1 << 18  # A loop may never end for an index that the sampler does not give.
 _USUAL_BATCH_SIZE = 32
 
 
@@ -44,7 +45,7 @@ def generators_of_worker(names: list[str], base_seed: int, number: int) -> dict[
     return {name: makers[name]() for name in names}
 
 
-def _arrays_in(value: object) -> list[Any]:
+def arrays_in(value: object) -> list[Any]:
     found: list[Any] = []
     _core.deep_copy([value], ARRAYS, found.append)
     return found
@@ -55,7 +56,7 @@ class Detacher:
 
     def __init__(self, data: SourceData) -> None:
         spans = []
-        for array in _arrays_in([held.value for held in data.held.values()]):
+        for array in arrays_in([held.value for held in data.held.values()]):
             layout = Layout.of(array.shape, strides_of(array))
             start = address_of(array) - layout.offset
             spans.append((start, start + layout.extent_size(array.itemsize)))
@@ -94,7 +95,7 @@ def require_light(script: Script, loader: Loader, data: SourceData) -> None:
     size = batch_size_of(loader)
     if (key := (size, loader.num_workers)) not in script.costs:
         script.costs[key] = "it raises for index 0"
-        with refusing("it raises {name} for index 0"):
+        with refusing("it raises {name} for index 0: {error}"):
             script.costs[key] = _try(script, data, *key)
     if (reason := script.costs[key]) is not None:
         raise NotNative(reason)
@@ -110,11 +111,11 @@ def _try(script: Script, data: SourceData, size: int, workers: int) -> str | Non
 
     def seconds(is_native: bool) -> float:
         start = time.thread_time()
-        script.machine.run(arguments, None, is_native)
+        script.machine.run(arguments, None, is_native, _MOST_JUMPS)
         return (time.thread_time() - start) * size / count
 
-    batch = script.machine.run(arguments, None, True)
-    if script.has_own_collation and any(map(Detacher.of(data).has_to_copy, _arrays_in(batch))):
+    batch = script.machine.run(arguments, None, True, _MOST_JUMPS)
+    if script.has_own_collation and any(map(Detacher.of(data).has_to_copy, arrays_in(batch))):
         return "its batches hold NumPy's arrays, or parts of the dataset"
     ours = min(seconds(True) for _ in range(3))
     if ours <= _HANDING_OVER:

@@ -3,11 +3,13 @@
 import operator
 import types
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 
 from ringloader._compat.fallbacks import Unproved
-from ringloader._core import Passing
+from ringloader._core import Action, Passing
 from ringloader._plan.guards import MISSING
 from ringloader._plan.patch_detection import require_tensor_method
 from ringloader._plan.program.values import ARRAYS
@@ -15,12 +17,19 @@ from ringloader._plan.tracer import operators
 from ringloader._plan.tracer.symbols import Iteration, Method, Value, is_class, is_immutable
 from ringloader._plan.tracer.tracing import Args, Kwargs
 from . import models
-from .builder import LONGEST_UNROLLED, Builder, Generator, Lazy, Symbol
+from .builder import LONGEST_UNROLLED, Builder, Fixed, Generator, Lazy, Symbol
 from .calls import OPERATORS
-from .steps import Gives, Variable
+from .steps import Gives, Step, Variable
 
 _LONGEST_FIXED_RANGE = 8
 _MOST_FIXED_KEYS = 512
+
+
+@dataclass(eq=False)
+class Rule(Symbol):
+    """A function that the tracer has the rule for."""
+
+    follow: Callable[..., Value]
 
 
 class Rules(Builder):
@@ -65,6 +74,22 @@ class Rules(Builder):
         self.looked_into.add(id(value))
         return operators.truth(self, value)
 
+    def either(self, test: Value, usual: Callable[[], Value], other: Callable[[], Value]) -> Value:
+        return self.call(models.either, [test, Rule(usual), Rule(other)], {})
+
+    def literal(self, value: Value) -> list[Value] | None:
+        """A list of constants, if the last steps have made it and nothing else has had it."""
+        items: list[Value] = []
+        for line in reversed(self.lines[-2:]):
+            given = [each.constant for each in line.arguments] if isinstance(line, Step) else []
+            if isinstance(line, Step) and line.written is value and type(given[-1]) is tuple:
+                items = [*given[-1]] if line.function and line.function.constant == "extend" else [MISSING]
+            elif isinstance(line, Step) and line.result is value and line.action is Action.list:
+                return given + items if is_immutable((*given, *items)) else None
+            else:
+                break
+        return None
+
     def identical(self, left: Value, right: Value) -> Value:
         for one, other in ((left, right), (right, left)):
             if other is None:
@@ -77,13 +102,16 @@ class Rules(Builder):
         if type(container) is dict and is_immutable(item):
             self.looked_into.add(id(container))
             return self.guards.entry(container, item) is not MISSING
-        if type(container) is list and is_immutable(item) and len(container) <= LONGEST_UNROLLED:
+        is_short = type(container) is list and len(container) <= LONGEST_UNROLLED
+        if type(container) is Fixed or (is_short and is_immutable(item)):
             container = self.fixed_items(container)
         return self.use(operator.contains, container, item)
 
     def fixed_items(self, value: Value) -> tuple[Value, ...] | None:
         """If they are few, and known while tracing."""
         kind = type(value)
+        if kind is Fixed:
+            return value.items  # type: ignore[no-any-return]
         if kind is Iteration:
             items = tuple(value.items)
             vars(value)["items"] = iter(items)
@@ -106,12 +134,9 @@ class Rules(Builder):
         if not is_view or (keys := self.fixed_items(owner)) is None:
             return MISSING
         if name == "keys":
-            return Iteration(iter(keys))
+            return Fixed(keys)
         values = [self.subscript(owner, key) for key in keys]
-        return Iteration(iter(values if name == "values" else zip(keys, values, strict=True)))
-
-    def listed(self, value: Value) -> Value:
-        return tuple(value.items) if type(value) is Iteration else super().listed(value)
+        return Fixed(tuple(values if name == "values" else zip(keys, values, strict=True)))
 
     def iterate(self, value: Value) -> Iteration | Lazy:
         if type(value) is Iteration:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from ringloader import _core
 from ringloader._compat.arrays import NumPy_and_torch_arrays
 from ringloader._compat.fallbacks import NotNative, Unproved, never_fails
@@ -35,6 +33,8 @@ class Script:
     """Whether it has no effects, so that the user's code can make a batch again that has failed."""
     collates: bool  # Otherwise it gives the list of samples.
     has_own_collation: bool  # Otherwise it ends in `default_collate`.
+    checks_arrays: bool  # Whether a batch that has NumPy's arrays has to be made again.
+    rounds: bool  # Whether its bits may depend on torch's threads or on autocast.
     needs_ints: bool  # As its indices.
     needs_workers: str | None
     needs_fork: str | None
@@ -81,8 +81,8 @@ def make_script(dataset: object, collate_fn: object, guards: Guards | None = Non
     may_repeat = not (tracer.draws or effects.written)
     _require_harmless(tracer, effects, may_repeat)
     is_default = collate_fn is collate.default_collate
-    has_maps = any(type(source.live().value) is np.memmap for source in tracer.inputs)
-    if collate_fn is None and (has_maps or not tracer.makes_costly_samples):
+    checks_arrays = tracer.has_foreign_arrays and not is_default
+    if collate_fn is None and (checks_arrays or not tracer.makes_costly_samples):
         raise NotNative("the samples would be made no faster")
     changes = any(step.written for step in steps.steps_in(lines))
     inputs = [indices, tracer.collate, *tracer.generators.values(), *tracer.inputs.values()]
@@ -96,6 +96,8 @@ def make_script(dataset: object, collate_fn: object, guards: Guards | None = Non
         may_repeat=may_repeat,
         collates=collate_fn is not None,
         has_own_collation=not is_default,
+        checks_arrays=checks_arrays and may_repeat,
+        rounds=tracer.rounds,
         needs_ints=tracer.needs_ints,
         needs_workers=tracer.needs_workers or ("it has a try" if tracer.has_try else None),
         needs_fork=tracer.needs_fork,
@@ -108,5 +110,5 @@ def _require_harmless(tracer: ScriptTracer, effects: Effects, may_repeat: bool) 
         raise NotNative("the dataset has a try, and also draws or changes its data")
     for source, is_array in effects.written:
         is_guarded = isinstance(source, ListSource) and id(source.live().value) in tracer.looked_into
-        if tracer.has_stand_ins or (is_guarded and not is_array):
+        if not is_array and (is_guarded or effects.may_leak):
             raise NotNative(f"the dataset may change {source.label}")

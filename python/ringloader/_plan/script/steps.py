@@ -54,6 +54,7 @@ class Step:
     operands: list[Variable] = field(default_factory=list)
     written: Variable | None = None  # The argument that it changes.
     edge: "Edge | None" = None
+    place: str = ""  # In the user's code.
     without_views: int = 0
     converts_all: bool = False  # Whether it may store its arguments in the dataset.
 

@@ -4,8 +4,10 @@ Each step is also taken on the real table, for its first row. That tells which c
 and the dtype that pandas gives them.
 """
 
+import functools
 import operator
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +15,16 @@ import numpy as np
 
 from ringloader import _core
 from ringloader._compat import tables as names
-from ringloader._compat.fallbacks import Unproved
+from ringloader._compat.fallbacks import Unproved, tolerating
+from ringloader._plan.program.nodes import itself
 from ringloader._plan.program.sources import Held, Source, SourceData
 from ringloader._plan.tracer.symbols import Method, Value, is_class, is_immutable
 from ringloader._plan.tracer.tracing import Args, Kwargs
-from .builder import Symbol, variables_in
+from .builder import Symbol
 from .rules import Rules
 from .steps import Gives, Variable
 
+Pick = Callable[[Any], Any]
 _ACCESSORS = ("iloc", "iat", "loc", "at")
 
 
@@ -31,6 +35,9 @@ class Table(Symbol):
     rows: Variable | slice | None = None  # By place.
     accessor: str = "[]"
     is_array: bool = False  # Whether it is a row's `values`, and those are Python objects.
+    key: Variable | None = None
+    pick: Pick | None = None
+    """The steps so far, as a function of the `key` of a row. Where that is no row's, `rows` is None."""
 
 
 def is_table(value: object) -> bool:
@@ -58,26 +65,31 @@ class _Extension(Source):
         return bool(self._array.equals(held.value))
 
 
-class _Place:
-    """Finds a row as the accessor does, and raises what that raises."""
+def _place(index: Any, is_by_place: bool, pick: Pick, key: Any) -> int | None:
+    """None for a key that is left to pandas. It raises what pandas raises."""
+    is_integer = type(key) in (int, np.int64)
+    if is_by_place and is_integer and -len(index) <= key < len(index):
+        return int(key) % len(index)
+    if not is_by_place and index.dtype.kind in "iO":
+        if is_integer if index.dtype.kind == "i" else type(key) is str:
+            with tolerating(KeyError):
+                return int(index.get_loc(key))
+    pick(key)
+    return None
 
-    def __init__(self, index: Any, accessor: str, of_frame: bool) -> None:
-        self._index, self._accessor, self._of_frame = index, accessor, of_frame
-        self._has_plain_labels = accessor not in ("iloc", "iat") and index.dtype.kind in "iO"
 
-    def __call__(self, key: Any) -> int:
-        is_label = type(key) in ((int, np.int64) if self._index.dtype.kind == "i" else (str,))
-        if self._has_plain_labels and is_label:
-            return self._index.get_loc(key)  # type: ignore[no-any-return]
-        places = sys.modules["pandas"].Series(range(len(self._index)), self._index)
-        if self._of_frame:
-            return operator.index(getattr(places.to_frame(0), self._accessor)[key, 0])
-        return operator.index((places if self._accessor == "[]" else getattr(places, self._accessor))[key])
+def _or_pandas(tracer: Rules, part: Table, read: Callable[[], Value], finish: Pick) -> Value:
+    """`finish` makes the same as `read` of the real part of the table."""
+    if part.pick is None:
+        return read()
+    pick = part.pick
+    by_pandas = functools.partial(tracer.helper, lambda key: finish(pick(key)), part.key)
+    return tracer.either(tracer.identical(part.rows, None), by_pandas, read)
 
 
 def _blocks(tracer: Rules, table: Any) -> list[tuple[Any, list[int]]]:
     """Each one's array, and the places of its columns."""
-    read, tracer.has_stand_ins, tracer.makes_costly_samples = tracer.guards.attribute, True, True
+    read, tracer.makes_costly_samples = tracer.guards.attribute, True
     blocks = read(read(table, names.MANAGER), names.BLOCKS)
     found = [(read(b, names.BLOCK_VALUES), read(b, names.BLOCK_PLACES)) for b in blocks]
     label = tracer.label_of(table)
@@ -110,7 +122,9 @@ def attribute(tracer: Rules, part: Table, name: str) -> Value:
     elif name in _ACCESSORS:
         return replace(part, accessor=name)
     elif name == "values":
-        return _values(tracer, part)
+        if part.rows is not None and getattr(example.values, "dtype", None) == np.dtype(object):
+            return replace(part, is_array=True)
+        return _or_pandas(tracer, part, lambda: _values(tracer, part), operator.attrgetter(name))
     elif name == "to_numpy":
         return Method(part, name)
     elif name == "shape" and part.rows is None:
@@ -125,8 +139,14 @@ def call(tracer: Rules, part: Table, name: str, arguments: Args, keywords: Kwarg
     given = [*arguments, *keywords.values()]
     if len(given) > 1 or not set(keywords) <= {"dtype"} or not all(is_class(g) or is_immutable(g) for g in given):
         raise Unproved(f"calls {name} with more than a dtype")
+    method = operator.methodcaller(name, *arguments, **keywords)
+    finish = (lambda real: method(real.values)) if part.is_array else method
+    return _or_pandas(tracer, part, lambda: _converted(tracer, part, name, *given), finish)
+
+
+def _converted(tracer: Rules, part: Table, name: str, given: Value = None) -> Value:
     own = part.example.values.dtype
-    dtype, is_mixed = tracer.attempt(np.dtype, *given) if given else own, own == object
+    dtype, is_mixed = own if given is None else tracer.attempt(np.dtype, given), own == object
     if dtype == own and name == "to_numpy":
         return _values(tracer, part)
     if dtype.kind not in "iuf" or (is_mixed and dtype.kind != "f"):
@@ -144,7 +164,7 @@ def _read_only(array: Any) -> Any:
 
 def _values(tracer: Rules, part: Table) -> Value:
     values = _writable_values(tracer, part)
-    if type(values) is Table or part.example.values.flags.writeable:
+    if part.example.values.flags.writeable:
         return values
     if type(values) is np.ndarray:
         return tracer.labelled(_read_only(values), tracer.label_of(values))
@@ -162,9 +182,9 @@ def _writable_values(tracer: Rules, part: Table) -> Value:
         elif example is part.whole and len(arrays) == 1 and type(arrays[0]) is np.ndarray:
             return tracer.labelled(arrays[0].T, tracer.label_of(example))
         raise Unproved("makes an array of a whole table for each sample")
-    if type(values := example.values) is not np.ndarray:
-        raise Unproved("reads the values of a column with an extension dtype")
-    return replace(part, is_array=True) if values.dtype == object else _gathered(tracer, part, values.dtype)
+    if type(values := example.values) is not np.ndarray or values.dtype == object:
+        raise Unproved("reads the values of a part of a table that has more than numbers")
+    return _gathered(tracer, part, values.dtype)
 
 
 def _gathered(tracer: Rules, part: Table, dtype: np.dtype[Any]) -> Value:
@@ -211,57 +231,68 @@ def _column(tracer: Rules, table: Any, label: object) -> Value:
 
 def _fixed(tracer: Rules, key: Value) -> Value:
     """A key that picks columns."""
-    items = tracer.guards.contents(key) if type(key) is list else None
-    if not is_immutable(key if items is None else items) or type(key) is tuple:
+    items = tracer.guards.contents(key) if type(key) is list else tracer.literal(key)
+    if not is_immutable(key if items is None else tuple(items)) or type(key) is tuple:
         raise Unproved("picks columns of a table by something other than fixed names")
+    if items is not None and bool in map(type, items):
+        raise Unproved("picks from a table by a mask")
     return key if items is None else list(items)
 
 
-def _row(tracer: Rules, part: Table, key: Value, of_frame: bool) -> tuple[Value, Value]:
-    """The rows' places, and a key of the same kind for the example."""
-    index, by_place = tracer.guards.attribute(part.whole, "index"), part.accessor in ("iloc", "iat")
+def _by(accessor: str, table: Any, key: object) -> Any:
+    return (table if accessor == "[]" else getattr(table, accessor))[key]
+
+
+def _with_rows(tracer: Rules, part: Table, key: Value, *column: object) -> tuple[Table, Value]:
+    """Also a key of the same kind for the example."""
+    whole, accessor, series = part.whole, part.accessor, part.example
+    index, by_place = tracer.guards.attribute(whole, "index"), accessor in ("iloc", "iat")
     if part.rows is not None or len(index) == 0:
         raise Unproved("picks from a part of a table that it has picked")
-    if type(key) is slice and part.accessor == "iloc":
-        return key, slice(2)
+    if type(key) is slice and accessor == "iloc":
+        return replace(part, rows=key), (slice(2), *column) if column else slice(2)
     if type(key) is not Variable or not (by_place or (index.nlevels == 1 and index.is_unique)):
-        raise Unproved(f"reads {tracer.label_of(part.whole)} by other than one place or unique label")
+        raise Unproved(f"reads {tracer.label_of(whole)} by other than one place or unique label")
+    chosen = None if series is whole else series.name if series.ndim == 1 else [*series.columns]
+
+    def pick(row: object) -> Any:  # A part that was kept would not see a change to the table.
+        return _by(accessor, whole if chosen is None else whole[chosen], (row, *column) if column else row)
+
     is_counted = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
     native = ("within", key, len(index)) if by_place or is_counted else None
-    place = tracer.helper(_Place(index, part.accessor, of_frame), key, native=native)
-    return place, 0 if by_place else index[0]
+    rows = tracer.helper(functools.partial(_place, index, by_place, pick), key, native=native)
+    first = 0 if by_place else index[0]
+    return replace(part, rows=rows, key=key, pick=pick), (first, *column) if column else first
 
 
 def subscript(tracer: Rules, part: Table, key: Value) -> Value:
-    example, accessor, rows = part.example, part.accessor, part.rows
+    example, accessor, is_row = part.example, part.accessor, type(part.rows) is Variable
     if part.is_array:
         raise Unproved("picks from a row that has more than numbers")
-    is_row = type(rows) is Variable
-    label = example.name if example.ndim == 1 else None
     if is_row or (accessor == "[]" and example.ndim == 2):
-        if any(variables_in(key)) or (type(key) is slice and not is_row):
-            raise Unproved("picks columns of a table by something other than fixed names")
+        if type(key) is slice and not is_row:
+            raise Unproved("slices a DataFrame without iloc")
         column = key = _fixed(tracer, key)
-        labels = example.index if is_row else None
+        if (earlier := part.pick) is not None:
+            part = replace(part, pick=lambda row: _by(accessor, earlier(row), column))
     elif example.ndim == 2 and type(key) is tuple and len(key) == 2:
-        (rows, first), column = _row(tracer, part, key[0], True), _fixed(tracer, key[1])
-        key, labels = (first, column), example.columns
+        part, key = _with_rows(tracer, part, key[0], column := _fixed(tracer, key[1]))
     else:
-        (rows, key), column, labels = _row(tracer, part, key, False), None, None
-    if type(column) is list and bool in map(type, column):
-        raise Unproved("picks from a table by a mask")
-    picker = example if accessor == "[]" else getattr(example, accessor)
-    picked = tracer.attempt(operator.getitem, picker, key)
+        (part, key), column = _with_rows(tracer, part, key), None
+    picked = tracer.attempt(_by, accessor, example, key)
     if is_table(picked):
-        return Table(part.whole, picked, rows)
-    if labels is not None:
-        by_place = accessor in ("iloc", "iat") or (type(column) is int and column not in labels)
-        label = labels[column] if by_place else column
+        return replace(part, example=picked, accessor="[]")
+    labels = example.index if is_row else example.columns if example.ndim == 2 else None
+    by_place = accessor in ("iloc", "iat") or (type(column) is int and labels is not None and column not in labels)
+    label = example.name if labels is None else labels[column] if by_place else column
     source = _column(tracer, part.whole, label)
-    cell = tracer.helper(operator.getitem, source, rows, native=("index", source, rows), gives=Gives.PART)
     is_number = type(source) is np.ndarray and source.dtype != object
-    if is_number and type(picked) is not source.dtype.type:  # A row has one dtype for all cells.
-        return tracer.use(type(picked), cell)
-    if is_row and not is_number and example.dtype.kind != "O":
-        raise Unproved("reads a row of numbers that has a categorical column")
-    return cell
+    if is_row and (example.dtype != object if not is_number else not isinstance(example.dtype, np.dtype)):
+        raise Unproved("reads a row that has a categorical or nullable column")
+
+    def read() -> Value:
+        cell = tracer.subscript(source, part.rows)
+        is_converted = is_number and type(picked) is not source.dtype.type  # To the row's dtype.
+        return tracer.use(type(picked), cell) if is_converted else cell
+
+    return _or_pandas(tracer, part, read, itself)

@@ -12,8 +12,6 @@ from ringloader._plan.tracer.symbols import Value
 from .rules import Rules
 from .steps import Variable
 
-_ENCODING = "the fields of a BatchEncoding"
-
 
 def _class(name: str, module: str = "tokenization_utils_base") -> Any:
     return vars(sys.modules.get(f"transformers.{module}", sys)).get(name)
@@ -23,7 +21,7 @@ def unwrapped(tracer: Rules, value: Value) -> Value:
     if type(value) is not _class("BatchEncoding"):
         return value
     fields = tracer.guards.field(value, "data")
-    tracer.guards.proved.add((_ENCODING, id(fields)))
+    tracer.encodings.add(id(fields))
     return tracer.labelled(fields, tracer.label_of(value))
 
 
@@ -33,9 +31,9 @@ def _is_tokenizer(value: object) -> bool:
 
 def attribute(tracer: Rules, owner: Value, name: str) -> Value:
     """MISSING if it is none of transformers'."""
-    if (_ENCODING, id(owner)) in tracer.guards.proved and not hasattr(dict, name):
-        return owner if name == "data" else tracer.subscript(owner, name)
-    is_id = name.endswith("_token_id") or name in ("padding_side", "model_max_length")
+    if id(owner) in tracer.encodings and not hasattr(dict, name):
+        return tracer.subscript(owner, name)
+    is_id = name.endswith("token_id") or name in ("padding_side", "model_max_length")
     if is_id and _is_tokenizer(owner) and type(owner).__module__.startswith("transformers."):
         return tracer.guards.result(functools.partial(getattr, owner, name))
     return MISSING

@@ -43,10 +43,10 @@ from ringloader._plan.tracer.symbols import (
 )
 from ringloader._plan.tracer.tracing import Args, Kwargs
 from . import arrow, files, models, tables, tokenizers
-from .builder import Generator, Lazy, Symbol
+from .builder import Fixed, Generator, Lazy, Symbol
 from .calls import ATTRIBUTES, DRAWS, PYTHON_DRAWS, ROWS, TORCH_DRAWS, TORCH_GLOBAL_DRAWS
 from .frame import ScriptFrame
-from .rules import Rules
+from .rules import Rule, Rules
 from .steps import Gives, Step, Variable
 
 GLOBAL_GENERATORS = {"python": random.getstate.__self__, "numpy": np.random.get_state.__self__}  # type: ignore[attr-defined]
@@ -72,6 +72,8 @@ class ScriptTracer(Rules):
             "builtins.isinstance": self._isinstance,
             "torch.is_tensor": lambda value: self.is_instance(value, (torch.Tensor,)),
             "builtins.getattr": self._getattr,
+            "builtins.hasattr": self._hasattr,
+            **{f"builtins.{f.__name__}": functools.partial(self._extreme, f) for f in (min, max)},
             "builtins.dict": self._dictionary,
             "builtins.map": lambda f, items: Generator(lambda: self._mapped(f, items)),
             "builtins.sorted": self._sorted,
@@ -127,7 +129,7 @@ class ScriptTracer(Rules):
             self.indices.add(index)
             return self.sample_of(dataset, index, is_batched=True)
 
-        return self.call(models.samples_of, [_Rule(fetch), indices], {})
+        return self.call(models.samples_of, [Rule(fetch), indices], {})
 
     # Attributes and subscripts
 
@@ -169,7 +171,7 @@ class ScriptTracer(Rules):
 
     def _call(self, function: Value, arguments: Args, keywords: Kwargs) -> Value:
         kind, name = type(function), library_name(function)
-        if kind is _Rule:
+        if kind is Rule:
             return function.follow(*arguments, **keywords)
         if kind is Method:
             return self._call_method(function.owner, function.name, arguments, keywords)
@@ -184,6 +186,9 @@ class ScriptTracer(Rules):
                 return self.add(step)
         if (drawn := self._draw(function, name, arguments, keywords)) is not None:
             return drawn
+        is_table = bool(arguments) and type(arguments[0]) is tables.Table
+        if is_table and name in ("numpy.array", "numpy.asarray"):
+            arguments = [tables.attribute(self, arguments[0], "values"), *arguments[1:]]
         if name in ROWS or name in self._special:
             require_function(self.guards, function, name)
             if name not in self._special:
@@ -286,13 +291,29 @@ class ScriptTracer(Rules):
             return False
         return self.is_instance(value, classes)
 
-    def _getattr(self, owner: Value, name: Value, /, *default: Value) -> Value:
-        if type(name) is not str or not self.is_object(owner) or len(default) > 1:
-            raise Unproved("calls getattr on something other than an object and a fixed name")
+    def _hasattr(self, owner: Value, name: Value, /) -> bool:
+        if type(name) is not str or not self.is_object(owner):
+            raise Unproved("asks for an attribute otherwise than of an object and by a fixed name")
         cls = self.guards.type_of(owner)
         places = (self.guards.inherited(cls, each)[1] for each in (name, "__getattr__"))
-        is_absent = self.guards.own(owner, name) is MISSING and all(p is MISSING for p in places)
-        return default[0] if default and is_absent else self.attribute(owner, name)
+        if self.guards.own(owner, name) is MISSING and all(it is MISSING for it in places):
+            return False
+        if type(self.guards.inherited(cls, name)[1]) is property:
+            raise Unproved(f"asks whether the property {name} raises")
+        self.attribute(owner, name)
+        return True
+
+    def _getattr(self, owner: Value, name: Value, default: Value = MISSING, /) -> Value:
+        is_there = self._hasattr(owner, name)
+        return self.attribute(owner, name) if is_there or default is MISSING else default
+
+    def _extreme(self, pick: Value, /, *given: Value, key: Value = None, **more: Value) -> Value:
+        if key is None:
+            return self.use(pick, *given, **more)
+        if more or len(given) != 1:
+            raise Unproved(f"calls {pick.__name__} with a key and more than one list")
+        items, how = self.use(list, *given), {"gives": Gives.PART, "passing": Passing.owner}
+        return self.helper(models.extreme, items, self._mapped(key, items), Variable(pick), **how)
 
     def _dictionary(self, /, *given: Value, **fields: Value) -> Value:
         made = self.use(dict, *given)
@@ -319,7 +340,7 @@ class ScriptTracer(Rules):
             if None not in columns and not (function is reversed and type(arguments[0]) is Iteration):
                 make = functools.partial(function, *columns, *arguments[count:], **keywords)
                 return Iteration(iter(self.attempt(lambda: tuple(make()))))
-        given = (tuple(a.items) if type(a) is Iteration else a for a in arguments)
+        given = (self.listed(a) if type(a) in (Iteration, Fixed) else a for a in arguments)
         return self.use(function, *given, **keywords)
 
     def call_with_all(self, function: Value, arguments: Value, keywords: Kwargs) -> Value:
@@ -335,13 +356,6 @@ class ScriptTracer(Rules):
 
 
 _LOOPS = zip, enumerate, reversed
-
-
-class _Rule(Symbol):
-    """A function that the tracer has the rule for."""
-
-    def __init__(self, follow: Callable[..., Value]) -> None:
-        self.follow = follow
 
 
 def _fits(rule: Value, arguments: Args, keywords: Kwargs) -> bool:
