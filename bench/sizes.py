@@ -43,7 +43,9 @@ def _by_batch_size() -> Iterator[Row]:
     for size in BATCH_SIZES:
         peers = {name: stock(tokens, size, workers) for name, workers in PEERS.items()}
         ours = ringloader.DataLoader(tokens, size, True, num_workers=CORES)
-        yield from race_all(f"token lists in batches of {size:,}", len(tokens), peers, ours, rounds=3)
+        yield from race_all(
+            f"token lists in batches of {size:,}", len(tokens), peers, ours, rounds=3
+        )
 
 
 def plot(results: Path, picture: Path) -> None:

@@ -5,24 +5,14 @@ import math
 import os
 import random
 import re
-import sqlite3
-import string
-import struct
 import wave
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
-from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset
 
-from .cases import CODES, FILES, N, WORDS, Sized, case, floats, id_lists, sentences, word_tokenizer
+from .cases import CODES, FILES, WORDS, N, Sized, case, floats, sentences
 
 
 def wav_files(rng, folder, shortest, longest, rate=22050, name="{k}.wav"):
@@ -307,4 +297,3 @@ class PackedClips(Sized):
                 "sound": (source["sound"][place["row"]] / 32767.0).astype(np.float32),
                 "tags": source["tags"][place["row"]].astype(np.float32),
             }
-

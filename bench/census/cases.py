@@ -1,25 +1,12 @@
 """The register of the census, and the synthetic data that its datasets share."""
 
-import bisect
-import math
 import os
-import random
-import re
-import sqlite3
 import string
-import struct
-import wave
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 N, FILES = 2048, 48
@@ -92,4 +79,3 @@ def word_tokenizer():
         model_input_names=["input_ids", "token_type_ids", "attention_mask"],
         chat_template="{% for m in messages %}<s> {{ m.role }} {{ m.content }} </s> {% endfor %}",
     )
-

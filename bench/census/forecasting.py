@@ -1,28 +1,12 @@
 """Datasets of time series."""
 
-import bisect
-import math
-import os
 import random
-import re
-import sqlite3
-import string
-import struct
-import wave
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset
 
-from .cases import CODES, FILES, N, WORDS, Sized, case, floats, id_lists, sentences, word_tokenizer
+from .cases import WORDS, N, Sized, case, floats
 
 
 @case("forecasting: windows with time marks", 32)
@@ -185,4 +169,3 @@ class PriceWindows(Sized):
         prices = (prices - np.mean(prices, axis=0)) / (np.std(prices, axis=0) + 1e-5)
         prices = np.clip(prices, -self.options.bound, self.options.bound)
         return torch.from_numpy(prices), torch.from_numpy(times)
-

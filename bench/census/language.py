@@ -1,28 +1,15 @@
 """Datasets of language models."""
 
-import bisect
-import math
-import os
 import random
-import re
-import sqlite3
-import string
-import struct
-import wave
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset
 
-from .cases import CODES, FILES, N, WORDS, Sized, case, floats, id_lists, sentences, word_tokenizer
+from .cases import CODES, WORDS, N, Sized, case, id_lists, sentences, word_tokenizer
 
 
 @case("language: character windows of a string", 64)
@@ -229,4 +216,3 @@ class MaskedPairs(Sized):
         sides.extend(filler)
         fields = {"ids": ids, "truth": truth, "sides": sides, "follows": follows}
         return {name: torch.tensor(field) for name, field in fields.items()}
-

@@ -1,28 +1,11 @@
 """Datasets of point clouds."""
 
-import bisect
-import math
 import os
-import random
-import re
-import sqlite3
-import string
-import struct
-import wave
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset
 
-from .cases import CODES, FILES, N, WORDS, Sized, case, floats, id_lists, sentences, word_tokenizer
+from .cases import FILES, WORDS, N, Sized, case
 
 
 @case("points: text files resampled", 32)

@@ -1,28 +1,14 @@
 """Datasets of recommenders."""
 
-import bisect
-import math
-import os
 import random
-import re
 import sqlite3
-import string
 import struct
-import wave
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset
 
-from .cases import CODES, FILES, N, WORDS, Sized, case, floats, id_lists, sentences, word_tokenizer
+from .cases import WORDS, N, Sized, case, floats, id_lists
 
 
 @case("recommender: Python ints from nested lists", 256)
@@ -172,4 +158,3 @@ class FeatureColumns(Sized):
 
     def __getitem__(self, i):
         return {name: column[i] for name, column in self.columns.items()}, self.clicks[i]
-

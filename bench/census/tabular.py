@@ -1,28 +1,9 @@
 """Datasets of tables."""
 
-import bisect
-import math
-import os
-import random
-import re
-import sqlite3
-import string
-import struct
-import wave
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
-from typing import NamedTuple
-
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Dataset
 
-from .cases import CODES, FILES, N, WORDS, Sized, case, floats, id_lists, sentences, word_tokenizer
+from .cases import WORDS, N, Sized, case, floats
 
 
 @case("tabular: rows of arrays", 1024)
@@ -149,4 +130,3 @@ class FrameRows(Sized):
         if self.transform:
             row = self.transform(row)
         return row, torch.tensor(self.classes.iloc[i], dtype=torch.long)
-

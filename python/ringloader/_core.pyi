@@ -550,4 +550,11 @@ class Machine:
     def __init__(
         self, steps: list[Any], registers: Sequence[object], result: int, may_restart: bool, /
     ) -> None: ...
-    def run(self, inputs: tuple[object, ...], ring: Ring | None, is_native: bool, most_jumps: int = ..., /) -> Any: ...
+    def run(
+        self,
+        inputs: tuple[object, ...],
+        ring: Ring | None,
+        is_native: bool,
+        most_jumps: int = ...,
+        /,
+    ) -> Any: ...

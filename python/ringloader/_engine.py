@@ -24,13 +24,13 @@ from ringloader._native.scripts import script_backend
 from ringloader._plan.path import (
     NativePath,
     Path,
-    Planner,
     PythonPath,
     RemotePath,
     ScriptPath,
     StockPath,
     choose_path,
 )
+from ringloader._plan.proofs import Planner
 from ringloader._plan.script.script import Script
 from ringloader._plan.seeding import InitProbe
 from ringloader._python.caller import CallerBackend

@@ -53,7 +53,9 @@ def explain_native(loader: Loader, path: NativePath, num_threads: int) -> Explan
 def explain_script(loader: Loader, path: ScriptPath) -> Explanation:
     script, details = path.script, []
     if script.generators:
-        own = f"{_count(loader.num_workers, 'set')} of generators, seeded as stock seeds its workers"
+        own = (
+            f"{_count(loader.num_workers, 'set')} of generators, seeded as stock seeds its workers"
+        )
         details.append(("random", own if loader.num_workers else "the global generators"))
     summary = f"{script.description} runs as a script, with no worker processes"
     return Explanation("native", (), summary, tuple(details))
@@ -86,4 +88,6 @@ def explain_python(
     details += [("native", "the samples, as a script")] * (script is not None)
     details += [("left out", f"{name}, as {flaw}") for name, flaw in flaws.items()]
     is_hybrid = tally is None or tally[IMAGES] > 0 or script is not None
-    return Explanation("hybrid" if is_hybrid else "python", (str(path.reason),), summary, tuple(details))
+    return Explanation(
+        "hybrid" if is_hybrid else "python", (str(path.reason),), summary, tuple(details)
+    )

@@ -27,7 +27,7 @@ from image_files import write_photos  # noqa: E402
 from parity import training_chain  # noqa: E402
 from proxy import Proxy  # noqa: E402
 from ringloader import _core  # noqa: E402
-from ringloader._plan import path
+from ringloader._plan import path  # noqa: E402
 from ringloader._plan.program import sources  # noqa: E402
 from servers import Minio, Nginx, offline_environment  # noqa: E402
 

@@ -139,7 +139,10 @@ def _require_path(stats, path, has_a_batch, is_partly_native):
     assert path == "native" or stats.native_batches == 0
     assert path != "python" or stats.hybrid_images == stats.native_samples == 0
     if has_a_batch:
-        counts = {"native": stats.native_batches, "hybrid": stats.hybrid_images + stats.native_samples}
+        counts = {
+            "native": stats.native_batches,
+            "hybrid": stats.hybrid_images + stats.native_samples,
+        }
         assert counts.get(path, stats.batches) > 0
     if path == "native" and not is_partly_native:
         assert stats.native_batches >= stats.batches, "some batches were not native"

@@ -42,8 +42,12 @@ class Stored(torch.utils.data.Dataset):
         self.u8 = rng.integers(0, 256, (20, 4), dtype=np.uint8)
         self.i64 = rng.integers(-3, 9, (20, 4))
         self.cube = rng.integers(-99, 99, (20, 2, 1, 3), dtype=np.int16)
-        self.edges = np.array([0, -0.0, np.inf, np.nan, 1e39, -0.5, 2**24 + 1, 1e-46, 255.9, -1] * 2)
-        self.large = np.array([0, 2**31, -(2**31) - 1, 2**53 + 1, 2**63 - 1, 255, 256, -1, 1, 2] * 2)
+        self.edges = np.array(
+            [0, -0.0, np.inf, np.nan, 1e39, -0.5, 2**24 + 1, 1e-46, 255.9, -1] * 2
+        )
+        self.large = np.array(
+            [0, 2**31, -(2**31) - 1, 2**53 + 1, 2**63 - 1, 255, 256, -1, 1, 2] * 2
+        )
         self.frozen = self.f32.copy()
         self.frozen.flags.writeable = False
         self.t32, self.t64 = torch.tensor(self.f32), torch.tensor(self.i64)
@@ -61,7 +65,23 @@ class Stored(torch.utils.data.Dataset):
         return LENGTH
 
 
-_STORED = "f64 fortran f32 column u8 i64 cube edges large frozen t32 t64 t8 half turned".split()
+_STORED = [
+    "f64",
+    "fortran",
+    "f32",
+    "column",
+    "u8",
+    "i64",
+    "cube",
+    "edges",
+    "large",
+    "frozen",
+    "t32",
+    "t64",
+    "t8",
+    "half",
+    "turned",
+]
 _KEYS = "i;i;i;i - 3;i * 2;i : i + 3;i - 2 : i;i, ...;i : i + 2, None;i : i + 4 : 2;[i, 0];i, -1"
 _STARTS = """
 self.{stored}[{key}]|self.{stored}[{key}]|self.{stored}[{key}]|self.{stored}[{key}]|self.ids[i]
@@ -106,12 +126,31 @@ sorted(samples, key=lambda s: len(s[0]), reverse=True)|torch.cat([s[1] for s in 
 _WORDS = {
     "stored": _STORED,
     "key": _KEYS.split(";"),
-    "number": "0 1 2 3 -1 255 300 0.1 2.5 -0.0 1e30 True 2**31 2**62".split(),
+    "number": [
+        "0",
+        "1",
+        "2",
+        "3",
+        "-1",
+        "255",
+        "300",
+        "0.1",
+        "2.5",
+        "-0.0",
+        "1e30",
+        "True",
+        "2**31",
+        "2**62",
+    ],
     "count": ["0", "1", "3", "i % 3"],
     "axis": ["0", "0", "1", "-1"],
-    "operator": "+ - * / + - * / // % == != < >=".split(),
-    "numpy": [f"np.{n}" for n in "float32 float64 int64 int32 uint8 bool_ float16".split()],
-    "torch": [f"torch.{n}" for n in "float32 float64 int64 int32 uint8 bool float16".split()],
+    "operator": ["+", "-", "*", "/", "+", "-", "*", "/", "//", "%", "==", "!=", "<", ">="],
+    "numpy": [
+        f"np.{n}" for n in ["float32", "float64", "int64", "int32", "uint8", "bool_", "float16"]
+    ],
+    "torch": [
+        f"torch.{n}" for n in ["float32", "float64", "int64", "int32", "uint8", "bool", "float16"]
+    ],
 }
 
 
@@ -176,13 +215,19 @@ def make_up(seed):
                 name, line = names[-1], filled(rng.choice(_choices(_STATEMENTS)))
             # To repeat a list so often would take all memory.
             is_huge = " * " in line and "2**" in line
-            if not is_huge and _works(_source([*lines, line], f"{name}, ({', '.join(names)})"), rng):
+            if not is_huge and _works(
+                _source([*lines, line], f"{name}, ({', '.join(names)})"), rng
+            ):
                 lines.append(line)
                 names += [name] * (name not in names)
                 break
     result = f"{(names or ['i'])[-1]}, {rng.choice(names or ['i'])}"
-    override = rng.choice(["    pass"] * 3 + ["    def step(self, value):\n        return value * 2"])
+    override = rng.choice(
+        ["    pass"] * 3 + ["    def step(self, value):\n        return value * 2"]
+    )
     for _ in range(4):
-        if _works(source := _source(lines, result, override, rng.choice(_choices(_COLLATIONS))), rng):
+        if _works(
+            source := _source(lines, result, override, rng.choice(_choices(_COLLATIONS))), rng
+        ):
             break
     return source

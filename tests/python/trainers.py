@@ -227,7 +227,7 @@ def report_threads(rank, port, counts):
     if port:
         address = f"tcp://127.0.0.1:{port}"
         torch.distributed.init_process_group("gloo", address, rank=rank, world_size=2)
-    counts.put(str(ringloader.DataLoader(range(4)).explain()))
+    counts.put(str(ringloader.DataLoader(torch.arange(4)).explain()))
     while counts.qsize() < 2:
         time.sleep(0.01)
 

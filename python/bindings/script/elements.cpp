@@ -10,10 +10,6 @@ namespace {
 constexpr std::int64_t kMostComputed = 2048;  // For more, the libraries' loops are faster.
 constexpr std::int64_t kMostMade = 1 << 26;
 
-std::uint64_t leaf_bit(Kind kind, Dtype dtype) {
-  return std::uint64_t{1} << (16 * static_cast<int>(kind) + static_cast<int>(dtype));
-}
-
 class NestedReader {
  public:
   explicit NestedReader(Nested& nested) : nested_(&nested) {}
@@ -51,7 +47,7 @@ class NestedReader {
   }
 
   bool end(int depth, Kind kind, Dtype dtype) {
-    nested_->leaves |= leaf_bit(kind, dtype);
+    nested_->leaves |= leaf_of(kind, dtype);
     return depth == nested_->form.rank;
   }
 

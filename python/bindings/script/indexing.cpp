@@ -134,9 +134,9 @@ bool fill_where(const Strided& array, PyObject* key, const Strided& value) {
 bool store_list(const Strided& target, PyObject* list) {
   thread_local Numbers numbers;
   Nested nested{{}, &numbers};
-  constexpr std::uint64_t kOfPython = std::uint64_t{0xFFFF} << 16 * static_cast<int>(Kind::number);
-  return target.kind == Kind::array && nested.read(list) && (nested.leaves & ~kOfPython) == 0 &&
-         nested.form.has_shape_of(target) && numbers.store(target);
+  return target.kind == Kind::array && nested.read(list) &&
+         (nested.leaves & ~leaves_of(Kind::number)) == 0 && nested.form.has_shape_of(target) &&
+         numbers.store(target);
 }
 
 }  // namespace

@@ -117,13 +117,18 @@ bool read_lengths(Operands given, Strided& out);
 /// Counted from the end if it is negative. Empty unless it is below `count`.
 std::optional<int> axis_of(PyObject* given, int count);
 
+constexpr std::uint64_t leaf_of(Kind kind, Dtype dtype) {
+  return std::uint64_t{1} << (16 * static_cast<int>(kind) + static_cast<int>(dtype));
+}
+constexpr std::uint64_t leaves_of(Kind kind) { return 0xFFFF * leaf_of(kind, Dtype::boolean); }
+
 /// Nested lists and tuples of numbers or arrays, as `torch.tensor` takes them.
 struct Nested {
   bool read(PyObject* value);
 
   Strided form;
   Numbers* numbers = nullptr;
-  std::uint64_t leaves = 0;  ///< A bit for each kind and dtype.
+  std::uint64_t leaves = 0;  ///< A bit for each kind and dtype, as from `leaf_of`.
 };
 
 }  // namespace ringloader::python::script

@@ -5,9 +5,6 @@
 namespace ringloader::python::script {
 namespace {
 
-constexpr std::uint64_t kPythonsInts =
-    std::uint64_t{1} << (16 * static_cast<int>(Kind::number) + static_cast<int>(Dtype::i64));
-
 /// What transformers' `DataCollatorWithPadding` makes of flat lists of ints, and of numbers.
 class Padder {
  public:
@@ -59,13 +56,13 @@ class Padder {
     }
     Numbers numbers;
     Nested nested{{}, &numbers};
-    constexpr std::uint64_t kScalars = std::uint64_t{0xFFFF} << 16 * static_cast<int>(Kind::scalar);
+    // NumPy's numbers keep their dtype, and arrays become lists only along with the main field.
     constexpr std::uint64_t kBools = 0x0001000100010001;
-    constexpr std::uint64_t kOfLibraries =
-        (std::uint64_t{1} << 16 * static_cast<int>(Kind::number)) - 1;
-    if (!nested.read(column.ptr()) ||
-        (nested.leaves & (kBools | (has_arrays_ ? kScalars : kOfLibraries))) != 0)
-      return {};
+    const std::uint64_t others = has_arrays_ ? leaves_of(Kind::scalar) : ~leaves_of(Kind::number);
+    if (!nested.read(column.ptr())) return {};
+    const bool are_usual = nested.leaves == leaf_of(Kind::scalar, Dtype::i64) ||
+                           nested.leaves == leaf_of(Kind::scalar, Dtype::f32);
+    if (!are_usual && (nested.leaves & (kBools | others)) != 0) return {};
     const Dtype dtype = numbers.are_floats ? Dtype::f32 : Dtype::i64;
     nb::object result =
         call_->make(nested.form, {.kind = Kind::tensor, .dtype = dtype}, false, true);
@@ -84,8 +81,8 @@ class Padder {
     if (PyList_CheckExact(ids)) {
       thread_local Numbers numbers;
       Nested nested{{}, &numbers};
-      return nested.read(ids) && nested.leaves == kPythonsInts && nested.form.has_shape_of(row) &&
-             numbers.store(row);
+      return nested.read(ids) && nested.leaves == leaf_of(Kind::number, Dtype::i64) &&
+             nested.form.has_shape_of(row) && numbers.store(row);
     }
     Strided array;
     return has_arrays_ && describe(ids, array) && is_integer(array.dtype) &&

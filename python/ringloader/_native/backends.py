@@ -28,7 +28,9 @@ from .memory_executor import MemoryExecutor
 _MOST_PLANS_IN_AN_EPOCH = 16
 
 
-def _open(plan: Plan, data: SourceData, streams: list[_core.Stream], resources: Resources) -> BatchExecutor:
+def _open(
+    plan: Plan, data: SourceData, streams: list[_core.Stream], resources: Resources
+) -> BatchExecutor:
     if plan.decoding is not None:
         return FileExecutor(plan, data, streams, resources)
     fields = len(plan.collation.gathers) + 2 * plan.collation.views
@@ -44,7 +46,7 @@ class _NativeBackend:
     may_sample = True
     takes_requests: bool
     stage: str | None
-    """What this thread's time in `take` counts as. None if it waits for files, which threads load."""
+    """What this thread's time in `take` counts as. None if it only waits for files."""
     _resources: Resources
 
     def _next_batch(self) -> Batch:
@@ -56,12 +58,14 @@ class _NativeBackend:
         start = time.perf_counter()
         batch = self._next_batch()
         own = (time.perf_counter() - start) * weight
-        self._resources.meter.seconds[self.stage] += own + self._resources.gatherer.collect_seconds()
+        self._resources.meter.seconds[self.stage] += (
+            own + self._resources.gatherer.collect_seconds()
+        )
         return batch
 
 
 class InNext(_NativeBackend):
-    """Each batch is made inside `next()`, from the dataset and the global generators as they are."""
+    """Each batch is made inside `next()`, from the data and the global generators as they are."""
 
     def __init__(self, pulls: Pulls, resources: Resources) -> None:
         self._pulls, self._resources = pulls, resources
@@ -101,7 +105,11 @@ class LiveBackend(InNext):
     ) -> None:
         """`current` gives other resources after a fork."""
         super().__init__(pulls, resources)
-        self._plan, self.takes_requests, self.stage = plan, plan.samplers_are_torchs, _stage_of(plan)
+        self._plan, self.takes_requests, self.stage = (
+            plan,
+            plan.samplers_are_torchs,
+            _stage_of(plan),
+        )
         self._plans_left, self._current_resources = _MOST_PLANS_IN_AN_EPOCH, current
         self._executor: BatchExecutor | None = None
         self._executor_key = 0, 0
@@ -125,7 +133,9 @@ class LiveBackend(InNext):
         if self._executor is None or self._executor_key != key or self._executor.count():
             self.close()
             self._resources = self._current_resources()
-            self._executor = _open(self._plan, self._plan.sources.live(), [_core.Stream(0)], self._resources)
+            self._executor = _open(
+                self._plan, self._plan.sources.live(), [_core.Stream(0)], self._resources
+            )
             self._executor_key = key
             self._executor.expect(self._pulls.known_order)
         return self._executor

@@ -4,7 +4,7 @@ import contextvars
 import functools
 import os
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 from ringloader._compat.loader import Batch, Index, Loader, MapFetcher
 from ringloader._compat.torch_math import torch_threads
@@ -41,7 +41,9 @@ class _LiveScript(InNext):
     def _make(self, given: Index, request: Request) -> object:
         if os.getpid() != self._pid:
             self._fetcher.ring = None
-        return self._fetcher.fetch(given.tolist() if self._cursor.is_quick and type(given) is memoryview else given)
+        return self._fetcher.fetch(
+            given.tolist() if self._cursor.is_quick and type(given) is memoryview else given
+        )
 
 
 class _ScriptExecutor(Executor):
@@ -50,7 +52,7 @@ class _ScriptExecutor(Executor):
     def __init__(self, setup: Setup, script: Script, data: SourceData) -> None:
         self._script, self._data = script, data
         # Workers keep NumPy's `errstate` as it is now.
-        self._run = functools.partial(contextvars.copy_context().run, script.machine.run)
+        self._run = functools.partial(cast(Any, contextvars.copy_context().run), script.machine.run)
         self._journal, self._base_seed = setup.pulls.journal, setup.pulls.start.base_seed
         self._ring, self._meter = setup.resources.ring, setup.resources.meter
         self._detach = Detacher.of(data) if script.has_own_collation else None

@@ -1,27 +1,25 @@
 """`choose_path()`, the one place that decides which backend makes a loader's batches."""
 
-from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+from typing import NamedTuple, Protocol, TypeAlias, cast
 
 from torch.utils.data import default_collate
 
 from ringloader import _core
-from ringloader._compat.fallbacks import NotNative, note_fallback
+from ringloader._compat.fallbacks import NotNative
 from ringloader._compat.loader import Loader, has_iterable_dataset
 from ringloader._compat.scheduler import why_plain_stock
 from ringloader._runtime.options import Remote
 from ringloader._runtime.requests import gives_ints
 from ringloader._runtime.resources import Resources
-from .guards import Guards, name_of
-from .planner import Plan, make_plan, start_method
+from .guards import name_of
+from .planner import Plan, start_method
 from .program.sources import SourceData, room_for_copies
-from .script.placement import batch_size_of, require_light
-from .script.script import Script, make_script
+from .proofs import Planner
+from .script.placement import require_light
+from .script.script import Script
 from .script.tracer import HasImages
-from .seeding import InitProbe, Seeding
+from .seeding import InitProbe
 
-T = TypeVar("T")
-FEWEST_FOR_A_PROGRAM = 128  # Samples in a batch.
 _MOST_UNBATCHABLE = 32
 _UNKNOWN_INDICES = "the dataset depends on its index's type, and the sampler is unknown"
 
@@ -63,58 +61,6 @@ class Launch(Protocol):
 
     def draw_base_seed(self) -> int: ...
     def start_workers(self, probe: InitProbe) -> None: ...
-
-
-class _Proof(Generic[T]):
-    """Keeps what `make` gives, or the reason that it refuses, for as long as the guards hold."""
-
-    def __init__(self, make: Callable[[object, object, Guards], T]) -> None:
-        self.value: T | None = None
-        self.refusal: NotNative | None = None
-        self._make, self._guards = make, Guards()
-        self._code: tuple[object, object] = None, None
-
-    def of(self, dataset: object, collate_fn: object) -> T | None:
-        is_same = dataset is self._code[0] and collate_fn is self._code[1]
-        if not (is_same and (self.value or self.refusal) and self._guards.hold()):
-            self.value = self.refusal = None
-            self._code, self._guards = (dataset, collate_fn), Guards()
-            try:
-                self.value = self._make(dataset, collate_fn, self._guards)
-            except NotNative as refusal:
-                note_fallback(refusal)
-                self.refusal = type(refusal)(refusal.reason())  # Without the frames that it held.
-        return self.value
-
-
-class Planner:
-    def __init__(self) -> None:
-        self.seeding = Seeding()
-        self.plan, self.script = _Proof(make_plan), _Proof(make_script)
-        self.samples = _Proof(make_script)
-        """For a collate function that is not understood."""
-        self._judged: tuple[Plan | None, bool] = None, False
-
-    def forget_refusals(self) -> None:
-        self.plan.refusal = self.script.refusal = self.samples.refusal = None
-
-    def plan_for(self, loader: Loader) -> Plan | None:
-        earlier = self.plan.value
-        if (plan := self.plan.of(loader.dataset, loader.collate_fn)) is not earlier:
-            self.seeding = Seeding()
-        return plan
-
-    def is_faster_than_a_script(self, plan: Plan, loader: Loader, resources: Resources) -> bool:
-        """A program works on whole batches, with threads, but each batch costs it more to begin."""
-        collation = plan.collation
-        if collation.is_direct or collation.images:
-            return True
-        size = batch_size_of(loader)
-        if size < FEWEST_FOR_A_PROGRAM and size * collation.cost < _core.WORTH_A_THREAD:
-            return False
-        if self._judged[0] is not plan:
-            self._judged = plan, collation.is_dense(plan.sources.live(), resources.gatherer)
-        return self._judged[1]
 
 
 def choose_path(
@@ -170,9 +116,11 @@ def _takes_scripts(resources: Resources) -> bool:
 def _script_path(
     loader: Loader, planner: Planner, resources: Resources, base_seed: int
 ) -> ScriptPath | PythonPath | None:
-    script = planner.script.of(loader.dataset, loader.collate_fn) if _takes_scripts(resources) else None
+    script = (
+        planner.script.of(loader.dataset, loader.collate_fn) if _takes_scripts(resources) else None
+    )
     if script is None or loader.num_workers == 0:
-        return script and ScriptPath(script)
+        return None if script is None else ScriptPath(script)
     forked = start_method(loader) == "fork"
     try:
         if reason := script.needs_workers or (None if forked else script.needs_fork):
@@ -200,7 +148,9 @@ def _python_path(loader: Loader, planner: Planner, resources: Resources) -> Pyth
         return PythonPath(cast(NotNative, planner.plan.refusal).reason())
     may_make_samples = loader.collate_fn is not default_collate
     may_make_samples &= loader.num_workers == 0 or start_method(loader) == "fork"
-    return PythonPath(refusal.reason(), planner.samples.of(loader.dataset, None) if may_make_samples else None)
+    return PythonPath(
+        refusal.reason(), planner.samples.of(loader.dataset, None) if may_make_samples else None
+    )
 
 
 def _require_native_arguments(loader: Loader) -> None:

@@ -67,7 +67,14 @@ def _stack_plainly(batch: Batch) -> bool:
 class CallerBackend:
     may_sample, takes_requests = True, False
 
-    def __init__(self, pulls: Pulls, resources: Resources, hooks: Hooks | None, pins: bool, script: Script | None) -> None:
+    def __init__(
+        self,
+        pulls: Pulls,
+        resources: Resources,
+        hooks: Hooks | None,
+        pins: bool,
+        script: Script | None,
+    ) -> None:
         """`pins` says whether the ring's slots are pinned."""
         self._script = script
         self._pulls, self._resources, self._hooks, self._pins = pulls, resources, hooks, pins

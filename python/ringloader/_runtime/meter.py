@@ -177,5 +177,6 @@ class Meter:
             advice += advice_on_workers(self._waited, work.busy)
         counts = self.native_batches, self.tally[IMAGES], self.fallback_files, self.skipped
         timing = seconds, waited, bottleneck, advice
-        later = cache.hits, cache.held, *files_and_renders(self.tally), self.native_samples
+        ours, others, renders = files_and_renders(self.tally)
+        later = cache.hits, cache.held, ours, others, renders, self.native_samples
         return Stats(self.batches, *counts, *timing, *later)

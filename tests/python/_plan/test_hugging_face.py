@@ -101,7 +101,11 @@ PADDINGS = {
 @pytest.mark.parametrize(("form", "workers"), [(None, 0), ("torch", 0), ("numpy", 2)])
 def test_padding_equals_the_collators(padding, form, workers):
     dataset = tokenised(label=[n % 2 for n in range(19)], weight=[n / 3 for n in range(19)])
-    dataset = dataset.remove_columns("attention_mask") if form == "torch" or "mask" in padding else dataset
+    dataset = (
+        dataset.remove_columns("attention_mask")
+        if form == "torch" or "mask" in padding
+        else dataset
+    )
     of_tokenizer, of_collator = PADDINGS[padding]
     collator = transformers.DataCollatorWithPadding(tokenizer(**of_tokenizer), **of_collator)
     options = {"batch_size": 4, "num_workers": workers, "collate_fn": collator}
@@ -125,6 +129,13 @@ class Encoded(data.Dataset):
 def test_the_default_data_collator_equals_stock(make, workers):
     collator = transformers.default_data_collator
     compare_whole(Encoded(make), batch_size=4, num_workers=workers, collate_fn=collator)
+
+
+@pytest.mark.parametrize("label", [np.float64(0.1), np.int32(1), np.int64(1), True, [1, 2]])
+def test_a_label_keeps_the_dtype_that_the_collator_gives_it(label):
+    samples = [{"input_ids": np.full(1 + n, 2), "label": label} for n in range(4)]
+    collator = transformers.DataCollatorWithPadding(tokenizer())
+    compare_whole(samples, batch_size=2, collate_fn=collator)
 
 
 class Tokenising(data.Dataset):

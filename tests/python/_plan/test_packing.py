@@ -9,7 +9,10 @@ from parity import compare, drain, epochs
 from ringloader._compat.tensors import EXCHANGE_API
 from ringloader._plan.program import packing
 
-pytestmark = pytest.mark.skipif(EXCHANGE_API is None, reason="this torch cannot describe a tensor")
+pytestmark = [
+    pytest.mark.skipif(EXCHANGE_API is None, reason="this torch cannot describe a tensor"),
+    pytest.mark.usefixtures("without_scripts"),
+]
 
 ITEMS = {
     "pairs": lambda n: (torch.rand(3, 2), n),

@@ -68,7 +68,7 @@ def test_the_bytecode_of_another_python(tmp_path, photos, monkeypatch, python):
 
 IN_WORKERS = {
     "may change": "x = self.x[i % 3]\nx += 1\nreturn x.clone()",
-    "may change Own.array": "row = self.array[i % 3][:4]\nnp.random.shuffle(row)\nreturn row.copy()",
+    "may change Own.array": "row = self.array[i % 3]\nnp.random.shuffle(row)\nreturn row.copy()",
     "may change Own.rows": "row = self.rows[i % 3]\nrow[0] += 1\nreturn torch.tensor(row)",
     "has a try": "try:\n    return self.x[i + 10]\nexcept IndexError:\n    return self.x[0]",
     "global generator": "return torch.randn_like(self.x[i])",
@@ -277,7 +277,9 @@ FRAME_READS = {
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_table_equals_stock(read, index, workers):
     batches = [[0, 1, 5], [9, 2], [-3, -4], [40, 41], [np.int64(3)]]
-    loader, _ = compare_whole(Frames(FRAME_READS[read], index), batch_sampler=batches, num_workers=workers)
+    loader, _ = compare_whole(
+        Frames(FRAME_READS[read], index), batch_sampler=batches, num_workers=workers
+    )
     assert not has_workers(loader)
 
 
@@ -327,6 +329,51 @@ def test_hdf5_in_one_piece_is_read_as_memory(tmp_path, workers, chunks):
     with h5py.File(tmp_path / "data.h5") as file:
         path = "python" if chunks else "native"
         compare(lambda: Stored(file), path=path, batch_size=2, num_workers=workers)
+
+
+ODD_CASES = {
+    "rows that are drawn": "return self.numeric.iloc[np.random.choice(9, 3)].values.copy()",
+    "a row or some": "return self.numeric.iloc[[i, 1] if i else 0].to_numpy(dtype=None).sum()",
+    "a view of a dict, twice": "v = self.numbers.values()\nreturn sum(v) + i, max(v, default=-1)",
+    "a part of a split": "a, *_ = self.x[i].split(3)[:1] + ()\na += 1\nreturn a.clone()",
+    "a sum that threads would split": "return (self.x[i].repeat(20_000) / 7).sum()",
+    "a literal list of columns": "return self.table.iloc[i][['size', 'label']].values.astype('f4')",
+    "hasattr and a key": "return hasattr(self, 'no'), max(self.rows[i], key=lambda v: -abs(v))",
+}
+
+
+@pytest.mark.parametrize("name", ODD_CASES)
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_odd_case_equals_stock(own, name, workers):
+    compare_whole(functools.partial(own, ODD_CASES[name]), batch_size=1, num_workers=workers)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "out = []\nout.extend(n for n in self.labels[i:] if n not in out)\nreturn len(out)",
+        "self.records[i]['new'] = new = {}\nnew['x'] = self.x[i]\nreturn i",
+    ],
+)
+def test_what_a_script_would_get_wrong_is_left_to_python(own, body):
+    compare(functools.partial(own, body), path="python", batch_size=4)
+
+
+def test_workers_keep_the_settings_that_they_began_with(own):
+    def program(loader):
+        batches = iter(loader)
+        with torch.autocast("cpu"), np.errstate(all="raise"):
+            return list(batches)
+
+    body = "return self.x[i : i + 2] @ self.x[:6], np.log(self.array[i] * 0)"
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        loader, _ = compare(own(body), program, batch_size=4, num_workers=1)
+    assert not has_workers(loader)
+
+
+def test_an_index_that_the_sampler_never_gives_may_loop_forever(own):
+    dataset = own("while i == 0:\n    pass\nreturn i")
+    compare_whole(dataset, sampler=range(1, 9), num_workers=1)
 
 
 def test_an_error_names_the_line(own):

@@ -6,6 +6,8 @@ import torch
 from parity import drain
 from ringloader import DataLoader
 from ringloader._runtime import meter
+from ringloader._runtime.cache import Usage
+from ringloader._runtime.meter import Meter, Work
 
 
 class Clocks:
@@ -84,3 +86,13 @@ def test_the_time_that_the_cpu_is_wanted_grows():
     before = meter._cpu_wanted()
     sum(range(10**5))
     assert meter._cpu_wanted() > before
+
+
+@pytest.mark.parametrize(("worked", "is_said"), [(0.25, True), (4.0, False)])
+def test_workers_that_cost_more_than_they_do_are_named_with_both_figures(worked, is_said):
+    meter = Meter()
+    meter.batches, meter._waited = 6, 2.0
+    meter.add_work(Work(busy=worked))
+    advice = meter.report(torch.utils.data.DataLoader([0], num_workers=2), Usage()).advice
+    assert ("waited 2.000 s for work that took them 0.250 s" in advice) == is_said
+    assert ("cost more than they do" in advice) == is_said

@@ -125,6 +125,8 @@ class Collation:
         """Of the part of a sample that threads can make, in bytes that could be copied."""
         self.is_direct = not program.unused and all(map(self._is_direct, self._fields))
         """Whether each field is the index, or a row at the index."""
+        self.is_packable = all(field.item is not None for field in self._fields)
+        """Whether each field is a fixed part of an item of a list. See packing.py."""
 
     def is_dense(self, data: SourceData, gatherer: _core.Gatherer) -> bool:
         """Whether a batch takes no call for each sample, to judge by index 0."""

@@ -128,10 +128,13 @@ def concatenated(call: Node) -> Node:
     """`call` joins its arguments along their first axis."""
     dtype = dtype_of(call.example)
     if dtype not in _ORDINARY or any(
-        not isinstance(piece, Node) or dtype_of(piece.example) is not dtype for piece in call.arguments
+        not isinstance(piece, Node) or dtype_of(piece.example) is not dtype
+        for piece in call.arguments
     ):
         return call
-    return _Derived(call, lambda *pieces: np.concatenate([*map(as_numpy, pieces)], 1), *call.arguments)
+    return _Derived(
+        call, lambda *pieces: np.concatenate([*map(as_numpy, pieces)], 1), *call.arguments
+    )
 
 
 _EXACT = (operator.add, operator.sub, operator.mul, operator.truediv)

@@ -1,1 +1,1 @@
-"""Scripts: a dataset's and a collate function's code, with its conditions and loops, for the core."""
+"""Scripts: the code of a dataset and a collate function, as steps that the core runs."""

@@ -42,7 +42,14 @@ def _fetch(dataset: Any, is_batched: bool, key: Any) -> Any:
 
 def _place(count: int, key: Any) -> int | None:
     """None for a key that is left to the library."""
-    return int(key) if isinstance(key, int | np.integer) and key is not True and key is not False and 0 <= key < count else None
+    return (
+        int(key)
+        if isinstance(key, int | np.integer)
+        and key is not True
+        and key is not False
+        and 0 <= key < count
+        else None
+    )
 
 
 def _require_plain(tracer: Rules, dataset: Any) -> None:
@@ -59,7 +66,9 @@ def _require_plain(tracer: Rules, dataset: Any) -> None:
         inner = feature.feature if type(feature).__name__ in _LISTS else feature
         is_read = name in chosen or keeps_others or not chosen
         if is_read and type(inner).__name__ not in _PLAIN_FEATURES:
-            raise Unproved(f"has the column {name}, which is more than numbers, lists of those or text")
+            raise Unproved(
+                f"has the column {name}, which is more than numbers, lists of those or text"
+            )
 
 
 def sample_of(tracer: Rules, dataset: Any, index: Value, is_batched: bool) -> Value:
@@ -71,11 +80,20 @@ def sample_of(tracer: Rules, dataset: Any, index: Value, is_batched: bool) -> Va
     example = tracer.attempt(_fetch, dataset, is_batched, 0)
     tracer.has_foreign_arrays |= np.ndarray in map(type, example.values())
     row = tracer.helper(functools.partial(_place, count), index, native=("within", index, count))
-    by_library = functools.partial(tracer.helper, functools.partial(_fetch, dataset, is_batched), index)
-    return tracer.either(tracer.identical(row, None), by_library, lambda: _row(tracer, dataset, row, example))
+    by_library = functools.partial(
+        tracer.helper, functools.partial(_fetch, dataset, is_batched), index
+    )
+    return tracer.either(
+        tracer.identical(row, None),
+        by_library,
+        lambda: _row(tracer, dataset, row, example, is_batched and tracer.only_pads),
+    )
 
 
-def _row(tracer: Rules, dataset: Any, row: Variable, example: dict[str, Any]) -> Value:
+def _row(
+    tracer: Rules, dataset: Any, row: Variable, example: dict[str, Any], is_padded: bool
+) -> Value:
+    """If it `is_padded` next, the collator makes the same of arrays as of lists of ints."""
     table = tracer.guards.attribute(vars(dataset)[names.ARROW_TABLE], "table")
     first = 0
     if (order := vars(dataset)[names.ARROW_ORDER]) is not None:
@@ -88,7 +106,10 @@ def _row(tracer: Rules, dataset: Any, row: Variable, example: dict[str, Any]) ->
         if repr(convert(_now, read(*parts, first))) != repr(expected):
             raise Unproved(f"formats the column {name} in a way that is not known")
         cell = tracer.call(read, [*map(Variable, parts), row], {})
-        tracer.use(operator.setitem, sample, name, convert(functools.partial(_later, tracer), cell))
+        is_ints = type(expected) is list and {int} == {*map(type, expected)}
+        if not (is_padded and is_ints and type(example.get("input_ids")) is list):
+            cell = convert(functools.partial(_later, tracer), cell)
+        tracer.use(operator.setitem, sample, name, cell)
     return sample
 
 
@@ -104,7 +125,9 @@ def _reader(name: str, column: Any) -> tuple[Callable[..., Any], list[object]]:
     bounds: list[object] = [ends, [0, *ends]]
     if kinds.is_string(kind) or kinds.is_large_string(kind):
         dtype = np.int32 if kinds.is_string(kind) else np.int64
-        offsets = [np.frombuffer(c.buffers()[1], dtype, c.offset + len(c) + 1)[c.offset :] for c in chunks]
+        offsets = [
+            np.frombuffer(c.buffers()[1], dtype, c.offset + len(c) + 1)[c.offset :] for c in chunks
+        ]
         texts = [memoryview(chunk.buffers()[2] or b"") for chunk in chunks]
         return models.in_ragged_chunks, [*bounds, texts, offsets]
     element = kind.value_type if is_list else kind
@@ -129,7 +152,9 @@ def _now(function: Any, cell: Any, **options: object) -> object:
 
 
 def _later(tracer: Rules, function: Any, cell: Variable, **options: object) -> Value:
-    return tracer.helper(_text, cell) if function is _text else tracer.use(function, cell, **options)
+    return (
+        tracer.helper(_text, cell) if function is _text else tracer.use(function, cell, **options)
+    )
 
 
 def _conversion(name: str, expected: Any) -> Callable[[Any, Any], Any]:
@@ -140,4 +165,5 @@ def _conversion(name: str, expected: Any) -> Callable[[Any, Any], Any]:
         return lambda call, cell: call(function, cell, dtype=expected.dtype)
     if kind not in (list, str, int, float, bool, *NUMPY_NUMBERS):
         raise Unproved(f"formats the column {name} as a {kind.__name__}")
-    return lambda call, cell: call({list: ".tolist", str: _text}.get(kind, kind), cell)
+    convert = ".tolist" if kind is list else _text if kind is str else kind
+    return lambda call, cell: call(convert, cell)

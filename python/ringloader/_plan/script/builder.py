@@ -19,7 +19,14 @@ from ringloader._plan.program.lists import ListSource
 from ringloader._plan.program.nodes import Position
 from ringloader._plan.program.sources import Source
 from ringloader._plan.program.values import ARRAYS, SCALARS
-from ringloader._plan.tracer.symbols import Iteration, Method, Value, is_class, is_immutable, library_name
+from ringloader._plan.tracer.symbols import (
+    Iteration,
+    Method,
+    Value,
+    is_class,
+    is_immutable,
+    library_name,
+)
 from ringloader._plan.tracer.tracer import Tracer
 from ringloader._plan.tracer.tracing import Args, Kwargs
 from .calls import ATTRIBUTES, COSTLY, ROWS, Row
@@ -29,7 +36,14 @@ LONGEST_UNROLLED = 64
 _MOST_OPERANDS = 9  # With the operation's name.
 _OPAQUE = (set, frozenset, defaultdict, OrderedDict, Counter)
 """A copy may give their items in another order, or a look-up may change them."""
-_FOLDED = (f"{operator.add.__module__}.", "builtins.", "math.", "posixpath.", "pathlib.", "torch.device")
+_FOLDED = (
+    f"{operator.add.__module__}.",
+    "builtins.",
+    "math.",
+    "posixpath.",
+    "pathlib.",
+    "torch.device",
+)
 
 
 class Symbol:
@@ -161,7 +175,9 @@ class Builder(Tracer):
         name = function if type(function) is str else library_name(function)
         row, given = ROWS[name], [*arguments, *named.values()]
         self.makes_costly_samples |= name in COSTLY
-        if row.writes is not None and any(arguments[0] is it for it in (given[-1].reads if type(given[-1]) is Generator else ())):
+        if row.writes is not None and any(
+            arguments[0] is it for it in (given[-1].reads if type(given[-1]) is Generator else ())
+        ):
             raise Unproved("extends a list by a generator that looks at it")
         if row.consumes:
             arguments = tuple(map(self.listed, arguments))
@@ -186,7 +202,9 @@ class Builder(Tracer):
             native = row.form(*arguments, **named)
         except TypeError:
             name = function if type(function) is str else library_name(function)
-            raise Unproved(f"calls {name} with arguments that are not known to be harmless") from None
+            raise Unproved(
+                f"calls {name} with arguments that are not known to be harmless"
+            ) from None
         if function == "to" or "device" in named:
             _require_cpu(named.get("device", (*arguments, None)[1] if function == "to" else None))
         given = [*arguments, *named.values()]
@@ -195,18 +213,28 @@ class Builder(Tracer):
         step = Step(Action.call, variables, gives=Gives.VIEW if may_alias else row.gives)
         step.function, step.keywords, step.passing = Variable(function), tuple(named), row.passing
         # An option that changes from call to call might change the result's type.
-        if native and len(native) <= _MOST_OPERANDS and set(variables_in(tuple(given))) <= set(variables_in(native)):
+        if (
+            native
+            and len(native) <= _MOST_OPERANDS
+            and set(variables_in(tuple(given))) <= set(variables_in(native))
+        ):
             known = dict(zip(map(id, given), variables, strict=True))
             step.operation = native[0]
             step.operands = [known.get(id(each)) or self.variable(each) for each in native[1:]]
         if row.writes is not None and row.writes < len(arguments):
-            if type(arguments[row.writes]) is not Variable and not is_immutable(arguments[row.writes]):
+            if type(arguments[row.writes]) is not Variable and not is_immutable(
+                arguments[row.writes]
+            ):
                 raise Unproved(f"changes {self.label_of(arguments[row.writes])}")
             step.written = variables[row.writes]
         return self.add(step)
 
     def helper(
-        self, function: Callable[..., object], *arguments: Value, native: Value = None, **traits: Value
+        self,
+        function: Callable[..., object],
+        *arguments: Value,
+        native: Value = None,
+        **traits: Value,
     ) -> Variable:
         """A call of our own `function`. The traits are a `Row`'s."""
         row = Row(lambda *_: native, traits.pop("gives", Gives.NOTHING), **traits)
@@ -215,11 +243,17 @@ class Builder(Tracer):
     def is_instance(self, value: Value, classes: tuple[type, ...]) -> Value:
         if type(value) is Variable:
             return self.add(Step(Action.is_instance, [value, Variable(classes)]))
-        if isinstance(value, Symbol) or id(value) in self.encodings or type(value).__module__.startswith("ringloader._plan"):
+        if (
+            isinstance(value, Symbol)
+            or id(value) in self.encodings
+            or type(value).__module__.startswith("ringloader._plan")
+        ):
             if classes != (types.NoneType,):
                 raise Unproved("asks for the type of an object")
             return False
-        return issubclass(self.guards.type_of(value) if self.is_object(value) else type(value), classes)
+        return issubclass(
+            self.guards.type_of(value) if self.is_object(value) else type(value), classes
+        )
 
 
 def _require_cpu(device: Value) -> None:

@@ -57,7 +57,14 @@ def _takes(count: int, keywords: str = "") -> Form:
     return form
 
 
-def _convert(x: Value, dtype: Value = None, *, device: Value = None, copy: Value = None, requires_grad: Value = False) -> Native:
+def _convert(
+    x: Value,
+    dtype: Value = None,
+    *,
+    device: Value = None,
+    copy: Value = None,
+    requires_grad: Value = False,
+) -> Native:
     if requires_grad is not False:
         raise TypeError
     return "convert", x
@@ -80,13 +87,18 @@ def _torch_pad(x: Value, pad: Value, mode: Value = "constant", value: Value = No
     return ("pad", x, *pad, value or 0) if is_simple and repr(value) != "-0.0" else None
 
 
-def _numpy_pad(x: Value, pad: Value, mode: Value = "constant", constant_values: Value = 0) -> Native:
+def _numpy_pad(
+    x: Value, pad: Value, mode: Value = "constant", constant_values: Value = 0
+) -> Native:
     is_simple = type(pad) is tuple and len(pad) == 2 and mode == "constant"
     return ("pad", x, *pad, constant_values) if is_simple else None
 
 
 def _pad_sequence(
-    rows: Value, batch_first: Value = False, padding_value: Value = 0.0, padding_side: Value = "right"
+    rows: Value,
+    batch_first: Value = False,
+    padding_value: Value = 0.0,
+    padding_side: Value = "right",
 ) -> Native:
     return "pad_sequence", rows, batch_first, padding_value, padding_side
 
@@ -139,7 +151,12 @@ _add(". torch.", "permute t", lambda x, *axes: ("permute", x, *axes), _VIEW)
 _add(_ALL, "transpose", lambda x, *axes: ("transpose", x, *axes), _VIEW)
 _add(_ALL, "swapaxes moveaxis flip", _takes(3, "axis dims"), _VIEW)
 _add(". torch.", "expand unfold narrow", _takes(6), _VIEW)
-_add(_ALL, "repeat repeat_interleave tile roll", _takes(6, "axis dim reps repeats dims shifts"), _CONTENTS)
+_add(
+    _ALL,
+    "repeat repeat_interleave tile roll",
+    _takes(6, "axis dim reps repeats dims shifts"),
+    _CONTENTS,
+)
 
 # New arrays
 _add("torch.", "zeros", _filled(0), _NEW)
@@ -179,7 +196,9 @@ _add("operator.", "not_ truth", _takes(1), _NEW, passing=_OWNER)
 for _name in OPERATORS.values():
     _in_place = "i" + _name.rstrip("_")
     _add("operator.", _in_place, _takes(2), Gives.ANYTHING, passing=_CONTAINERS, writes=0)
-_add(_ALL, "abs absolute square floor ceil sign isnan isfinite nonzero logical_not", _takes(1), _NEW)
+_add(
+    _ALL, "abs absolute square floor ceil sign isnan isfinite nonzero logical_not", _takes(1), _NEW
+)
 _add(_ALL, "nan_to_num", _takes(1, "nan posinf neginf"), _NEW)
 _add(_ALL, "maximum minimum logical_and logical_or isin", _takes(2), _NEW)
 _add("numpy.", "add subtract multiply divide power bitwise_xor diff", _takes(2), _NEW)
@@ -187,8 +206,16 @@ _add(_ALL, "round max min any all argmax argmin", _takes(2, _AXES), _VIEW)
 _add(_ALL, "clip clamp", _takes(3, "min max a_min a_max"), _NEW)
 _add(_ALL, "sqrt exp log log1p log2 log10 sin cos tanh sigmoid", _takes(1), _NEW, rounds=True)
 _add(_ALL + " operator.", "dot matmul pow", _takes(2), _NEW, rounds=True)
-_add(_ALL, "sum mean std var prod cumsum median nanmean nanstd", _takes(2, _AXES), _NEW, rounds=True)
-_add("numpy.linalg. torch. .", "norm", _takes(3, "ord p axis dim keepdim keepdims"), _NEW, rounds=True)
+_add(
+    _ALL, "sum mean std var prod cumsum median nanmean nanstd", _takes(2, _AXES), _NEW, rounds=True
+)
+_add(
+    "numpy.linalg. torch. .",
+    "norm",
+    _takes(3, "ord p axis dim keepdim keepdims"),
+    _NEW,
+    rounds=True,
+)
 _add(_ALL, "where masked_fill tril triu", _takes(3, "diagonal k"), _CONTENTS)
 _add(_BOTH, "sort argsort unique", _takes(2, "axis dim descending return_counts"), _CONTENTS)
 _add(_ALL, "searchsorted", _takes(2, "side right"), _NEW)
@@ -200,7 +227,14 @@ _add("bisect.", "bisect_left bisect_right", _takes(2), _NEW)
 # Changes in place
 _add(".", "zero_ fill_ fill add_ sub_ mul_ div_ clamp_", _takes(3), Gives.ANYTHING, writes=0)
 _add(".", "masked_fill_ scatter_ copy_", _takes(4, "value"), Gives.ANYTHING, writes=0)
-_add("operator.", "setitem", lambda *given: ("assign", *given), _NEW, passing=Passing.stored, writes=0)  # fmt: skip
+_add(
+    "operator.",
+    "setitem",
+    lambda *given: ("assign", *given),
+    _NEW,
+    passing=Passing.stored,
+    writes=0,
+)
 _add("operator.", "delitem", _takes(2), _NEW, passing=_OWNER, writes=0)
 
 # Python's containers
@@ -216,7 +250,14 @@ _add("json.", "loads", _takes(1), _NEW)
 _add("builtins.", "any all", _takes(1), _NEW)
 _add("builtins.", "vars", lambda x: None, Gives.ANYTHING)
 _add("builtins.", "iter reversed", _takes(1), _ITEMS, passing=_CONTAINERS, is_lazy=True)
-_add("builtins.", "zip enumerate", _takes(16, "strict start"), _ITEMS, passing=_CONTAINERS, is_lazy=True)  # fmt: skip
+_add(
+    "builtins.",
+    "zip enumerate",
+    _takes(16, "strict start"),
+    _ITEMS,
+    passing=_CONTAINERS,
+    is_lazy=True,
+)
 _add(".", "items values", _takes(1), _ITEMS, passing=_OWNER, is_lazy=True)
 _add(".", "keys", _takes(1), _NEW, passing=_OWNER)
 _add(".", "get", _takes(3), Gives.ANYTHING, passing=_OWNER)
@@ -259,7 +300,19 @@ _NUMBERS = Row(_DRAW.form, _NEW)
 DRAWS = {
     **dict.fromkeys(("choice", "choices", "sample", "permutation"), _DRAW),
     **dict.fromkeys(("random", "rand", "randn", "random_sample", "uniform", "normal"), _NUMBERS),
-    **dict.fromkeys(("gauss", "standard_normal", "poisson", "randint", "randrange", "integers", "beta", "binomial"), _NUMBERS),
+    **dict.fromkeys(
+        (
+            "gauss",
+            "standard_normal",
+            "poisson",
+            "randint",
+            "randrange",
+            "integers",
+            "beta",
+            "binomial",
+        ),
+        _NUMBERS,
+    ),
     "shuffle": Row(_takes(2), _NEW, writes=1),
 }
 PYTHON_DRAWS = DRAWS | {
@@ -269,8 +322,12 @@ PYTHON_DRAWS = DRAWS | {
     ),
 }
 TORCH_DRAWS = {
-    f"torch.{name}": Row(_takes(5, "size low high dtype device generator replacement mean std"), _NEW)
+    f"torch.{name}": Row(
+        _takes(5, "size low high dtype device generator replacement mean std"), _NEW
+    )
     for name in ("rand", "randn", "randint", "randperm", "bernoulli", "multinomial", "normal")
 }
-TORCH_GLOBAL_DRAWS = {name: Row(_takes(1), _NEW) for name in ("torch.rand_like", "torch.randn_like")}
+TORCH_GLOBAL_DRAWS = {
+    name: Row(_takes(1), _NEW) for name in ("torch.rand_like", "torch.randn_like")
+}
 """Older releases take no generator for these."""

@@ -48,7 +48,10 @@ class Effects:
         self._handed_over: set[Variable] = set()
         for step in steps:
             self._settle(step)
-        is_changed = any(step.written and _BUILT in self._own[step.written] and step.action is Action.call for step in steps)
+        is_changed = any(
+            step.written and _BUILT in self._own[step.written] and step.action is Action.call
+            for step in steps
+        )
         self.may_leak = is_changed and any(_BUILT in self._own[each] for each in self._handed_over)
         """Whether it may put a container of its own into the dataset, and then a view into that."""
 

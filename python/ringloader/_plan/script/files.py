@@ -74,5 +74,7 @@ def part_of(tracer: Rules, stored: Any, key: Value) -> Value:
         raise Unproved("reads HDF5 data that is not stored as NumPy would")
     is_basic = type(key) in (slice, tuple) and len(parts) <= array.ndim
     native = "index" if is_basic else "index_by_int", Variable(array), key
-    part = tracer.helper(functools.partial(operator.getitem, stored), key, native=native, gives=Gives.NOTHING)
+    part = tracer.helper(
+        functools.partial(operator.getitem, stored), key, native=native, gives=Gives.NOTHING
+    )
     return tracer.use(".copy", part)

@@ -5,79 +5,28 @@ next, and ways that meet there are merged: a name whose values differ gets a new
 each way sets as it arrives.
 """
 
-import dis
-import functools
 import inspect
-import itertools
 import math
-import operator
-import sys
-from collections import defaultdict
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import FunctionType
 
 from ringloader._compat.fallbacks import NotNative, Unproved, tolerating
 from ringloader._core import Action
 from ringloader._plan.guards import MISSING
 from ringloader._plan.tracer import interpreter
-from ringloader._plan.tracer.symbols import BuiltDict, Cell, Inner, Iteration, Value, is_immutable
+from ringloader._plan.tracer.symbols import Cell, Inner, Iteration, Value, is_immutable
 from . import models
 from .builder import Generator, Lazy
+from .listing import JUMPS, Listing
 from .rules import Rules
 from .steps import Edge, Gives, Label, Step, Variable
+from .values import ValueFrame
 
-_SKIPPED = {*interpreter.IGNORED, "GEN_START", "SETUP_FINALLY", "POP_BLOCK"}
-_ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
-_JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD_NO_INTERRUPT"}
-_COMMON = AssertionError, NotImplementedError, tuple, all, any
-_UNARY = {"UNARY_NEGATIVE": operator.neg, "UNARY_INVERT": operator.invert}
-_ADDING = {"LIST_EXTEND": ".extend", "DICT_UPDATE": ".update"}
 Names = dict[str | Cell, Value]
 
 
 class NeverReturns(Exception):
     """Each way through a function ends in a `raise`."""
-
-
-class _Code:
-    def __init__(self, code: CodeType) -> None:
-        self.instructions: list[dis.Instruction] = []
-        self.places: dict[int, int] = {}  # By offset.
-        self.has_try = False
-        spans = (dict.fromkeys(range(start, end), line) for start, end, line in code.co_lines())
-        self.lines = defaultdict(int, itertools.chain.from_iterable(map(dict.items, spans)))
-        for instruction in interpreter.instructions_of(code):
-            self.places[instruction.offset] = len(self.instructions)
-            self.has_try |= instruction.opname in ("PUSH_EXC_INFO", "SETUP_FINALLY")
-            self.instructions += [instruction] * (instruction.opname not in _SKIPPED)
-        self.loop_ends = self._find_loops()
-
-    def _find_loops(self) -> dict[int, int]:
-        """By their first places. The handlers of exceptions are not followed."""
-        ends: dict[int, int] = {}
-        seen: set[int] = set()
-        waiting = [0]
-        while waiting:
-            if (at := waiting.pop()) in seen or at == len(self.instructions):
-                continue
-            seen.add(at)
-            name = self.instructions[at].opname
-            waiting += [at + 1] * (name not in _ENDS and name not in _JUMPS)
-            if "JUMP" in name or name == "FOR_ITER":
-                waiting.append(target := self.places[self.instructions[at].argval])
-                if target <= at:
-                    ends[target] = max(ends.get(target, 0), at)
-        for head in sorted(ends, reverse=True):
-            ends[head] = max(end for at, end in ends.items() if head <= at <= ends[head])
-        return ends
-
-    def stored_in_loop(self, head: int) -> set[str]:
-        names: set[str] = set()
-        for instruction in self.instructions[head : self.loop_ends.get(head, head) + 1]:
-            if instruction.opname.startswith(("STORE_FAST", "STORE_DEREF", "DELETE_FAST")):
-                value, both = instruction.argval, instruction.opname.endswith("T_STORE_FAST")
-                names.update([value] if type(value) is str else value[: 1 + both])
-        return names
 
 
 @dataclass
@@ -93,18 +42,15 @@ class _Loop:
     carried: dict[str | Cell, Variable]
 
 
-class ScriptFrame(interpreter.Frame):
-    _tracer: Rules
-
+class ScriptFrame(ValueFrame):
     def __init__(self, tracer: Rules, function: FunctionType | Inner, label: str) -> None:
         super().__init__(tracer, function, label)
-        self._listing = _Code(self._code)
+        self._listing = Listing(self._code)
         name = self._code.co_filename
         self._is_users = "-packages" not in name and name != models.__file__
         self._waiting: dict[float, tuple[int, list[_Way]]] = {}  # By rank, with their place.
         self._loops: dict[int, _Loop] = {}
         self._forks, self._forks_at = 0, dict[int, int]()
-        self._yielded: Variable | None = None
 
     def run(self, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         is_own = self._code.co_varnames[:1] == (".0",) or self._code.co_filename == models.__file__
@@ -133,9 +79,9 @@ class ScriptFrame(interpreter.Frame):
         return Unproved(f"calls {self._label}") if is_called else super()._refusal(gap)
 
     def _require_usual(self) -> None:
-        if self._code.co_flags & (inspect.CO_VARKEYWORDS | interpreter.GENERATORS):
-            if self._yielded is None:
-                raise Unproved("takes ** arguments, or is a generator")
+        is_unusual = self._code.co_flags & (inspect.CO_VARKEYWORDS | interpreter.GENERATORS)
+        if is_unusual and self._yielded is None:
+            raise Unproved("takes ** arguments, or is a generator")
         self._tracer.has_try |= self._listing.has_try
 
     # The ways
@@ -163,7 +109,9 @@ class ScriptFrame(interpreter.Frame):
         name, self._offset = instruction.opname, instruction.offset
         self._forks_at.setdefault(at, self._forks)
         if self._is_users:
-            tracer.place = f'File "{self._code.co_filename}", line {self._listing.lines[self._offset]}'
+            tracer.place = (
+                f'File "{self._code.co_filename}", line {self._listing.lines.get(self._offset)}'
+            )
         if name in ("RETURN_VALUE", "RETURN_CONST"):
             self._stack = [self._stack.pop() if name == "RETURN_VALUE" else instruction.argval]
             self._set_aside(Step(Action.jump), math.inf, at)
@@ -185,7 +133,11 @@ class ScriptFrame(interpreter.Frame):
     def _rank(self, at: int, target: int) -> float:
         """A way back waits until all others have come to the end of the loop, inner loops first."""
         ends = self._listing.loop_ends
-        return target if target > at else ends[target] + 1 - (target + 1) / (2 * len(self._listing.places))
+        return (
+            target
+            if target > at
+            else ends[target] + 1 - (target + 1) / (2 * len(self._listing.places))
+        )
 
     def _go(self, at: int, target: int) -> int | None:
         rank = self._rank(at, target)
@@ -195,7 +147,9 @@ class ScriptFrame(interpreter.Frame):
         return None
 
     def _names(self) -> Names:
-        cells = (it for it in self._variables.values() if type(it) is Cell and it not in self._cells)
+        cells = (
+            it for it in self._variables.values() if type(it) is Cell and it not in self._cells
+        )
         return {**self._variables, **{cell: cell.value for cell in cells}}  # type: ignore[dict-item]
 
     def _set_names(self, names: Names) -> None:
@@ -238,7 +192,7 @@ class ScriptFrame(interpreter.Frame):
         return self._tracer.add(Step(Action.move, [self._tracer.variable(value)], variable))
 
     def _jump(self, at: int, name: str, target: int) -> int | None:
-        if name in _JUMPS:
+        if name in JUMPS:
             return self._go(at, target)
         value, keeps = self._stack.pop(), name.endswith("OR_POP")
         if name.endswith("NONE"):
@@ -299,7 +253,9 @@ class ScriptFrame(interpreter.Frame):
                 self._open_loop(head)
             return head
         names = self._names()
-        values = {own: self._tracer.variable(names.get(key, MISSING)) for key, own in loop.carried.items()}
+        values = {
+            own: self._tracer.variable(names.get(key, MISSING)) for key, own in loop.carried.items()
+        }
         for own, value in values.items():
             if value in values and value is not own:  # As after `a, b = b, a`.
                 values[own] = self._move_to(Variable(), value)
@@ -307,116 +263,6 @@ class ScriptFrame(interpreter.Frame):
             self._move_to(own, value)
         self._tracer.add(Step(Action.jump, edge=Edge([], loop.label)))
         return None
-
-    # The instructions that differ from a program's
-
-    def _build_value(self, instruction: dis.Instruction, at: int) -> bool:
-        tracer, stack, count, name = self._tracer, self._stack, instruction.arg or 0, instruction.opname
-        if name.startswith("STORE_FAST") or name == "STORE_DEREF":
-            stored = stack[-1 - name.endswith("T_STORE_FAST") :]
-            if {Iteration, Generator}.intersection(map(type, stored)):
-                raise Unproved("keeps an iterator in a variable")
-            if name == "STORE_DEREF" and self._cell(instruction.argval) in self._cells:
-                raise Unproved("changes an object")
-        match name:
-            case "GET_ITER":
-                stack.append(tracer.iterate(stack.pop()))
-            case "UNPACK_SEQUENCE" | "UNPACK_EX":
-                counts = (count,) if name == "UNPACK_SEQUENCE" else (count & 255, count >> 8)
-                stack += map(tracer.known, reversed(tracer.unpack(stack.pop(), *counts)))
-            case "BUILD_LIST":
-                stack.append(tracer.pack(Action.list, self._pop(count)))
-            case "BUILD_SET":
-                stack.append(tracer.use(set, tuple(self._pop(count))))
-            case "BUILD_MAP" | "BUILD_CONST_KEY_MAP":
-                keys = stack.pop() if "KEY" in name else None
-                items = self._pop(2 * count if keys is None else count)
-                pairs = zip(*((items[::2], items[1::2]) if keys is None else (keys, items)), strict=True)
-                if self._listing.instructions[at + 1].opname == "CALL_FUNCTION_EX":
-                    stack.append(BuiltDict(pairs))
-                    return True
-                stack.append(tracer.use(dict))
-                for pair in pairs:
-                    tracer.use(operator.setitem, stack[-1], *pair)
-            case "LIST_APPEND" | "YIELD_VALUE":
-                item = tracer.variable(stack.pop())
-                whole = self._yielded if name == "YIELD_VALUE" else stack[-count]
-                tracer.add(Step(Action.append, [tracer.variable(whole), item]))
-                stack += [None] * (name == "YIELD_VALUE")
-            case "LIST_EXTEND" | "DICT_UPDATE":
-                more = stack.pop()
-                tracer.use(_ADDING[name], stack[-count], more)
-            case "MAP_ADD":
-                pair = tuple(self._pop(2))
-                tracer.use(operator.setitem, stack[-count], *pair)
-            case "STORE_SUBSCR":
-                value, container, key = self._pop(3)
-                self._store(container, key, value)
-            case "STORE_SLICE":
-                value, container, start, stop = self._pop(4)
-                self._store(container, slice(start, stop), value)
-            case "DELETE_SUBSCR":
-                tracer.use(operator.delitem, *self._pop(2))
-            case "DELETE_FAST":
-                self._variables.pop(instruction.argval, None)
-            case "ROT_FOUR":
-                stack.insert(-3, stack.pop())
-            case "BUILD_TUPLE" | "BUILD_SLICE":
-                return self._build(instruction)
-            case _:
-                return False
-        return True
-
-    def _store(self, container: Value, key: Value, value: Value) -> None:
-        if type(container) is not Variable:
-            raise Unproved("changes an object")
-        self._tracer.use(operator.setitem, container, key, value)
-
-    def _compute(self, instruction: dis.Instruction) -> object:
-        tracer, stack, count, name = self._tracer, self._stack, instruction.arg or 0, instruction.opname
-        match name:
-            case "RETURN_GENERATOR":
-                return None
-            case "LOAD_ASSERTION_ERROR" | "LOAD_COMMON_CONSTANT" if count < len(_COMMON):
-                return _COMMON[count]
-            case "IMPORT_NAME":
-                if (whole := instruction.argval) not in sys.modules or self._pop(2) != [0, None]:
-                    raise Unproved(f"imports {whole}")
-                return tracer.guards.entry(sys.modules, whole.partition(".")[0])
-            case "BINARY_SLICE":
-                container, start, stop = self._pop(3)
-                return tracer.subscript(container, slice(start, stop))
-            case "IS_OP" | "CONTAINS_OP":
-                left, right = self._pop(2)
-                test = tracer.identical(left, right) if name == "IS_OP" else tracer.contains(right, left)
-                return tracer.use(operator.not_, test) if count else test
-            case "TO_BOOL" | "UNARY_NOT":
-                test = tracer.truth(stack.pop())
-                return tracer.use(operator.truth if name == "TO_BOOL" else operator.not_, test)
-            case "UNARY_NEGATIVE" | "UNARY_INVERT":
-                return tracer.use(_UNARY[name], stack.pop())
-            case "CALL" if count == 0 and len(stack) > 1 and _takes_hidden_argument(stack[-2]):
-                return self._call(stack.pop(-2), [stack.pop()])
-            case "CALL_FUNCTION_EX":
-                keywords = stack.pop() if count & 1 or type(stack[-1]) is BuiltDict else {}
-                if type(keywords) is Variable:
-                    raise Unproved("passes ** arguments")
-                function, arguments = self._pop(2)
-                return tracer.call_with_all(function, arguments, dict(keywords))
-            case _ if "LIST_TO_TUPLE" in f"{name}{instruction.argrepr}":
-                return tracer.use(tuple, stack.pop())
-        return super()._compute(instruction)
-
-    def _operate(self, symbol: str) -> object:
-        left, right = self._pop(2)
-        operate = self._tracer.subscript if symbol == "[]" else functools.partial(self._tracer.binary, symbol)
-        return operate(left, right)
-
-
-def _takes_hidden_argument(function: Value) -> bool:
-    """Python passes it where a method has `self`."""
-    is_comprehension = type(function) is Inner and function.code.co_varnames[:1] == (".0",)
-    return is_comprehension or function is AssertionError
 
 
 def _are_same(one: Value, other: Value) -> bool:

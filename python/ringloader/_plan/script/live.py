@@ -1,4 +1,4 @@
-"""Runs a script on the dataset as it is now, with the global generators, as stock's fetcher would."""
+"""Runs a script in place of stock's fetcher: on the live data, with the global generators."""
 
 from typing import Any
 

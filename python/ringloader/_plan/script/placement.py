@@ -30,7 +30,11 @@ _USUAL_BATCH_SIZE = 32
 
 
 def batch_size_of(loader: Loader) -> int:
-    size = vars(loader.batch_sampler).get("batch_size") if hasattr(loader.batch_sampler, "__dict__") else None
+    size = (
+        vars(loader.batch_sampler).get("batch_size")
+        if hasattr(loader.batch_sampler, "__dict__")
+        else None
+    )
     return size if type(size) is int and size > 0 else _USUAL_BATCH_SIZE
 
 
@@ -90,7 +94,9 @@ def require_light(script: Script, loader: Loader, data: SourceData) -> None:
     for source in data.frozen:
         raise NotNative(f"{source.label} is too large to copy")
     for source, is_array in script.written:
-        if not (is_array and isinstance(source, ListSource)) or _has_arrays(data.held[source].value):
+        if not (is_array and isinstance(source, ListSource)) or _has_arrays(
+            data.held[source].value
+        ):
             raise NotNative(f"it may change {source.label}")
     size = batch_size_of(loader)
     if (key := (size, loader.num_workers)) not in script.costs:

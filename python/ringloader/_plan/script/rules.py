@@ -34,6 +34,9 @@ class Rule(Symbol):
 
 class Rules(Builder):
     has_try = False
+    only_pads = (
+        False  # Whether the samples go straight to a `DataCollatorWithPadding` of input_ids.
+    )
     is_in_users_code = False  # Whether a frame that is being followed is of no installed package.
 
     @abstractmethod
@@ -83,7 +86,11 @@ class Rules(Builder):
         for line in reversed(self.lines[-2:]):
             given = [each.constant for each in line.arguments] if isinstance(line, Step) else []
             if isinstance(line, Step) and line.written is value and type(given[-1]) is tuple:
-                items = [*given[-1]] if line.function and line.function.constant == "extend" else [MISSING]
+                items = (
+                    [*given[-1]]
+                    if line.function and line.function.constant == "extend"
+                    else [MISSING]
+                )
             elif isinstance(line, Step) and line.result is value and line.action is Action.list:
                 return given + items if is_immutable((*given, *items)) else None
             else:
@@ -114,11 +121,15 @@ class Rules(Builder):
             return value.items  # type: ignore[no-any-return]
         if kind is Iteration:
             items = tuple(value.items)
-            vars(value)["items"] = iter(items)
+            value.items = iter(items)
             return items
         if kind in (torch.nn.ModuleList, torch.nn.Sequential):
             return tuple(operators.iterate(self, value))
-        longest = {range: _LONGEST_FIXED_RANGE, dict: _MOST_FIXED_KEYS, torch.Size: LONGEST_UNROLLED}
+        longest: dict[object, int] = {
+            range: _LONGEST_FIXED_RANGE,
+            dict: _MOST_FIXED_KEYS,
+            torch.Size: LONGEST_UNROLLED,
+        }
         if kind not in (tuple, list, *longest) or len(value) > longest.get(kind, LONGEST_UNROLLED):
             return None
         self.looked_into.add(id(value))
@@ -151,9 +162,14 @@ class Rules(Builder):
         """With `after`, a starred name follows `count` others, and that many follow it."""
         if after is None and (items := self.fixed_items(value)) is not None and len(items) == count:
             return list(items)
-        value, how = self.variable(self.listed(value)), {"gives": Gives.ITEMS, "passing": Passing.owner}
+        value, how = (
+            self.variable(self.listed(value)),
+            {"gives": Gives.ITEMS, "passing": Passing.owner},
+        )
         if after is None:
-            whole = self.helper(models.exactly, value, count, native=("unpack", value, count), **how)
+            whole = self.helper(
+                models.exactly, value, count, native=("unpack", value, count), **how
+            )
         else:
             whole = self.helper(models.around, value, count, after, **how)
             count += 1 + after

@@ -12,7 +12,7 @@ from ringloader._plan.patch_detection import require_attributes
 from ringloader._plan.planner import require_plain_torch, samplers_are_torchs
 from ringloader._plan.program.lists import ListSource
 from ringloader._plan.program.sources import Source, SourceData, Sources
-from . import steps
+from . import steps, tokenizers
 from .effects import Borrowed, Effects
 from .frame import NeverReturns
 from .tracer import GLOBAL_GENERATORS, ScriptTracer
@@ -64,6 +64,7 @@ def make_script(dataset: object, collate_fn: object, guards: Guards | None = Non
     NumPy_and_torch_arrays.require()
     require_attributes(guards, MapFetcher, "fetch")
     tracer, indices = ScriptTracer(guards), steps.Variable()
+    tracer.only_pads = tokenizers.pads_input_ids(tracer, collate_fn)
     subject = f"indexing the {name_of(dataset)}"
     try:
         result = tracer.samples(tracer.labelled(dataset, "the dataset"), indices)
@@ -109,6 +110,8 @@ def _require_harmless(tracer: ScriptTracer, effects: Effects, may_repeat: bool) 
     if tracer.has_try and not may_repeat:
         raise NotNative("the dataset has a try, and also draws or changes its data")
     for source, is_array in effects.written:
-        is_guarded = isinstance(source, ListSource) and id(source.live().value) in tracer.looked_into
+        is_guarded = (
+            isinstance(source, ListSource) and id(source.live().value) in tracer.looked_into
+        )
         if not is_array and (is_guarded or effects.may_leak):
             raise NotNative(f"the dataset may change {source.label}")

@@ -11,11 +11,11 @@ from ringloader._core import Action, Passing
 from ringloader._plan.guards import MISSING
 
 _BUILDERS = (Action.move, Action.tuple, Action.list)
-_ARITHMETIC = "add sub mul truediv floordiv mod eq ne lt le gt ge".split()
+_ARITHMETIC = "add sub mul truediv floordiv mod eq ne lt le gt ge"
 _SHORTCUTS: dict[object, int] = {"append": 1, operator.getitem: 2}
 _SHORTCUTS |= {
     function: 3 + at
-    for at, name in enumerate(_ARITHMETIC)
+    for at, name in enumerate(_ARITHMETIC.split())
     for function in (getattr(operator, name), getattr(operator, f"i{name}", None))
 }
 """As `Shortcut` in the core's machine.h."""
@@ -137,7 +137,9 @@ def assemble(
         function = step.function and step.function.constant
         is_quick = len(step.arguments) == 2 and not step.keywords and not step.converts_all
         numbers = {
-            "shortcut": _SHORTCUTS.get(function, 0) if is_quick and type(function) in _HASHED else 0,
+            "shortcut": _SHORTCUTS.get(function, 0)
+            if is_quick and type(function) in _HASHED
+            else 0,
             "result": register(step.result),
             "function": register(step.function or step.result),
             "arguments": [*map(register, step.arguments)],

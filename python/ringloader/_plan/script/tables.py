@@ -37,7 +37,7 @@ class Table(Symbol):
     is_array: bool = False  # Whether it is a row's `values`, and those are Python objects.
     key: Variable | None = None
     pick: Pick | None = None
-    """The steps so far, as a function of the `key` of a row. Where that is no row's, `rows` is None."""
+    """The steps so far, as a function of the `key`. If that is no one row's, `rows` holds None."""
 
 
 def is_table(value: object) -> bool:
@@ -70,10 +70,10 @@ def _place(index: Any, is_by_place: bool, pick: Pick, key: Any) -> int | None:
     is_integer = type(key) in (int, np.int64)
     if is_by_place and is_integer and -len(index) <= key < len(index):
         return int(key) % len(index)
-    if not is_by_place and index.dtype.kind in "iO":
-        if is_integer if index.dtype.kind == "i" else type(key) is str:
-            with tolerating(KeyError):
-                return int(index.get_loc(key))
+    is_label = is_integer if index.dtype.kind == "i" else type(key) is str
+    if is_label and not is_by_place and index.dtype.kind in "iO":
+        with tolerating(KeyError):
+            return int(index.get_loc(key))
     pick(key)
     return None
 
@@ -137,7 +137,11 @@ def attribute(tracer: Rules, part: Table, name: str) -> Value:
 
 def call(tracer: Rules, part: Table, name: str, arguments: Args, keywords: Kwargs) -> Value:
     given = [*arguments, *keywords.values()]
-    if len(given) > 1 or not set(keywords) <= {"dtype"} or not all(is_class(g) or is_immutable(g) for g in given):
+    if (
+        len(given) > 1
+        or not set(keywords) <= {"dtype"}
+        or not all(is_class(g) or is_immutable(g) for g in given)
+    ):
         raise Unproved(f"calls {name} with more than a dtype")
     method = operator.methodcaller(name, *arguments, **keywords)
     finish = (lambda real: method(real.values)) if part.is_array else method
@@ -146,12 +150,14 @@ def call(tracer: Rules, part: Table, name: str, arguments: Args, keywords: Kwarg
 
 def _converted(tracer: Rules, part: Table, name: str, given: Value = None) -> Value:
     own = part.example.values.dtype
-    dtype, is_mixed = own if given is None else tracer.attempt(np.dtype, given), own == object
+    dtype, is_mixed = own if given is None else tracer.attempt(np.dtype, given), own.hasobject
     if dtype == own and name == "to_numpy":
         return _values(tracer, part)
     if dtype.kind not in "iuf" or (is_mixed and dtype.kind != "f"):
         raise Unproved(f"turns a part of a table into {dtype}")
-    numbers = _gathered(tracer, part, np.dtype(float)) if is_mixed else _writable_values(tracer, part)
+    numbers = (
+        _gathered(tracer, part, np.dtype(float)) if is_mixed else _writable_values(tracer, part)
+    )
     if type(numbers) is not Variable:
         raise Unproved("converts a whole table for each sample")
     return tracer.use(".astype", numbers, dtype)
@@ -212,7 +218,10 @@ def _gathered(tracer: Rules, part: Table, dtype: np.dtype[Any]) -> Value:
             found += places[span]
     numbers = tracer.use(np.concatenate, tuple(pieces), dtype=dtype)
     if found != wanted or not is_row:  # That also gives a window the order of pandas' own.
-        numbers = tracer.use(np.ascontiguousarray, tracer.subscript(numbers, Variable(np.array([*map(found.index, wanted)]))))
+        numbers = tracer.use(
+            np.ascontiguousarray,
+            tracer.subscript(numbers, Variable(np.array([*map(found.index, wanted)]))),
+        )
     return numbers if is_row else tracer.attribute(numbers, "T")
 
 
@@ -256,7 +265,9 @@ def _with_rows(tracer: Rules, part: Table, key: Value, *column: object) -> tuple
     chosen = None if series is whole else series.name if series.ndim == 1 else [*series.columns]
 
     def pick(row: object) -> Any:  # A part that was kept would not see a change to the table.
-        return _by(accessor, whole if chosen is None else whole[chosen], (row, *column) if column else row)
+        return _by(
+            accessor, whole if chosen is None else whole[chosen], (row, *column) if column else row
+        )
 
     is_counted = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
     native = ("within", key, len(index)) if by_place or is_counted else None
@@ -283,11 +294,15 @@ def subscript(tracer: Rules, part: Table, key: Value) -> Value:
     if is_table(picked):
         return replace(part, example=picked, accessor="[]")
     labels = example.index if is_row else example.columns if example.ndim == 2 else None
-    by_place = accessor in ("iloc", "iat") or (type(column) is int and labels is not None and column not in labels)
+    by_place = accessor in ("iloc", "iat") or (
+        type(column) is int and labels is not None and column not in labels
+    )
     label = example.name if labels is None else labels[column] if by_place else column
     source = _column(tracer, part.whole, label)
     is_number = type(source) is np.ndarray and source.dtype != object
-    if is_row and (example.dtype != object if not is_number else not isinstance(example.dtype, np.dtype)):
+    if is_row and (
+        example.dtype != object if not is_number else not isinstance(example.dtype, np.dtype)
+    ):
         raise Unproved("reads a row that has a categorical or nullable column")
 
     def read() -> Value:

@@ -43,6 +43,11 @@ def is_padding_collator(value: object) -> bool:
     return type(value) is _class("DataCollatorWithPadding", "data.data_collator")
 
 
+def pads_input_ids(tracer: Rules, value: Any) -> bool:
+    tokenizer = is_padding_collator(value) and tracer.guards.field(value, "tokenizer")
+    return _is_tokenizer(tokenizer) and tokenizer.model_input_names[0] == "input_ids"  # type: ignore[union-attr]
+
+
 def _as_encoding(fields: Any) -> object:
     """The collator itself has made it, unless it is a dict."""
     if type(fields) is not dict:
@@ -80,4 +85,6 @@ def collated(tracer: Rules, collator: Any, samples: Value) -> Value:
     fillers |= {"attention_mask": 0} if "attention_mask" in inputs else {}
     how = inputs[0], Variable(fillers), None if is_longest else length, multiple, side == "left"
     samples = tracer.variable(samples)
-    return tracer.helper(_as_encoding, tracer.helper(collator, samples, native=("pad_fields", samples, *how)))
+    return tracer.helper(
+        _as_encoding, tracer.helper(collator, samples, native=("pad_fields", samples, *how))
+    )

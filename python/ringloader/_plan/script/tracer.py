@@ -4,13 +4,9 @@ They need no example. Where a value depends on the index, the step is the very c
 would make, and so is right for any plain data.
 """
 
-import builtins
-import functools
-import inspect
 import operator
 import random
 import types
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +15,7 @@ from torch.utils import data
 
 from ringloader._compat.fallbacks import NotNative, Unproved
 from ringloader._compat.generators import twister_words
-from ringloader._core import Action, Passing
+from ringloader._core import Action
 from ringloader._plan.guards import MISSING, Guards
 from ringloader._plan.patch_detection import (
     require_attributes,
@@ -28,58 +24,42 @@ from ringloader._plan.patch_detection import (
     require_tensor_method,
 )
 from ringloader._plan.program.values import ARRAYS
-from ringloader._plan.tracer import datasets, operators, subscripts
+from ringloader._plan.tracer import datasets, subscripts
 from ringloader._plan.tracer.interpreter import Frame
 from ringloader._plan.tracer.symbols import (
     Bound,
     Inner,
-    Iteration,
     Method,
     TablePart,
     Value,
-    is_class,
     is_immutable,
     library_name,
 )
 from ringloader._plan.tracer.tracing import Args, Kwargs
 from . import arrow, files, models, tables, tokenizers
-from .builder import Fixed, Generator, Lazy, Symbol
+from .builder import Symbol
+from .built_ins import BuiltIns
 from .calls import ATTRIBUTES, DRAWS, PYTHON_DRAWS, ROWS, TORCH_DRAWS, TORCH_GLOBAL_DRAWS
 from .frame import ScriptFrame
-from .rules import Rule, Rules
+from .rules import Rule
 from .steps import Gives, Step, Variable
 
 GLOBAL_GENERATORS = {"python": random.getstate.__self__, "numpy": np.random.get_state.__self__}  # type: ignore[attr-defined]
 _OWN_GENERATORS = random.Random, np.random.RandomState, np.random.Generator
 _IMAGE_LIBRARIES = ("PIL.", "torchvision.", "ringloader._storage.", "cv2.", "None.im")
-_SAFE_TO_ASK = ("builtins", "numpy", "torch", "collections.abc", "numbers", "pathlib")
 
 
 class HasImages(NotNative):
     """A script makes none."""
 
 
-class ScriptTracer(Rules):
+class ScriptTracer(BuiltIns):
     def __init__(self, guards: Guards) -> None:
         super().__init__(guards)
         self.generators: dict[str, Variable] = {}  # Inputs, by the names of the state handles.
         self.collate = Variable()  # An input, since `default_collate` differs in a worker.
         self.prologue: list[Step] = []
-        self.indices: set[Variable] = set()  # Those that a dataset gets.
-        self.draws = self.needs_ints = False
-        self._special: dict[str, Callable[..., Value]] = {
-            "builtins.len": self._length,
-            "builtins.isinstance": self._isinstance,
-            "torch.is_tensor": lambda value: self.is_instance(value, (torch.Tensor,)),
-            "builtins.getattr": self._getattr,
-            "builtins.hasattr": self._hasattr,
-            **{f"builtins.{f.__name__}": functools.partial(self._extreme, f) for f in (min, max)},
-            "builtins.dict": self._dictionary,
-            "builtins.map": lambda f, items: Generator(lambda: self._mapped(f, items)),
-            "builtins.sorted": self._sorted,
-            library_name(np.load): functools.partial(files.load, self),
-            **{f"builtins.{f.__name__}": functools.partial(self._loop, f) for f in _LOOPS},
-        }
+        self.draws = False
 
     def frame(self, function: types.FunctionType | Inner, label: str) -> Frame:
         return ScriptFrame(self, function, label)
@@ -112,9 +92,13 @@ class ScriptTracer(Rules):
     def _read_own(self, cls: type, dataset: Any, index: Value, is_batched: bool) -> Value:
         require_attributes(self.guards, cls, "__getitem__", "__getitems__", "__len__")
         if cls is data.TensorDataset:
-            return tuple(self.subscript(t, index) for t in datasets.members_of(self, dataset, "tensors"))
+            return tuple(
+                self.subscript(t, index) for t in datasets.members_of(self, dataset, "tensors")
+            )
         if cls is data.ConcatDataset:
-            parts = (datasets.members_of(self, dataset, n) for n in ("datasets", "cumulative_sizes"))
+            parts = (
+                datasets.members_of(self, dataset, n) for n in ("datasets", "cumulative_sizes")
+            )
             return self.call(models.concatenated, [*map(tuple, parts), index], {})
         if cls is not data.Subset:
             raise Unproved(f"reads a {cls.__name__}")
@@ -163,7 +147,11 @@ class ScriptTracer(Rules):
             return subscripts.constant_item(self, container, key)
         require_tensor_method(self.guards, "__getitem__")
         part = self.use(operator.getitem, container, key)
-        if type(key) is slice and type(part) is Variable and isinstance(step := self.lines[-1], Step):
+        if (
+            type(key) is slice
+            and type(part) is Variable
+            and isinstance(step := self.lines[-1], Step)
+        ):
             step.gives = Gives.VIEW  # The slice of a list is a new one.
         return part
 
@@ -175,15 +163,15 @@ class ScriptTracer(Rules):
             return function.follow(*arguments, **keywords)
         if kind is Method:
             return self._call_method(function.owner, function.name, arguments, keywords)
-        if kind is Bound and function.holder in datasets.OWN and not keywords:
-            if function.function.__name__ == "__getitem__":
-                return self._read_own(function.holder, *function.first, *arguments, False)  # type: ignore[call-arg]
-        if name.rpartition(".")[2] == "default_collate" and len(arguments) == 1 and not keywords:
-            if name.startswith("torch."):
-                require_default_collate(self.guards, function)
-                step = Step(Action.collate, [self.variable(arguments[0])], gives=Gives.CONTENTS)
-                step.function = self.collate
-                return self.add(step)
+        is_torchs = kind is Bound and function.holder in datasets.OWN
+        given = [*function.first, *arguments] if is_torchs else arguments
+        if is_torchs and function.function.__name__ == "__getitem__" and len(given) == 2:
+            return self._read_own(function.holder, given[0], given[1], False)
+        if name == library_name(data.default_collate) and len(arguments) == 1 and not keywords:
+            require_default_collate(self.guards, function)
+            step = Step(Action.collate, [self.variable(arguments[0])], gives=Gives.CONTENTS)
+            step.function = self.collate
+            return self.add(step)
         if (drawn := self._draw(function, name, arguments, keywords)) is not None:
             return drawn
         is_table = bool(arguments) and type(arguments[0]) is tables.Table
@@ -205,11 +193,6 @@ class ScriptTracer(Rules):
         if kind is Variable or isinstance(function, Symbol):
             raise Unproved("calls a function that depends on the sample")
         return self._follow_call(function, arguments, keywords)
-
-    def _by_rule(self, rule: Value, name: str, arguments: Args, keywords: Kwargs) -> Value:
-        if not _fits(rule, arguments, keywords):
-            raise Unproved(f"calls {name.rpartition('.')[2]} with arguments that are not known")
-        return rule(*arguments, **keywords)
 
     def _call_method(self, owner: Value, name: str, arguments: Args, keywords: Kwargs) -> Value:
         kind = type(owner)
@@ -245,7 +228,9 @@ class ScriptTracer(Rules):
                 self.needs_workers = f"{name} draws from the global generator"
             elif own is None:
                 keywords = keywords | {"generator": self.generators.setdefault("torch", Variable())}
-            return self.step((TORCH_DRAWS | TORCH_GLOBAL_DRAWS)[name], function, arguments, keywords)
+            return self.step(
+                (TORCH_DRAWS | TORCH_GLOBAL_DRAWS)[name], function, arguments, keywords
+            )
         if type(function) not in (types.MethodType, types.BuiltinFunctionType):
             return None
         for library, generator in GLOBAL_GENERATORS.items():
@@ -269,100 +254,3 @@ class ScriptTracer(Rules):
                 method = self.helper(getattr, generator, name)
             return self.add(Step(Action.call, function=method))
         return self.step(row, name, [generator, *arguments], keywords)
-
-    # Built-in functions
-
-    def _length(self, value: Value, /) -> Value:
-        if type(value) is tables.Table:
-            return tables.length(self, value)
-        if type(value) in (list, dict, tuple, *ARRAYS) or self.is_object(value):
-            self.looked_into.add(id(value))
-            return arrow.length(self, value) if arrow.is_dataset(value) else operators.length(self, value)
-        return self.use(len, value)
-
-    def _isinstance(self, value: Value, classes: Value, /) -> Value:
-        classes = classes if type(classes) is tuple else (classes,)
-        for cls in classes:
-            is_known = is_class(cls) and cls.__module__.startswith(_SAFE_TO_ASK)
-            if not (type(cls) is type or is_known) or cls is np.memmap or "tensortype" in repr(type(cls)):
-                raise Unproved("asks for an abstract type")
-        if type(value) is Variable and value in self.indices and {slice, list, str} >= {*classes}:
-            self.needs_ints = True  # The other way often calls the dataset again.
-            return False
-        return self.is_instance(value, classes)
-
-    def _hasattr(self, owner: Value, name: Value, /) -> bool:
-        if type(name) is not str or not self.is_object(owner):
-            raise Unproved("asks for an attribute otherwise than of an object and by a fixed name")
-        cls = self.guards.type_of(owner)
-        places = (self.guards.inherited(cls, each)[1] for each in (name, "__getattr__"))
-        if self.guards.own(owner, name) is MISSING and all(it is MISSING for it in places):
-            return False
-        if type(self.guards.inherited(cls, name)[1]) is property:
-            raise Unproved(f"asks whether the property {name} raises")
-        self.attribute(owner, name)
-        return True
-
-    def _getattr(self, owner: Value, name: Value, default: Value = MISSING, /) -> Value:
-        is_there = self._hasattr(owner, name)
-        return self.attribute(owner, name) if is_there or default is MISSING else default
-
-    def _extreme(self, pick: Value, /, *given: Value, key: Value = None, **more: Value) -> Value:
-        if key is None:
-            return self.use(pick, *given, **more)
-        if more or len(given) != 1:
-            raise Unproved(f"calls {pick.__name__} with a key and more than one list")
-        items, how = self.use(list, *given), {"gives": Gives.PART, "passing": Passing.owner}
-        return self.helper(models.extreme, items, self._mapped(key, items), Variable(pick), **how)
-
-    def _dictionary(self, /, *given: Value, **fields: Value) -> Value:
-        made = self.use(dict, *given)
-        for key, value in fields.items():
-            self.use(operator.setitem, made, key, value)
-        return made
-
-    def _mapped(self, function: Value, items: Value) -> Variable:
-        return self.call(models.mapped, [function, items], {})  # type: ignore[no-any-return]
-
-    def _sorted(self, items: Value, /, *, key: Value = None, reverse: Value = False) -> Value:
-        if key is None:
-            return self.use(sorted, items, reverse=reverse)
-        items = self.use(list, items)
-        keys = self._mapped(key, items)
-        how = {"gives": Gives.CONTENTS, "passing": Passing.owner}
-        return self.helper(models.sorted_by, items, keys, reverse, **how)
-
-    def _loop(self, function: Value, /, *arguments: Value, **keywords: Value) -> Value:
-        """`zip`, `enumerate` or `reversed`. It is unrolled if all of its lengths are known."""
-        count = len(arguments) if function is zip else 1
-        if all(map(is_immutable, (*arguments[count:], *keywords.values()))):
-            columns = [*map(self.fixed_items, arguments[:count])]
-            if None not in columns and not (function is reversed and type(arguments[0]) is Iteration):
-                make = functools.partial(function, *columns, *arguments[count:], **keywords)
-                return Iteration(iter(self.attempt(lambda: tuple(make()))))
-        given = (self.listed(a) if type(a) in (Iteration, Fixed) else a for a in arguments)
-        return self.use(function, *given, **keywords)
-
-    def call_with_all(self, function: Value, arguments: Value, keywords: Kwargs) -> Value:
-        if (items := self.fixed_items(arguments)) is not None:
-            return self.call(function, [*items], keywords)
-        if function is not builtins.zip or not set(keywords) <= {"strict"}:
-            raise Unproved("passes * arguments whose number depends on the sample")
-        zipped = functools.partial(models.zipped, **keywords) if all(map(is_immutable, keywords.values())) else None
-        if zipped is None:
-            raise Unproved("calls zip with arguments that are not known")
-        rows = self._mapped(tuple, self.listed(arguments))
-        return Lazy(self.helper(zipped, rows, gives=Gives.ITEMS, passing=Passing.containers))
-
-
-_LOOPS = zip, enumerate, reversed
-
-
-def _fits(rule: Value, arguments: Args, keywords: Kwargs) -> bool:
-
-
-    try:
-        inspect.signature(rule).bind(*arguments, **keywords)
-    except TypeError:
-        return False
-    return True

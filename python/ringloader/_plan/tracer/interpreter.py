@@ -102,7 +102,11 @@ class Frame:
         variables.update(zip(positional, arguments, strict=False), **keywords)
         by_name = names[max(len(arguments), code.co_posonlyargcount) :]
         takes_more, rest = code.co_flags & inspect.CO_VARARGS, tuple(arguments[len(positional) :])
-        if (rest and not takes_more) or set(keywords) - set(by_name) or set(variables) != set(names):
+        if (
+            (rest and not takes_more)
+            or set(keywords) - set(by_name)
+            or set(variables) != set(names)
+        ):
             raise Unproved("is called with arguments that do not fit")
         if takes_more:
             variables[code.co_varnames[len(names)]] = rest

@@ -61,7 +61,7 @@ class Super:
     instance: Value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Iteration:
     items: Iterator[Value]
 

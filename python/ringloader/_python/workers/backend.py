@@ -47,7 +47,9 @@ def _may_load_a_sample_again(loader: Loader) -> bool:
 
 
 class ProcessBackend(WorkerBackend):
-    def __init__(self, setup: Setup, hooks: Hooks | None, probe: InitProbe | None, script: Script | None) -> None:
+    def __init__(
+        self, setup: Setup, hooks: Hooks | None, probe: InitProbe | None, script: Script | None
+    ) -> None:
         loader, resources = setup.loader, setup.resources
         self._context = loader.multiprocessing_context or torch.multiprocessing
         self._hooks, self._shares_kept = hooks, _may_load_a_sample_again(loader)
