@@ -1,5 +1,6 @@
 """Counts and times what a loader does, cheaply enough to be always on."""
 
+import dataclasses
 import os
 import time
 from collections import Counter
@@ -177,6 +178,7 @@ class Meter:
             advice += advice_on_workers(self._waited, work.busy)
         counts = self.native_batches, self.tally[IMAGES], self.fallback_files, self.skipped
         timing = seconds, waited, bottleneck, advice
-        ours, others, renders = files_and_renders(self.tally)
-        later = cache.hits, cache.held, ours, others, renders, self.native_samples
-        return Stats(self.batches, *counts, *timing, *later)
+        stats = Stats(
+            self.batches, *counts, *timing, cache.hits, cache.held, *files_and_renders(self.tally)
+        )
+        return dataclasses.replace(stats, native_samples=self.native_samples)

@@ -356,7 +356,7 @@ def test_an_odd_case_equals_stock(own, name, workers):
     ],
 )
 def test_what_a_script_would_get_wrong_is_left_to_python(own, body):
-    compare(functools.partial(own, body), path="python", batch_size=4)
+    compare(functools.partial(own, body), path="not native", batch_size=4)
 
 
 def test_workers_keep_the_settings_that_they_began_with(own):
