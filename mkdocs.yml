@@ -29,6 +29,7 @@ nav:
   - Design:
       - architecture.md
       - design/planner.md
+      - design/scripts.md
       - design/pipeline.md
       - design/workers.md
       - design/deferred-images.md

@@ -18,7 +18,7 @@ from in_memory import stock
 from measure import CORES, Row, best_of, race_all
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
-SLOW_FIELDS, BATCHES_OF_SLOW_FIELDS = ("audio", "points"), 6
+SLOW_FIELDS, FEW_BATCHES, FEW_SAMPLES = ("audio", "points"), 6, 64
 
 
 def at_best(name: str, dataset: Any, batch_size: int, collate_fn: Any) -> tuple[Row, str]:
@@ -26,20 +26,26 @@ def at_best(name: str, dataset: Any, batch_size: int, collate_fn: Any) -> tuple[
     make = partial(stock, dataset, batch_size, collate_fn=collate_fn)
     setting, peer = best_of({f"{n} workers": partial(make, n) for n in (0, CORES)})
     ours = ringloader.convert(make(peer.num_workers))
-    (row,) = race_all(name, len(dataset), {setting: peer}, ours, rounds=3, path=None)
+    (row,) = race_all(name, len(dataset), {setting: peer}, ours, rounds=5, path=None)
     stats = ours.stats()
     return row, "native" if stats.native_batches >= stats.batches else ours.explain().path
 
 
 def census(source: Path, scratch: Path) -> Iterator[Row]:
-    """The variable CASES, a regular expression, picks some by their names."""
+    """The variable CASES, a regular expression, picks some by their names.
+
+    BATCH_SIZE takes the place of each one's own, and shortens the epoch to fit.
+    """
     native, count = [], 0
     for name, make in CENSUS.items():
         if not re.search(os.environ.get("CASES", ""), name):
             continue
         dataset, batch_size, collate_fn = make(scratch)
-        if name.startswith(SLOW_FIELDS):
-            dataset = torch.utils.data.Subset(dataset, range(BATCHES_OF_SLOW_FIELDS * batch_size))
+        if chosen := int(os.environ.get("BATCH_SIZE", 0)):
+            batch_size = chosen
+        if chosen or name.startswith(SLOW_FIELDS):
+            samples = min(max(FEW_BATCHES * batch_size, FEW_SAMPLES), len(dataset))
+            dataset = torch.utils.data.Subset(dataset, range(samples))
         row, path = at_best(name, dataset, batch_size, collate_fn)
         row.peer_setting += f"; {path}"
         native += [row.ratio] * (path == "native")

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import sys
+import time
 import uuid
 from collections import Counter
 from collections.abc import Mapping
@@ -55,6 +56,8 @@ from ringloader._runtime.resources import Resources
 if TYPE_CHECKING:
     from ringloader._python.deferred.hooks import DeferredHooks
 
+_TIMES_A_LOOK = 50  # So much longer than the last look took, the next one waits.
+
 
 @never_fails
 def _new_hooks() -> "DeferredHooks":
@@ -75,6 +78,7 @@ class Engine:
         self._options, self._epochs, self._last_logged = options, 0, ""
         self._hooks: DeferredHooks | None = None
         self._looks_again, self._files_before, self._most_files = True, 0, 0
+        self._next_look = 0.0
         self._resources: tuple[object, Resources] | None = None
         self._journal: Journal | None = None
         self._loaded: tuple[Mapping[str, Any], state.State] | None = None
@@ -118,10 +122,14 @@ class Engine:
 
     def iterate(self, loader: Loader) -> LoaderIterator:
         self._epochs += 1
-        self._looks_again = self._epochs.bit_count() == 1
-        if self._looks_again:  # To look for a faster path can cost more than an epoch.
+        # To look for a faster path can cost more than an epoch.
+        is_due = self._epochs.bit_count() == 1
+        self._looks_again = is_due and (start := time.perf_counter()) >= self._next_look
+        if self._looks_again:
             self.planner.forget_refusals()
         iterator = self.meter.start(self._iterate, loader)
+        if self._looks_again:
+            self._next_look = start + _TIMES_A_LOOK * (time.perf_counter() - start)
         if logger.isEnabledFor(logging.INFO):
             if (text := repr(self._describe(loader, iterator.path, True))) != self._last_logged:
                 logger.info("%s", text)

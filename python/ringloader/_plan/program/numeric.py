@@ -72,7 +72,10 @@ def converted(call: Node, operand: Node) -> Node:
             numbers = as_numpy(dense)
             if not limits[0] <= numbers.min().item() <= numbers.max().item() <= limits[1]:
                 return None
-        return as_tensor(dense).to(after).reshape(len(dense), *shape)
+        if before is after or before not in _ORDINARY:
+            return as_tensor(dense).to(after).reshape(len(dense), *shape)
+        with np.errstate(over="ignore"):  # torch would wake its OpenMP threads, which then spin.
+            return as_numpy(dense).astype(_ORDINARY[after]).reshape(len(dense), *shape)
 
     return _Derived(call, compute, operand)
 
