@@ -15,7 +15,7 @@ from measure import CORES, Row, race_all
 
 BATCH_SIZE = 64
 MOST_BYTES = 1 << 30
-COUNTS = [100, 1_000, 10_000, 100_000, 1_000_000]
+COUNTS = [100, 1_000, 10_000, 100_000]
 PHOTOGRAPH = 3 * 224 * 224 * 4
 # Threads take over from the calling thread at 2 KiB a sample.
 SAMPLE_BYTES = [8, 64, 512, 1 << 10, 2 << 10, 4 << 10, 8 << 10, 32 << 10, 128 << 10, PHOTOGRAPH]
