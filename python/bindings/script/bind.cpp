@@ -56,7 +56,7 @@ Step step_of(nb::handle given) {
   step.result = nb::cast<int>(given.attr("result"));
   step.function = nb::cast<int>(given.attr("function"));
   step.arguments = nb::cast<std::vector<int>>(given.attr("arguments"));
-  if (const auto names = nb::cast<nb::tuple>(given.attr("keywords")); names.size() > 0)
+  if (const auto names = nb::cast<nb::tuple>(given.attr("keywords")); !names.empty())
     step.keywords = names;
   step.passing = nb::cast<Passing>(given.attr("passing"));
   step.without_views = nb::cast<std::uint64_t>(given.attr("without_views"));

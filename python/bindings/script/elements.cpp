@@ -206,8 +206,8 @@ nb::object full(Call& call, Operands operands) {
     signature.add(reinterpret_cast<std::uintptr_t>(Py_TYPE(given)));
   }
   for (std::int64_t axis = 0, count = 1; axis < form.rank; ++axis) {
-    if (form.shape[axis] < 0 || (count *= std::max<std::int64_t>(form.shape[axis], 1)) > kMostMade)
-      return {};
+    count *= std::max<std::int64_t>(form.shape[axis], 1);
+    if (form.shape[axis] < 0 || count > kMostMade) return {};
   }
   const std::optional<Outcome> outcome = call.expect(signature);
   return outcome ? fill(call, form, *outcome, value, false) : nb::object();

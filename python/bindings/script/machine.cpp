@@ -272,8 +272,8 @@ class Machine::Run {
 
   /// A trial leaves the arguments as they are, and takes loose views for real ones.
   nb::object by_library(const Step& step, bool is_trial) {
-    std::array<PyObject*, Step::kMostArguments>
-        all;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the part that is used is set next
+    std::array<PyObject*, Step::kMostArguments> all;
     const std::span given(all.data(), step.arguments.size());
     for (std::size_t at = 0; at < given.size(); ++at) given[at] = argument(step, at);
     std::uint64_t as_they_are = is_native_ ? step.without_views : ~std::uint64_t{0};

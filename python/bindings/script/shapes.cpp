@@ -62,9 +62,10 @@ nb::object reshape(Call& call, Operands operands) {
   for (std::int64_t& length : std::span(array.shape).first(array.rank)) {
     if (length == -1 && open == nullptr) {
       open = &length;
-    } else if (length < 1 || (known *= length) > count) {
-      return {};
+      continue;
     }
+    known *= length;
+    if (length < 1 || known > count) return {};
   }
   if (open != nullptr) *open = count / known;
   if (array.count() != count) return {};
