@@ -1,10 +1,10 @@
 """The backends that run a script in the training process."""
 
-import contextvars
-import functools
 import os
 from collections import deque
-from typing import Any, cast
+from typing import Any
+
+import numpy as np
 
 from ringloader._compat.loader import Batch, Index, Loader, MapFetcher
 from ringloader._compat.torch_math import torch_threads
@@ -52,7 +52,7 @@ class _ScriptExecutor(Executor):
     def __init__(self, setup: Setup, script: Script, data: SourceData) -> None:
         self._script, self._data = script, data
         # Workers keep NumPy's `errstate` as it is now.
-        self._run = functools.partial(cast(Any, contextvars.copy_context().run), script.machine.run)
+        self._run = np.errstate(**np.geterr())(script.machine.run)
         self._journal, self._base_seed = setup.pulls.journal, setup.pulls.start.base_seed
         self._ring, self._meter = setup.resources.ring, setup.resources.meter
         self._detach = Detacher.of(data) if script.has_own_collation else None

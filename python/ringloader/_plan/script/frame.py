@@ -64,6 +64,8 @@ class ScriptFrame(ValueFrame):
             finally:
                 self._tracer.is_in_users_code = outer
 
+        arguments = [*map(self._tracer.iterate, arguments)]  # Python 3.14 has not done that.
+
         def as_list() -> Variable:
             self._yielded = self._tracer.pack(Action.list, ())
             interpreter.Frame.run(self, arguments, keywords)
