@@ -10,7 +10,7 @@ from ringloader._plan.path import NativePath, PythonPath, ScriptPath, StockPath
 from ringloader._runtime.reports import IMAGES, Explanation, describe_images, files_and_renders
 
 _REMEDIES = {
-    "[Tt]okeniz": "tokenize once, in __init__ or with Dataset.map, and index the result",
+    r"Tokenizer\w*\.(__call__|encode|apply_chat)": "tokenize once, in __init__ or Dataset.map",
     "changes an object|changes [A-Z]": "set it up in __init__, and only read it here",
     "has a with|calls open|h5py": "open the file once in __init__, as a memory map or an h5py.File",
     "loadtxt|torch.load|pickle": "store each sample with np.save, and read it with np.load",

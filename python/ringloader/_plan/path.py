@@ -21,6 +21,7 @@ from .script.tracer import HasImages
 from .seeding import InitProbe
 
 _MOST_UNBATCHABLE = 32
+_NOTHING_TO_GAIN = "it makes no array, so a script would be no faster"
 _UNKNOWN_INDICES = "the dataset depends on its index's type, and the sampler is unknown"
 
 
@@ -119,8 +120,10 @@ def _script_path(
     script = (
         planner.script.of(loader.dataset, loader.collate_fn) if _takes_scripts(resources) else None
     )
-    if script is None or loader.num_workers == 0:
-        return None if script is None else ScriptPath(script)
+    if script is None:
+        return None
+    if loader.num_workers == 0:
+        return ScriptPath(script) if script.has_arrays else PythonPath(_NOTHING_TO_GAIN)
     forked = start_method(loader) == "fork"
     try:
         if reason := script.needs_workers or (None if forked else script.needs_fork):

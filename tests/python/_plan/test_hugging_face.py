@@ -138,6 +138,14 @@ def test_a_label_keeps_the_dtype_that_the_collator_gives_it(label):
     compare_whole(samples, batch_size=2, collate_fn=collator)
 
 
+def test_a_first_row_without_tokens_changes_no_dtype():
+    small = datasets.List(datasets.Value("int8"))
+    features = datasets.Features({"input_ids": small, "labels": small})
+    dataset = datasets.Dataset.from_dict({"input_ids": [[], [2]], "labels": [[1, 0]] * 2}, features)
+    collator = transformers.DataCollatorWithPadding(tokenizer())
+    compare_whole(dataset, batch_size=2, collate_fn=collator)
+
+
 class Tokenising(data.Dataset):
     def __init__(self):
         self.tokenizer = tokenizer()

@@ -225,7 +225,8 @@ def test_a_write_to_a_batch_never_reaches_the_snapshot(own):
         return first, drain(loader)
 
     body = "return (self.x[i] if i else torch.zeros(6)), self.rows[i]"
-    loader, _ = compare(own(body), program, batch_size=4, num_workers=2, collate_fn=list)
+    options = {"sampler": range(23), "collate_fn": list}  # The trial then sees only index 0.
+    loader, _ = compare(own(body), program, batch_size=4, num_workers=2, **options)
     assert not has_workers(loader)
 
 
@@ -316,7 +317,7 @@ class Stored(data.Dataset):
 
     def __getitem__(self, i):
         (x := self.file["x"][i])[0] = 0
-        return torch.from_numpy(x), self.y[i], self.file["x"][i // 2 : i // 2 + 2, 1]
+        return torch.from_numpy(x), self.y[i], self.file["x"][i // 2 : i // 2 + 2, 1], len(self.y)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -376,9 +377,23 @@ def test_an_index_that_the_sampler_never_gives_may_loop_forever(own):
     compare_whole(dataset, sampler=range(1, 9), num_workers=1)
 
 
+@pytest.mark.parametrize("rows", ["i", "self.order[i] // 2", "[i, 0]", "self.order[i : i + 2]"])
+def test_workers_never_see_a_later_change_to_a_table(own, rows):
+    def change(loader, count):
+        loader.dataset.numeric.iloc[:, 0] = count
+
+    body = f"key = {rows}\nreturn self.numeric.iloc[key].values.sum()"
+    loader, _ = compare(own(body), epochs(between=change), batch_size=2, num_workers=1)
+    assert has_workers(loader) == rows.endswith("]")
+
+
 def test_an_error_names_the_line(own):
     with pytest.raises(KeyError) as raised:
-        list(DataLoader(own("x = i and 1\nreturn self.numbers[x] if i else 0"), num_workers=1))
+        list(
+            DataLoader(
+                own("x = i and 1\nreturn self.numbers[x] if i else 0"), sampler=[1], num_workers=1
+            )
+        )
     assert raised.value.__notes__[0].endswith('own.py", line 13')
 
 

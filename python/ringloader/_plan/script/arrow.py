@@ -106,11 +106,14 @@ def _row(
         if repr(convert(_now, read(*parts, first))) != repr(expected):
             raise Unproved(f"formats the column {name} in a way that is not known")
         cell = tracer.call(read, [*map(Variable, parts), row], {})
-        is_ints = type(expected) is list and {int} == {*map(type, expected)}
-        if not (is_padded and is_ints and type(example.get("input_ids")) is list):
+        if not (is_padded and _are_ints(expected) and _are_ints(example.get("input_ids"))):
             cell = convert(functools.partial(_later, tracer), cell)
         tracer.use(operator.setitem, sample, name, cell)
     return sample
+
+
+def _are_ints(value: object) -> bool:
+    return type(value) is list and {int} == {*map(type, value)}
 
 
 def _reader(name: str, column: Any) -> tuple[Callable[..., Any], list[object]]:

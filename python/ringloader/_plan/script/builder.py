@@ -96,6 +96,8 @@ class Builder(Tracer):
         self.needs_workers: str | None = None
         """Why a copy of the data in the training process cannot stand for the workers."""
         self.place = ""  # The line of the user's code that is being followed.
+        self.row_keys: list[Variable] = []
+        """Of pandas tables. Unless each is one number or text, pandas may read the live table."""
         self.rounds = False  # See `Row`.
         self.has_foreign_arrays = False
         """Whether NumPy arrays that it returns may lack a class or a flag that stock's have."""

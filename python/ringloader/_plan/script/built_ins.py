@@ -55,6 +55,8 @@ class BuiltIns(Rules):
         return rule(*arguments, **keywords)
 
     def _length(self, value: Value, /) -> Value:
+        if files.is_hdf5(value):
+            return self.guards.result(value.__len__)
         if type(value) is tables.Table:
             return tables.length(self, value)
         if type(value) in (list, dict, tuple, *ARRAYS) or self.is_object(value):

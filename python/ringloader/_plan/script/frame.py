@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 from types import FunctionType
 
-from ringloader._compat.fallbacks import NotNative, Unproved, tolerating
+from ringloader._compat.fallbacks import NotNative, Reason, Unproved, tolerating
 from ringloader._core import Action
 from ringloader._plan.guards import MISSING
 from ringloader._plan.tracer import interpreter
@@ -61,10 +61,14 @@ class ScriptFrame(ValueFrame):
             self._tracer.is_in_users_code |= self._is_users
             try:
                 return super().run(arguments, keywords)
+            except NotNative as refusal:
+                if type(refusal) is NotNative and self._is_users and not refusal.reason().line:
+                    refusal.args = (Reason(str(refusal), self._text()),)
+                raise
             finally:
                 self._tracer.is_in_users_code = outer
 
-        arguments = [*map(self._tracer.iterate, arguments)]  # Python 3.14 has not done that.
+        arguments = [*map(self._tracer.iterate, arguments)]  # Not each Python has done that.
 
         def as_list() -> Variable:
             self._yielded = self._tracer.pack(Action.list, ())

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler
 
 from ringloader import _core
 from ringloader._compat.fallbacks import NotNative, refusing
@@ -100,9 +101,9 @@ def require_light(script: Script, loader: Loader, data: SourceData) -> None:
             raise NotNative(f"it may change {source.label}")
     size = batch_size_of(loader)
     if (key := (size, loader.num_workers)) not in script.costs:
-        script.costs[key] = "it raises for index 0"
-        with refusing("it raises {name} for index 0: {error}"):
-            script.costs[key] = _try(script, data, *key)
+        script.costs[key] = "it raises for a sample"
+        with refusing("it raises {name} for a sample: {error}"):
+            script.costs[key] = _try(script, data, _spread(loader, min(size, _MOST_TRIED)), *key)
     if (reason := script.costs[key]) is not None:
         raise NotNative(reason)
 
@@ -111,9 +112,19 @@ def _has_arrays(value: object) -> bool:
     return bool(_core.survey([value], SCALARS, ARRAYS)[1])
 
 
-def _try(script: Script, data: SourceData, size: int, workers: int) -> str | None:
-    generators, count = generators_of_worker(script.generators, 0, 0), min(size, _MOST_TRIED)
-    arguments = [0] * count, *script.arguments(data, collate_as_workers_do, generators)
+def _spread(loader: Loader, count: int) -> list[int]:
+    """Only of torch's plain samplers is it known which indices they give."""
+    is_whole = type(loader.sampler) in (RandomSampler, SequentialSampler, DistributedSampler)
+    is_whole &= getattr(loader.batch_sampler, "sampler", None) is loader.sampler
+    length = len(loader.dataset) if is_whole else 0  # type: ignore[arg-type]
+    return [(2 * at + 1) * length // (2 * count) for at in range(count)]
+
+
+def _try(
+    script: Script, data: SourceData, indices: list[int], size: int, workers: int
+) -> str | None:
+    generators, count = generators_of_worker(script.generators, 0, 0), len(indices)
+    arguments = tuple(indices), *script.arguments(data, collate_as_workers_do, generators)
 
     def seconds(is_native: bool) -> float:
         start = time.thread_time()

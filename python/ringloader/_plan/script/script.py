@@ -10,11 +10,13 @@ from ringloader._compat.loader import CollateFn, MapFetcher, collate
 from ringloader._plan.guards import Guards, name_of
 from ringloader._plan.patch_detection import require_attributes
 from ringloader._plan.planner import require_plain_torch, samplers_are_torchs
+from ringloader._plan.program.arrays import ArraySource
 from ringloader._plan.program.lists import ListSource
 from ringloader._plan.program.sources import Source, SourceData, Sources
 from . import steps, tokenizers
 from .effects import Borrowed, Effects
 from .frame import NeverReturns
+from .single_values import are_single
 from .tracer import GLOBAL_GENERATORS, ScriptTracer
 
 _GLOBALS = {"torch": None, **GLOBAL_GENERATORS}
@@ -35,6 +37,7 @@ class Script:
     has_own_collation: bool  # Otherwise it ends in `default_collate`.
     checks_arrays: bool  # Whether a batch that has NumPy's arrays has to be made again.
     rounds: bool  # Whether its bits may depend on torch's threads or on autocast.
+    has_arrays: bool  # Otherwise it is no faster than Python, and only saves the workers.
     needs_ints: bool  # As its indices.
     needs_workers: str | None
     needs_fork: str | None
@@ -78,14 +81,16 @@ def make_script(dataset: object, collate_fn: object, guards: Guards | None = Non
         raise NotNative(f"{subject} always raises") from None
 
     lines = steps.without_dead_steps(steps.flattened([*tracer.prologue, *tracer.lines]), result)
-    effects = Effects([*steps.steps_in(lines)], tracer.inputs)
+    effects = Effects(all_steps := [*steps.steps_in(lines)], tracer.inputs)
+    if not are_single(tracer.row_keys, all_steps, tracer.indices, tracer.inputs):
+        tracer.needs_workers = "it may pick several rows of a table at once"
     may_repeat = not (tracer.draws or effects.written)
     _require_harmless(tracer, effects, may_repeat)
     is_default = collate_fn is collate.default_collate
     checks_arrays = tracer.has_foreign_arrays and not is_default
     if collate_fn is None and (checks_arrays or not tracer.makes_costly_samples):
         raise NotNative("the samples would be made no faster")
-    changes = any(step.written for step in steps.steps_in(lines))
+    changes = any(step.written for step in all_steps)
     inputs = [indices, tracer.collate, *tracer.generators.values(), *tracer.inputs.values()]
     outermost, *inner = tracer.datasets
     return Script(
@@ -99,11 +104,19 @@ def make_script(dataset: object, collate_fn: object, guards: Guards | None = Non
         has_own_collation=not is_default,
         checks_arrays=checks_arrays and may_repeat,
         rounds=tracer.rounds,
+        has_arrays=tracer.makes_costly_samples
+        or any(map(_works_on_arrays, all_steps))
+        or ArraySource in map(type, tracer.inputs),
         needs_ints=tracer.needs_ints,
         needs_workers=tracer.needs_workers or ("it has a try" if tracer.has_try else None),
         needs_fork=tracer.needs_fork,
         samplers_are_torchs=samplers_are_torchs(guards),
     )
+
+
+def _works_on_arrays(step: steps.Step) -> bool:
+    makes = ("convert", "full", "concatenate", "stack", "pad", "pad_sequence", "pad_fields")
+    return step.action is _core.Action.collate or step.operation in makes
 
 
 def _require_harmless(tracer: ScriptTracer, effects: Effects, may_repeat: bool) -> None:

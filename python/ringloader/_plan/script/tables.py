@@ -65,13 +65,17 @@ class _Extension(Source):
         return bool(self._array.equals(held.value))
 
 
+def _has_plain_labels(index: Any) -> bool:
+    return index.dtype.kind in "iuO" and index.dtype.name != "category"
+
+
 def _place(index: Any, is_by_place: bool, pick: Pick, key: Any) -> int | None:
     """None for a key that is left to pandas. It raises what pandas raises."""
-    is_integer = type(key) in (int, np.int64)
+    is_integer = type(key) is int or isinstance(key, np.integer)
     if is_by_place and is_integer and -len(index) <= key < len(index):
         return int(key) % len(index)
-    is_label = is_integer if index.dtype.kind == "i" else type(key) is str
-    if is_label and not is_by_place and index.dtype.kind in "iO":
+    is_label = is_integer if index.dtype.kind in "iu" else type(key) is str
+    if is_label and not is_by_place and _has_plain_labels(index):
         with tolerating(KeyError):
             return int(index.get_loc(key))
     pick(key)
@@ -262,6 +266,9 @@ def _with_rows(tracer: Rules, part: Table, key: Value, *column: object) -> tuple
         return replace(part, rows=key), (slice(2), *column) if column else slice(2)
     if type(key) is not Variable or not (by_place or (index.nlevels == 1 and index.is_unique)):
         raise Unproved(f"reads {tracer.label_of(whole)} by other than one place or unique label")
+    if not (by_place or _has_plain_labels(index)):
+        raise Unproved(f"reads {tracer.label_of(whole)} by labels that are neither ints nor text")
+    tracer.row_keys.append(key)
     chosen = None if series is whole else series.name if series.ndim == 1 else [*series.columns]
 
     def pick(row: object) -> Any:  # A part that was kept would not see a change to the table.

@@ -14,7 +14,8 @@ from .listing import Listing
 from .rules import Rules
 from .steps import Step, Variable
 
-_COMMON = AssertionError, NotImplementedError, tuple, all, any
+_COMMON = AssertionError, NotImplementedError, object, object, object
+"""Python 3.14 compares a function with `tuple`, `all` or `any`, for a shortcut that we pass by."""
 _UNARY = {"UNARY_NEGATIVE": operator.neg, "UNARY_INVERT": operator.invert}
 _ADDING = {"LIST_EXTEND": ".extend", "DICT_UPDATE": ".update"}
 

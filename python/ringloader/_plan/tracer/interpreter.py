@@ -74,12 +74,16 @@ class Frame:
         except Unproved as gap:
             raise self._refusal(gap) from None
 
-    def _refusal(self, gap: Unproved) -> NotNative:
+    def _line(self) -> int:
         lines = (n for start, end, n in self._code.co_lines() if start <= self._offset < end)
-        line = next(lines, None) or self._code.co_firstlineno
-        place = f"{os.path.basename(self._code.co_filename)}:{line}"
-        text = linecache.getline(self._code.co_filename, line).strip()
-        return NotNative(Reason(f"{self._label} {gap} ({place})", text))
+        return next(lines, None) or self._code.co_firstlineno
+
+    def _text(self) -> str:
+        return linecache.getline(self._code.co_filename, self._line()).strip()
+
+    def _refusal(self, gap: Unproved) -> NotNative:
+        place = f"{os.path.basename(self._code.co_filename)}:{self._line()}"
+        return NotNative(Reason(f"{self._label} {gap} ({place})", self._text()))
 
     def _require_usual(self) -> None:
         if self._code.co_flags & (inspect.CO_VARKEYWORDS | GENERATORS):
