@@ -145,7 +145,7 @@ class TestBatches:
 
     @pytest.mark.parametrize(("size", "is_stored"), [(7 << 20, False), (9 << 20, True)])
     def test_only_large_batches_take_the_object_store(self, remote, stored, size, is_stored):
-        compare(Blobs(size), path="python", ours={"remote": remote}, num_workers=2)
+        compare(Blobs(size), ours={"remote": remote}, num_workers=2)
         assert set(stored) == {is_stored}
 
     def test_the_users_runtime_env_is_kept(self, cluster, stored):
@@ -327,7 +327,7 @@ print(ringloader._ray.pool._runtime_env({}, ray.get_runtime_context().runtime_en
                 raise
 
         with mock.patch.object(ray, "get", striking):
-            compare(Blobs(9 << 20, 10), path="python", ours={"remote": remote}, num_workers=2)
+            compare(Blobs(9 << 20, 10), ours={"remote": remote}, num_workers=2)
         assert len(errors) == 1
         kill_node(cluster, victim)
         cluster.add_node(**node(1))
