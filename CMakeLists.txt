@@ -58,7 +58,7 @@ target_link_libraries(ringloader_ring PUBLIC ringloader_flags Threads::Threads $
 target_include_directories(ringloader_ring SYSTEM PUBLIC ${RINGLOADER_BOOST_INCLUDE})
 
 file(GLOB engine_sources CONFIGURE_DEPENDS src/io/*.cpp src/net/*.cpp src/image/*.cpp
-     src/image/baseline/*.cpp src/augment/*.cpp src/cache/*.cpp src/pipeline/*.cpp
+     src/image/jpeg/*.cpp src/augment/*.cpp src/cache/*.cpp src/pipeline/*.cpp
      src/deferred/*.cpp)
 add_library(ringloader_engine STATIC ${engine_sources})
 target_link_libraries(ringloader_engine PUBLIC ringloader_ring
@@ -70,6 +70,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # Highway's bits for AVX10_2, AVX3_SPR, AVX3_ZEN4 and SSSE3, which would only lengthen the build.
   target_compile_definitions(ringloader_engine PRIVATE HWY_DISABLED_TARGETS=0x1058)
 endif()
+set_source_files_properties(src/cache/cache_keeper.cpp PROPERTIES
+                            COMPILE_DEFINITIONS RINGLOADER_VERSION="${PROJECT_VERSION}")
 # xxHash is compiled in from its header.
 target_include_directories(ringloader_engine SYSTEM PRIVATE ${RINGLOADER_xxhash_INCLUDE})
 

@@ -130,7 +130,7 @@ sanitize: setup
 	setarch --addr-no-randomize build/tsan/tests/cpp/pipeline_tests
 
 # Seeded and short, from the seeds alone. With FOR=seconds it goes on from the last long run.
-FUZZERS := jpeg tar bitmaps
+FUZZERS := jpeg index metadata tar bitmaps
 fuzz: $(VENV)/.environment
 	cmake -S . -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
 		-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRINGLOADER_CPP=OFF -DRINGLOADER_FUZZERS=ON \

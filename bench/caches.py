@@ -5,6 +5,7 @@ import itertools
 import os
 import resource
 import shutil
+import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,8 +15,9 @@ from torchvision.datasets import ImageFolder
 
 from images import ours, stock, stock_at_best
 from inputs import TRAINING, VALIDATION, copied, linked
-from measure import CORES, Row, best_of, epoch_seconds, race, race_all
+from measure import CORES, Row, best_of, epoch_seconds, race, race_all, require_path
 
+FILLING_EPOCHS = 6  # "auto" spreads the filling over several.
 own_room = itertools.count(4 << 30, 4096).__next__
 """A `cache_bytes` that no other loader has, so that none shares the cache."""
 
@@ -63,7 +65,8 @@ def caches(source: Path, scratch: Path) -> Iterator[Row]:
         setting, peer = stock_at_best(dataset)
         for mode in modes:
             loader = ours(dataset, cache=mode, cache_bytes=own_room())
-            epoch_seconds(loader, 0)  # "auto" keeps the pixels in its second epoch.
+            for _ in range(FILLING_EPOCHS):
+                epoch_seconds(loader, 0)
             row = race(f"{name}, later epochs", len(dataset), peer, loader, setting)
             yield dataclasses.replace(row, cache=mode)
             files = sum(os.path.getsize(path) for path, _ in dataset.samples) / 1e6
@@ -71,14 +74,40 @@ def caches(source: Path, scratch: Path) -> Iterator[Row]:
             yield Row(f"{name}, size", "MB", files, held, files / held, "the files", mode)
 
 
-def filling(source: Path, scratch: Path) -> Iterator[Row]:
-    """The index costs less than the machine's speed drifts, so it gets many rounds."""
+def second_run(source: Path, scratch: Path) -> Iterator[Row]:
+    """Each epoch reads the index from the disk into an empty cache."""
     dataset = ImageFolder(copied(source, scratch / "distinct"), TRAINING)
-    for mode in ("index", "pixels"):
-        without, fresh = (FirstEpochs(dataset, cache=c) for c in (None, mode))
-        peers, rounds = {"ringloader, cache=None": without}, 31 if mode == "index" else 3
-        (row,) = race_all("first epoch", len(dataset), peers, fresh, rounds)
-        yield dataclasses.replace(row, cache=mode)
+    setting, peer = stock_at_best(dataset)
+    loader = FirstEpochs(dataset, cache="index", index_dir=scratch / "index")
+    row = race("training chain, first epoch of a second run", len(dataset), peer, loader, setting)
+    yield dataclasses.replace(row, cache="index")
+
+
+def default_epochs(name: str, dataset: Any, runs: int = 5) -> Iterator[Row]:
+    """Each epoch of a new default cache, between two without a cache."""
+    without, loader = ours(dataset), ours(dataset, cache="auto")
+    for each in (without, loader):
+        epoch_seconds(each, 0)
+    pairs: list[list[tuple[float, float]]] = [[] for _ in range(FILLING_EPOCHS)]
+    for _ in range(runs):
+        loader.cache_bytes = own_room()
+        after = epoch_seconds(without, 0)
+        for epoch in pairs:
+            before, mine, after = after, epoch_seconds(loader, 0), epoch_seconds(without, 0)
+            epoch.append(((before + after) / 2, mine))
+    require_path(loader)
+    for number, epoch in enumerate(pairs, 1):
+        speeds = (len(dataset) / statistics.median(column) for column in zip(*epoch, strict=True))
+        ratio = statistics.median(theirs / mine for theirs, mine in epoch)
+        yield Row(f"{name}, epoch {number}", "samples/s", *speeds, ratio, "cache=None", "auto")
+
+
+def filling(source: Path, scratch: Path) -> Iterator[Row]:
+    dataset = ImageFolder(copied(source, scratch / "distinct"), TRAINING)
+    yield from default_epochs("training chain", dataset)
+    without, fresh = (FirstEpochs(dataset, cache=mode) for mode in (None, "pixels"))
+    (row,) = race_all("first epoch", len(dataset), {"cache=None": without}, fresh, 3)
+    yield dataclasses.replace(row, cache="pixels")
 
 
 def cold(source: Path, scratch: Path) -> Iterator[Row]:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
+from PIL import Image
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -49,9 +50,26 @@ def copied(source: Path, root: Path, files: int = EPOCH_FILES) -> Path:
     return _folder(source, root, files, _copy_with_a_comment)
 
 
-def subsampled(source: Path, root: Path) -> Path:
+def subsampled(source: Path, root: Path, progressive: bool = False) -> Path:
     """The source's images saved again as 4:2:0 JPEG of quality 90."""
     for number, (image, label) in enumerate(itertools.islice(ImageFolder(source), EPOCH_FILES)):
         (root / str(label)).mkdir(parents=True, exist_ok=True)
-        image.save(root / str(label) / f"{number}.jpg", quality=90, subsampling=2)
+        image.save(
+            root / str(label) / f"{number}.jpg", quality=90, subsampling=2, progressive=progressive
+        )
+    return root
+
+
+def from_a_camera(source: Path, root: Path) -> Path:
+    """32 files of 3,000 x 2,000 pixels, with a restart marker for each row of blocks.
+
+    Each is tiled from 12 photographs, so that it has about as many bytes as a camera's.
+    """
+    photographs = itertools.cycle(ImageFolder(source))
+    (root / "0").mkdir(parents=True)
+    for number in range(32):
+        image = Image.new("RGB", (3000, 2000))
+        for corner in itertools.product(range(0, 3000, 750), range(0, 2000, 667)):
+            image.paste(next(photographs)[0].resize((750, 667)), corner)
+        image.save(root / "0" / f"{number}.jpg", quality=92, subsampling=2, restart_marker_rows=1)
     return root

@@ -3,7 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include "augment/transforms.h"
-#include "image/baseline/decoder.h"
+#include "image/jpeg/decoder.h"
 #include "image/targets.h"
 #include "test_images.h"
 
@@ -28,7 +28,7 @@ BENCHMARK_CAPTURE(jpeg_decode, crop_420, kCrop, {2, 2});
 
 void own_decode(benchmark::State& state, testing::Sampling sampling) {
   const auto file = testing::encode_jpeg(testing::Picture(kSource, 1), {.sampling = sampling});
-  BaselineDecoder decoder;
+  JpegDecoder decoder;
   Buffer storage;
   decoder.decode(file, kCrop, {.makes_index = state.range(0) != 0}, storage);
   const std::vector index(decoder.new_index().begin(), decoder.new_index().end());

@@ -1,6 +1,7 @@
 // The loader of the core, for programs without libtorch. <ringloader/torch.h> has the one with it.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <stdexcept>
 
@@ -24,11 +25,14 @@ enum class OnError : std::uint8_t {
 
 /// What is remembered of image files from epoch to epoch. It never changes a result.
 enum class Cache : std::uint8_t {
-  automatic,  ///< The index; from the second epoch on the pixels, if all of them fit.
+  automatic,  ///< The index; then, little by little, the pixels, if all of them fit.
   index,      ///< Where a JPEG's blocks start, so that only those under a crop are decoded.
   pixels,     ///< Decoded images, for as many files as fit.
   none,
 };
+
+/// Whose loaders on this machine share a cache.
+enum class Scope : std::uint8_t { process, job, user };
 
 /// Whose resizing to reproduce. They differ in which axis they scale first, by a level at most.
 enum class Pillow : std::uint8_t { v12_3, v13 };
@@ -59,8 +63,10 @@ struct Options {
   Pillow pillow = Pillow::v13;
 
   Cache cache = Cache::automatic;
-  /// By default, a tenth of this process's share of the available memory.
+  /// For all who share the cache. By default, a tenth of the available memory.
   std::optional<std::size_t> cache_bytes = {};
+  Scope cache_scope = Scope::job;
+  std::filesystem::path index_dir = {};  ///< A folder that keeps the index from run to run.
 };
 
 /// `for (auto& batch : loader)` runs an epoch. One thread at a time may use it and its iterators.

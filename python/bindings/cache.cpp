@@ -31,13 +31,17 @@ void bind_cache(nb::module_& module) {
       .value("auto", CacheMode::automatic)
       .value("indices", CacheMode::index)
       .value("pixels", CacheMode::pixels);
+  nb::enum_<CacheScope>(module, "CacheScope")
+      .value("process", CacheScope::process)
+      .value("job", CacheScope::job)
+      .value("user", CacheScope::user);
   nb::class_<SharedCache>(module, "ImageCache")
       .def("__init__",
            [](SharedCache* self, int descriptor, CacheMode mode, std::size_t files,
-              std::size_t account) {
-             new (self)
-                 SharedCache{std::make_shared<ImageCache>(std::make_shared<CacheMemory>(descriptor),
-                                                          ImageCache::Terms{mode, files, account})};
+              std::size_t account, const nb::bytes& folder) {
+             new (self) SharedCache{std::make_shared<ImageCache>(
+                 std::make_shared<CacheMemory>(descriptor),
+                 ImageCache::Terms{mode, files, account, encode_path(folder)})};
            })
       .def("prefetch_files_of", prefetch_files_of)
       .def("note_files_of",
@@ -46,15 +50,26 @@ void bind_cache(nb::module_& module) {
            })
       .def("descriptor", [](const SharedCache& self) { return self.cache->descriptor(); })
       .def("terms", [](const SharedCache& self) {
-        const ImageCache::Terms terms = self.cache->terms();
-        return nb::make_tuple(terms.mode, terms.files, terms.account);
+        const auto& [mode, files, account, folder] = self.cache->terms();
+        return nb::make_tuple(mode, files, account, nb::bytes(folder.data(), folder.size()));
       });
   nb::class_<CacheKeeper>(module, "CacheKeeper")
-      .def(nb::init<CacheMode, std::optional<std::size_t>>(), nb::arg(), nb::arg().none())
+      .def(
+          "__init__",
+          [](CacheKeeper* self, CacheMode mode, std::optional<std::size_t> bytes, CacheScope scope,
+             const nb::bytes& folder) {
+            const std::string path = encode_path(folder);
+            if (!path.empty()) private_folder("index_dir", path);
+            new (self) CacheKeeper({mode, bytes, scope, path});
+          },
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("for_epoch",
            [](CacheKeeper& self, std::size_t files) {
              SharedCache shared{self.for_epoch(files)};
-             return shared.cache ? std::optional(shared) : std::nullopt;
+             if (!shared.cache) return std::optional<SharedCache>();
+             const WithoutGil unlocked;
+             shared.cache->read_index_folder();
+             return std::optional(shared);
            })
       .def("usage", [](const CacheKeeper& self) {
         const CacheKeeper::Usage usage = self.usage();

@@ -138,6 +138,17 @@ void bind_chain(nb::module_& module) {
              return SharedChain{std::make_shared<Chain>(
                  Chain{self.chain->links, self.chain->tables, other.chain})};
            })
+      .def("with_tables",
+           [](const SharedChain& self, const std::vector<ValueTable>& tables) {
+             const auto changed = [&](const Chain& chain) {
+               if (tables.size() != chain.tables.size())
+                 throw nb::value_error("a view has no table");
+               return std::make_shared<Chain>(Chain{chain.links, tables});
+             };
+             const std::shared_ptr<Chain> chain = changed(*self.chain);
+             if (self.chain->for_grey) chain->for_grey = changed(*self.chain->for_grey);
+             return SharedChain{chain};
+           })
       .def("apply", apply_chain, "rgb"_a, "size"_a, "stream"_a, "torch_math"_a = nb::none());
 }
 

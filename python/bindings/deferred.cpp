@@ -353,8 +353,8 @@ void bind_deferred(nb::module_& module) {
   });
   module.def("is_plain_file",
              [](const nb::bytes& contents) { return probe(as_span(contents)).has_value(); });
-  module.def("is_jpeg_without_exif",
-             [](const nb::bytes& contents) { return is_jpeg_without_exif(as_span(contents)); });
+  module.def("is_jpeg_without_tiff",
+             [](const nb::bytes& contents) { return is_jpeg_without_tiff(as_span(contents)); });
   module.def("read_file", read_file);
   module.def("box_radius_for", box_radius_for);
   module.def("normalized", normalized);

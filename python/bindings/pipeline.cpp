@@ -67,8 +67,20 @@ void bind_values(nb::module_& module) {
       .value("jpeg", Format::jpeg)
       .value("png", Format::png)
       .value("webp", Format::webp);
+  nb::class_<Turning>(module, "Turning")
+      .def("__init__",
+           [](Turning* self, Library library,
+              const std::vector<std::array<std::uint32_t, 4>>& tags) {
+             new (self) Turning{library};
+             for (const auto [group, tag, type, count] : tags)
+               self->tags[{group, tag}] = {type, count == 1};
+           })
+      .def("orientation_of", [](const Turning& self, const nb::bytes& file) {
+        return self.orientation_of(as_span(file));
+      });
   nb::class_<DecoderLimits>(module, "DecoderLimits")
-      .def(nb::init<std::int64_t, std::vector<Format>, std::vector<int>>());
+      .def(nb::init<std::int64_t, std::vector<Format>, std::vector<int>, std::optional<Turning>>(),
+           "most_pixels"_a, "formats"_a, "channels"_a, "turning"_a = nb::none());
   nb::enum_<Failure::Kind>(module, "FailureKind")
       .value("undecodable", Failure::Kind::undecodable)
       .value("unsuitable", Failure::Kind::unsuitable)

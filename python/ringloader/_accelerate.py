@@ -31,7 +31,7 @@ def _carry_over(old: object, new: object) -> None:
     chosen = {name: value for name, value in options.items() if value != defaults[name]}
     if type(new) is torch.utils.data.DataLoader:
         new.__class__ = BaseLoader
-        vars(new).update(chosen, _moves="device" in chosen)
+        vars(new).update(chosen, _moves="device" in chosen, _keeps_index="index_dir" in chosen)
     elif lost := list(chosen):
         message = f"accelerate loads with a {type(new).__name__}, without {', '.join(lost)}."
         warn(message)

@@ -1,6 +1,7 @@
 """Brings loaders that other code makes onto ringloader's paths."""
 
 import functools
+import os
 from types import EllipsisType
 from typing import Any, Literal, TypeVar
 
@@ -13,7 +14,7 @@ from ringloader._compat.loader import drop_persistent_iterator, iterator_maker, 
 from ringloader._loader import DataLoader
 from ringloader._ray.cluster import Ray, checked_remote
 from ringloader._resume import state
-from ringloader._runtime.options import Mode, checked_mode
+from ringloader._runtime.options import Mode, Scope, checked_mode, checked_path, checked_scope
 
 T_co = TypeVar("T_co", covariant=True)
 _Stock = torch.utils.data.DataLoader
@@ -68,6 +69,8 @@ def convert(
     device: torch.device | str | int | None = None,
     cache: Mode | EllipsisType = ...,
     cache_bytes: int | None = None,
+    cache_scope: Scope | None = None,
+    index_dir: str | os.PathLike[str] | None = None,
     fetch_threads: int | None = None,
     remote: Ray | None = None,
 ) -> DataLoader[T_co]:
@@ -91,6 +94,10 @@ def convert(
     drop_persistent_iterator(converted)
     if device is not None:
         converted._moves = True
+    if index_dir is not None:
+        converted._keeps_index, converted.index_dir = True, checked_path("index_dir", index_dir)
+    if cache_scope is not None:
+        converted.cache_scope = checked_scope(cache_scope)
     threads = {"num_threads": num_threads, "fetch_threads": fetch_threads}
     given = {**threads, "cache_bytes": cache_bytes, "on_error": on_error, "device": device}
     for name, value in given.items():

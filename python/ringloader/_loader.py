@@ -1,5 +1,6 @@
 """The public DataLoader."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar, cast
 
@@ -14,7 +15,7 @@ from ringloader._ray.cluster import Ray, checked_remote
 from ringloader._ray.remote_dataset import is_factory
 from ringloader._resume import state
 from ringloader._runtime import options
-from ringloader._runtime.options import Mode
+from ringloader._runtime.options import Mode, Scope
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -36,8 +37,11 @@ class DataLoader(BaseLoader[T_co]):
         cache: What is remembered of image files between epochs. "index" is where a JPEG's blocks
             start, "pixels" is decoded images, and "auto" is the index and then, if all fit, the
             pixels. It never changes a result.
-        cache_bytes: The most memory for that. By default, a tenth of this process's share of what
-            is available. Loaders with the same value share one cache.
+        cache_bytes: The most memory for that. By default, a tenth of what is available. Loaders
+            with the same value share one cache.
+        cache_scope: Whose loaders on this machine share it: those of the "process", of all ranks of
+            the "job", or of all the "user"'s processes that choose that too, as in a sweep.
+        index_dir: A folder in which to keep the index, so that the next run starts with it.
         fetch_threads: How many `__getitem__` calls each worker keeps in flight, for code that waits
             on I/O. The dataset has to be thread-safe, and its draws are not reproducible.
         remote: A `ringloader.Ray`, whose actors then take the place of the workers. `num_workers=0`
@@ -48,6 +52,7 @@ class DataLoader(BaseLoader[T_co]):
     on_error: Literal["raise", "skip"]
     cache: Mode = "auto"
     cache_bytes: int | None = None
+    cache_scope: Scope = "job"
     fetch_threads: int = 1
     remote: Ray | None = None
     _has_state = True
@@ -77,6 +82,8 @@ class DataLoader(BaseLoader[T_co]):
         device: torch.device | str | int | None = None,
         cache: Mode = "auto",
         cache_bytes: int | None = None,
+        cache_scope: Scope = "job",
+        index_dir: str | os.PathLike[str] | None = None,
         fetch_threads: int = 1,
         remote: Ray | None = None,
     ) -> None:
@@ -102,6 +109,11 @@ class DataLoader(BaseLoader[T_co]):
             self.cache = cache
         if cache_bytes is not None:
             self.cache_bytes = cache_bytes
+        if options.checked_scope(cache_scope) != "job":
+            self.cache_scope = cache_scope
+        if index_dir is not None:
+            self._keeps_index = True
+            self.index_dir = index_dir
         if remote is not None:
             self.remote = checked_remote(remote)
 
@@ -129,6 +141,10 @@ class DataLoader(BaseLoader[T_co]):
             value = options.checked_amount(name, value)
         elif name == "device" and value is not None and vars(self).get("_moves"):
             value = options.checked_device(value)
+        elif name == "cache_scope" and type(self) is DataLoader:
+            options.checked_scope(value)
+        elif name == "index_dir" and value is not None and vars(self).get("_keeps_index"):
+            value = options.checked_path(name, value)
         super().__setattr__(name, value)
 
     def state_dict(self) -> dict[str, Any]:

@@ -25,9 +25,16 @@ ImageReader reader_for(Resources& resources, std::size_t files) {
     const CacheMode mode = cache == Cache::index    ? CacheMode::index
                            : cache == Cache::pixels ? CacheMode::pixels
                                                     : CacheMode::automatic;
-    resources.cache.emplace(mode, resources.options.cache_bytes);
+    const Options& options = resources.options;
+    const CacheScope scope = options.cache_scope == Scope::process ? CacheScope::process
+                             : options.cache_scope == Scope::user  ? CacheScope::user
+                                                                   : CacheScope::job;
+    const std::string folder =
+        options.index_dir.empty() ? "" : private_folder("index_dir", options.index_dir);
+    resources.cache.emplace(CacheKeeper::Choice{mode, options.cache_bytes, scope, folder});
   }
   reader.cache = resources.cache->for_epoch(files);
+  if (reader.cache) reader.cache->read_index_folder();
   return reader;
 }
 

@@ -4,8 +4,13 @@
 
 namespace ringloader {
 
-Recipes Chain::draw(Size source, Draws draws) const {
-  Recipes recipes(tables.size(), Recipe(checked_size(source.height, source.width)));
+Recipes Chain::draw(Size source, Draws draws, int orientation) const {
+  Recipes recipes;
+  for (std::size_t view = 0; view < tables.size(); ++view) {
+    Recipe& recipe = recipes.emplace_back(checked_size(source.height, source.width));
+    if (orientation != 1) recipe.add(TurnStep{orientation});
+    recipe.end_transform(false);
+  }
   for (const Link& link : links) {
     const Stream::Position start = draws.stream.position();
     Recipe& recipe = recipes[link.views.front()];

@@ -26,8 +26,8 @@ struct Chain {
     return channels == 1 && for_grey ? *for_grey : *this;
   }
 
-  /// May throw what a transform throws.
-  [[nodiscard]] Recipes draw(Size source, Draws draws) const;
+  /// May throw what a transform throws. The image is first turned upright from its `orientation`.
+  [[nodiscard]] Recipes draw(Size source, Draws draws, int orientation = 1) const;
 
   /// Likewise, but `torch_math` answers at once. `earlier` is a copy of `stream` from before, to go
   /// back by.

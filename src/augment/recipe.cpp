@@ -28,8 +28,10 @@ std::size_t CachedPrefix::shared_with(const CachedPrefix& other) const {
 }
 
 Size CachedPrefix::output(Size input) const {
-  if (count == 0) return input;
-  return std::visit([&](const auto& last) { return last.output(input); }, steps[count - 1]);
+  for (const Shrinking& step : std::span(steps).first(count)) {
+    input = std::visit([&](const auto& kind) { return kind.output(input); }, step);
+  }
+  return input;
 }
 
 CachedPrefix Recipe::prefix() const {
@@ -40,6 +42,8 @@ CachedPrefix Recipe::prefix() const {
       result.steps[result.count] = *crop;
     } else if (const auto* resize = std::get_if<ResizeStep>(&step)) {
       result.steps[result.count] = *resize;
+    } else if (const auto* turn = std::get_if<TurnStep>(&step)) {
+      result.steps[result.count] = *turn;
     } else {
       break;
     }

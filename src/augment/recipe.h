@@ -62,6 +62,18 @@ struct FlipStep {
   View apply(View in, const Window& window, Scratch& scratch) const;
 };
 
+/// Turns a photograph upright.
+struct TurnStep {
+  int orientation = 1;  ///< As Exif counts.
+  bool operator==(const TurnStep&) const = default;
+  [[nodiscard]] Size output(Size input) const;
+  [[nodiscard]] Rect needs(Size input, Rect wanted) const;
+  View apply(View in, const Window& window, Scratch& scratch) const;
+
+  [[nodiscard]] bool turns_upside_down() const;
+  [[nodiscard]] bool mirrors() const;
+};
+
 /// When Pillow resizes vertically first. Its releases differ.
 enum class PassOrder : std::uint8_t {
   never,
@@ -161,13 +173,13 @@ struct WarpStep {
   View apply(View in, const Window& window, Scratch& scratch) const;
 };
 
-using Step =
-    std::variant<CropStep, FlipStep, ResizeStep, PadStep, ToneStep, BlurStep, FillStep, WarpStep>;
+using Step = std::variant<CropStep, FlipStep, TurnStep, ResizeStep, PadStep, ToneStep, BlurStep,
+                          FillStep, WarpStep>;
 
-/// Steps that can make an image smaller, as plain data that may be kept beside their result.
+/// Steps that make an image no larger, as plain data that may be kept beside their result.
 struct CachedPrefix {
-  using Shrinking = std::variant<CropStep, ResizeStep>;
-  std::array<Shrinking, 3> steps{};
+  using Shrinking = std::variant<CropStep, ResizeStep, TurnStep>;
+  std::array<Shrinking, 4> steps{};
   std::size_t count = 0;
 
   /// How many steps both begin with.
@@ -203,7 +215,7 @@ class Recipe {
     if (!has_drawn_) fixed_ = stages_.size();
   }
 
-  /// The fixed crops and resizes that it begins with.
+  /// The fixed turns, crops and resizes that it begins with.
   [[nodiscard]] CachedPrefix prefix() const;
 
   /// The steps behind the first `count`, to be traced anew.

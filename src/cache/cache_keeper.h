@@ -1,17 +1,29 @@
 // One loader's share in a cache, from epoch to epoch.
 //
-// All loaders of a process that ask for the same size have one cache between them. It is made for
+// All loaders within a scope that ask for the same size have one cache between them. It is made for
 // the first epoch of any, and freed with the last. Each keeper is for one thread at a time.
 #pragma once
+
+#include <sys/types.h>
 
 #include "cache/image_cache.h"
 
 namespace ringloader {
 
+/// Whose loaders on this machine share a cache.
+enum class CacheScope : std::uint8_t { process, job, user };
+
 class CacheKeeper {
  public:
-  /// Without `bytes`, the size is a tenth of the memory that is available when the cache is made.
-  CacheKeeper(CacheMode mode, std::optional<std::size_t> bytes) : mode_(mode), bytes_(bytes) {}
+  struct Choice {
+    CacheMode mode{};
+    /// By default, a tenth of the memory that is available when the cache is made. Each rank of a
+    /// job brings its part of that when it joins.
+    std::optional<std::size_t> bytes = {};
+    CacheScope scope = CacheScope::job;
+    std::string index_folder = {};  ///< It exists, or this is empty.
+  };
+  explicit CacheKeeper(Choice choice) : choice_(std::move(choice)) {}
   ~CacheKeeper();
   CacheKeeper(const CacheKeeper&) = delete;
   CacheKeeper& operator=(const CacheKeeper&) = delete;
@@ -31,14 +43,18 @@ class CacheKeeper {
   struct Shared;
 
  private:
-  [[nodiscard]] std::size_t capacity() const;
-  void join();
+  [[nodiscard]] std::size_t capacity_for(std::size_t available) const;
+  void join(const std::string& group);
+  void leave();
+  void count_files(std::size_t files);
+  void close_account();
 
-  CacheMode mode_;
-  std::optional<std::size_t> bytes_;
+  Choice choice_;
   std::shared_ptr<Shared> shared_;
-  std::size_t account_ = 0;
+  std::optional<std::size_t> account_;  ///< In the memory that `shared_` has now.
+  std::size_t earlier_hits_ = 0;
   std::size_t files_ = 0;
+  pid_t counted_by_ = 0;  ///< The process that added those to the memory's.
 };
 
 }  // namespace ringloader

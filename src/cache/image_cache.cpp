@@ -15,13 +15,13 @@ constexpr std::size_t kBytesForAnEntry = 48;  ///< What the map adds.
 
 class Key {
  public:
-  enum Kind : char { index, pixels, stamp, steps, files };
+  enum Kind : char { index, pixels, stamp, steps, files, part };
   Key(Kind kind, const Digest& digest) : text_{kind} {
     std::memcpy(&text_[1], digest.data(), sizeof digest);
   }
-  Key(const std::string& path, const FileStamp& of)
+  Key(const std::string& path, const FileStamp& of, int turned_by)
       : Key(stamp, digest_of(std::as_bytes(std::span(path)),
-                             digest_of(std::as_bytes(std::span(&of, 1))).front())) {}
+                             digest_of(std::as_bytes(std::span(&of, 1)), turned_by).front())) {}
   operator std::string_view() const { return {text_.data(), text_.size()}; }
 
  private:
@@ -55,7 +55,10 @@ ByteImage CacheEntry::pixels() const {
 
 struct CacheMemory::Notes {
   std::atomic<std::size_t> accounts_opened;
+  std::atomic<std::size_t> files;
+  std::atomic<std::size_t> bytes_from_disk;  ///< A new memory would take them in again.
   std::atomic<std::uint32_t> periods_ended;
+  std::atomic<bool> is_retired;
   // In the current period:
   std::atomic<std::size_t> samples;
   std::atomic<std::size_t> bytes_in_use;
@@ -63,7 +66,8 @@ struct CacheMemory::Notes {
 
 struct CacheMemory::Account {
   std::atomic<std::size_t> hits;
-  // Of the files that `keep_index` has got: their number, and the bytes of both kinds for them.
+  Allowance allowance;
+  // Of the files that it was the first to use: their number, and the bytes of both kinds for them.
   std::atomic<std::size_t> seen;
   std::atomic<std::size_t> seen_bytes;
 };
@@ -78,15 +82,6 @@ CacheMemory::Account& CacheMemory::account(std::size_t number) const {
   return all[number % accounts_in(map_.capacity())];
 }
 
-std::shared_ptr<CacheMemory> CacheMemory::successor() const {
-  auto next = std::make_shared<CacheMemory>(map_.capacity());
-  const std::size_t opened = next->notes().accounts_opened = notes().accounts_opened.load();
-  for (std::size_t number = 0; number < std::min(opened, accounts_in(map_.capacity())); ++number) {
-    next->account(number).hits = hits(number);
-  }
-  return next;
-}
-
 std::size_t CacheMemory::open_account() {
   const std::size_t number = notes().accounts_opened++;
   new (&account(number)) Account();
@@ -95,32 +90,58 @@ std::size_t CacheMemory::open_account() {
 
 std::size_t CacheMemory::hits(std::size_t number) const { return account(number).hits; }
 
-bool CacheMemory::is_worn_out(std::size_t files) {
+void CacheMemory::change_file_count(std::size_t before, std::size_t now) {
+  notes().files += now - before;
+}
+
+void CacheMemory::retire_if_worn_out() {
   Notes& all = notes();
-  if (all.samples < std::max<std::size_t>(files, 1)) return false;
-  all.samples = 0;
+  std::size_t samples = all.samples;
+  // Of several ranks that come at once, only one may end the period.
+  if (samples < std::max<std::size_t>(all.files, 1) ||
+      !all.samples.compare_exchange_strong(samples, 0)) {
+    return;
+  }
   ++all.periods_ended;
-  return map_.used() > all.bytes_in_use.exchange(0) + map_.capacity() / 2;
+  const std::size_t in_use = all.bytes_in_use.exchange(0) + all.bytes_from_disk;
+  if (map_.used() > in_use + map_.budget() / 2) all.is_retired = true;
+}
+
+bool CacheMemory::is_retired() const { return notes().is_retired; }
+
+void ImageCache::read_index_folder() {
+  if (terms_.index_folder.empty()) return;
+  const auto claim = [&](const Digest& part) { return memory_->map_.claim(Key(Key::part, part)); };
+  folder_.read(claim, [&](const Digest& file, SeekIndex index) {
+    if (find(file).index != nullptr) return true;
+    if (put_index(file, {.info = {}, .is_stored = true}, index) == nullptr) return false;
+    memory_->notes().bytes_from_disk += kBytesForAnEntry + kIndexOffset + index.size_bytes();
+    return true;
+  });
 }
 
 ImageCache::Found ImageCache::find(const Digest& file) const {
   const auto kept = [&](Key::Kind kind) {
     return reinterpret_cast<const CacheEntry*>(memory_->map_.find(Key(kind, file)).data());
   };
-  return {kept(Key::index), terms_.mode == CacheMode::index ? nullptr : kept(Key::pixels)};
+  Found found{kept(Key::index), terms_.mode == CacheMode::index ? nullptr : kept(Key::pixels)};
+  found.has_come_before = found.pixels != nullptr ||
+                          (found.index != nullptr && std::atomic_ref(found.index->last_period) > 0);
+  return found;
 }
 
-std::optional<Digest> ImageCache::recall(const std::string& path, const FileStamp& stamp) const {
-  if (terms_.mode != CacheMode::pixels) return std::nullopt;
-  const auto* file = reinterpret_cast<const Digest*>(memory_->map_.find(Key(path, stamp)).data());
-  return file != nullptr ? std::optional(*file) : std::nullopt;
+const ImageCache::Sighting* ImageCache::recall(const std::string& path, const FileStamp& stamp,
+                                               int turned_by) const {
+  if (terms_.mode != CacheMode::pixels) return nullptr;
+  return reinterpret_cast<const Sighting*>(memory_->map_.find(Key(path, stamp, turned_by)).data());
 }
 
-void ImageCache::memorise(const std::string& path, const FileStamp& stamp, const Digest& file) {
-  if (terms_.mode != CacheMode::pixels || !stamp.is_settled() || recall(path, stamp) == file)
-    return;
-  memory_->map_.put(Key(path, stamp), sizeof file,
-                    [&](std::byte* value) { new (value) Digest(file); });
+void ImageCache::memorise(const std::string& path, const FileStamp& stamp, const Sighting& file) {
+  if (terms_.mode != CacheMode::pixels || !stamp.is_settled()) return;
+  const Sighting* const known = recall(path, stamp, file.turned_by);
+  if (known != nullptr && *known == file) return;
+  memory_->map_.put(Key(path, stamp, file.turned_by), sizeof file,
+                    [&](std::byte* value) { new (value) Sighting(file); });
 }
 
 std::size_t ImageCache::repeated_steps(const Digest& file, const CachedPrefix& steps) {
@@ -146,6 +167,10 @@ std::string_view ImageCache::files_of(std::int64_t index) const {
   return {reinterpret_cast<const char*>(found.data()), found.size()};
 }
 
+bool ImageCache::has_time() const {
+  return terms_.mode != CacheMode::automatic || account().allowance.has_time();
+}
+
 bool ImageCache::wants_pixels(const Candidate& file) const {
   const SharedMap& map = memory_->map_;
   const std::size_t bytes = pixel_bytes(file.info, file.prefix);
@@ -153,53 +178,78 @@ bool ImageCache::wants_pixels(const Candidate& file) const {
     return false;
   }
   if (terms_.mode == CacheMode::pixels) return true;
-  const CacheMemory::Account& own = memory_->account(terms_.account);
-  const std::size_t seen = own.seen;
-  const std::size_t usual = seen > 0 ? own.seen_bytes / seen : bytes;
-  return (file.found.index != nullptr || file.found.pixels != nullptr) &&
-         usual <= map.capacity() / std::max<std::size_t>({terms_.files, seen, 1});
+  const std::size_t seen = account().seen;
+  const std::size_t usual = seen > 0 ? account().seen_bytes / seen : bytes;
+  return file.found.has_come_before && has_time() &&
+         usual <= map.budget() / std::max<std::size_t>({terms_.files, seen, 1});
 }
 
 bool ImageCache::wants_index(const Candidate& file) const {
+  constexpr std::size_t kQuickToIndex = 512 << 10;
   return file.found.index == nullptr &&
+         (file.bytes < kQuickToIndex || !terms_.index_folder.empty() || has_time()) &&
          memory_->map_.has_room(Key(Key::index, file.digest), sizeof(CacheEntry) + file.bytes / 32);
 }
 
-const CacheEntry* ImageCache::keep_pixels(const Candidate& file, View image) {
+const CacheEntry* ImageCache::keep_pixels(const Candidate& file, View image,
+                                          Allowance::Seconds without) {
   const CacheEntry* kept = nullptr;
   const std::size_t bytes = pixel_bytes(file.info, file.prefix);
   memory_->map_.put(Key(Key::pixels, file.digest), bytes, [&](std::byte* value) {
-    kept = new (value) CacheEntry{file.info, 0, 0, file.prefix};
+    kept = new (value) CacheEntry{
+        .info = file.info, .seconds = static_cast<float>(without.count()), .prefix = file.prefix};
     pack(image, channels_of(file.info),
          reinterpret_cast<std::uint8_t*>(value + sizeof(CacheEntry)));
   });
   return kept;
 }
 
+const CacheEntry* ImageCache::put_index(const Digest& file, CacheEntry head, SeekIndex index) {
+  const CacheEntry* kept = nullptr;
+  head.words = static_cast<std::uint32_t>(index.size());
+  memory_->map_.put(Key(Key::index, file), kIndexOffset + index.size_bytes(),
+                    [&](std::byte* value) {
+                      std::memcpy(value, &head, kIndexOffset);
+                      std::ranges::copy(std::as_bytes(index), value + kIndexOffset);
+                      kept = reinterpret_cast<const CacheEntry*>(value);
+                    });
+  return kept;
+}
+
 void ImageCache::keep_index(const Candidate& file, SeekIndex index) {
-  const std::size_t bytes = kIndexOffset + index.size_bytes();
-  CacheMemory::Account& own = memory_->account(terms_.account);
-  own.seen_bytes += pixel_bytes(file.info, file.prefix) + bytes + 2 * kBytesForAnEntry;
-  ++own.seen;
-  memory_->map_.put(Key(Key::index, file.digest), bytes, [&](std::byte* value) {
-    const CacheEntry head{file.info, 0, index.size()};
-    count_use(head, false);
-    std::memcpy(value, &head, kIndexOffset);
-    std::ranges::copy(std::as_bytes(index), value + kIndexOffset);
-  });
+  if (const CacheEntry* kept = put_index(file.digest, {file.info}, index)) {
+    count_use_of_index(file, *kept);
+  }
 }
 
-void ImageCache::count_sample(bool was_helped) {
+void ImageCache::count_sample(bool was_helped, Allowance::Seconds saved) {
   memory_->notes().samples.fetch_add(1, std::memory_order_relaxed);
-  if (was_helped) memory_->account(terms_.account).hits.fetch_add(1, std::memory_order_relaxed);
+  if (was_helped) account().hits.fetch_add(1, std::memory_order_relaxed);
+  if (terms_.mode == CacheMode::automatic) account().allowance.gain(saved);
 }
 
-void ImageCache::count_use(const CacheEntry& kept, bool has_pixels) {
+std::uint32_t ImageCache::note_use(const CacheEntry& kept, std::size_t bytes) {
   CacheMemory::Notes& all = memory_->notes();
   const std::uint32_t period = all.periods_ended + 1;
-  if (std::atomic_ref(kept.last_period).exchange(period) == period) return;
-  all.bytes_in_use += kBytesForAnEntry + (has_pixels ? pixel_bytes(kept.info, kept.prefix)
-                                                     : kIndexOffset + kept.index().size_bytes());
+  const std::uint32_t before = std::atomic_ref(kept.last_period).exchange(period);
+  if (before != period) all.bytes_in_use += kBytesForAnEntry + bytes;
+  return before;
+}
+
+void ImageCache::count_use_of_index(const Candidate& file, const CacheEntry& kept) {
+  const std::size_t bytes = kIndexOffset + kept.index().size_bytes();
+  if (note_use(kept, bytes) == 0) {
+    account().seen_bytes += pixel_bytes(file.info, file.prefix) + bytes + 2 * kBytesForAnEntry;
+    ++account().seen;
+  }
+  if (!terms_.index_folder.empty() && kept.words > 0 &&
+      !std::atomic_ref(kept.is_stored).exchange(true)) {
+    folder_.append(file.digest, kept.index());
+  }
+}
+
+void ImageCache::count_use_of_pixels(const CacheEntry& kept) {
+  note_use(kept, pixel_bytes(kept.info, kept.prefix));
 }
 
 }  // namespace ringloader

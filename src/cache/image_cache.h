@@ -6,15 +6,18 @@
 #pragma once
 
 #include "augment/recipe.h"
+#include "cache/allowance.h"
+#include "cache/index_folder.h"
 #include "cache/shared_map.h"
-#include "image/baseline/decoder.h"
+#include "image/jpeg/decoder.h"
 #include "io/digest.h"
 #include "io/file.h"
 
 namespace ringloader {
 
 enum class CacheMode : std::uint8_t {
-  /// An index at first sight. Pixels at the second, if those of all files are expected to fit.
+  /// An index at first sight. Pixels later, if those of all files are expected to fit. Both only as
+  /// fast as its Allowance lets it.
   automatic,
   index,
   /// It also trusts a file's path and stamp to stand for its bytes.
@@ -23,11 +26,15 @@ enum class CacheMode : std::uint8_t {
 
 /// It lies in the cache, and its index or its pixels lie behind it.
 struct CacheEntry {
-  ImageInfo info;
-  mutable std::uint32_t last_period = 0;  ///< In which it was used. Only through std::atomic_ref.
-  std::size_t words = 0;                  ///< Of the index.
+  ImageInfo info;  ///< Of no size if it was read from an IndexFolder.
+  // These two are reached only through std::atomic_ref.
+  mutable std::uint32_t last_period = 0;  ///< In which it was used.
+  mutable bool is_stored = false;         ///< In an IndexFolder.
+  std::uint32_t words = 0;                ///< Of the index.
+  float seconds = 0;                      ///< That a sample would take to get without the pixels.
   CachedPrefix prefix = {};  ///< What has been done to the pixels. Missing without them.
 
+  [[nodiscard]] bool has_info() const { return info.size.area() > 0; }
   [[nodiscard]] SeekIndex index() const;
   [[nodiscard]] ByteImage pixels() const;
 };
@@ -41,18 +48,21 @@ class CacheMemory {
   /// Another process's, whose `descriptor` it takes over.
   explicit CacheMemory(int descriptor) : map_(descriptor) {}
 
-  /// An empty one of the same size, with the same accounts.
-  [[nodiscard]] std::shared_ptr<CacheMemory> successor() const;
-
   [[nodiscard]] const SharedMap& map() const { return map_; }
+  void add_to_budget(std::size_t bytes) { map_.add_to_budget(bytes); }
 
   /// The numbers go round, so after very many loaders two may share their count of hits.
   std::size_t open_account();
   [[nodiscard]] std::size_t hits(std::size_t account) const;
 
-  /// Once as many files have been looked up as the loaders have, this ends a period. True if half
-  /// the memory then holds what was not used in it, as after changes to files or transforms.
-  bool is_worn_out(std::size_t files);
+  /// For one loader's part in the number of files that all have.
+  void change_file_count(std::size_t before, std::size_t now);
+
+  /// Once as many files have been looked up as the loaders have, this ends a period. It retires the
+  /// memory if half then holds what was not used in it, as after changes to files or transforms.
+  void retire_if_worn_out();
+  /// It still works, but its users should go on to a new one.
+  [[nodiscard]] bool is_retired() const;
 
  private:
   friend class ImageCache;
@@ -71,23 +81,36 @@ class ImageCache {
     CacheMode mode{};
     std::size_t files = 0;  ///< How many the loader may have.
     std::size_t account = 0;
+    std::string index_folder = {};
   };
   ImageCache(std::shared_ptr<CacheMemory> memory, Terms terms)
-      : memory_(std::move(memory)), terms_(terms) {}
+      : memory_(std::move(memory)), terms_(std::move(terms)), folder_(terms_.index_folder) {}
+
+  /// Takes in what the index folder has, unless a user of this memory has done so.
+  void read_index_folder();
 
   [[nodiscard]] int descriptor() const { return memory_->map_.descriptor(); }
-  [[nodiscard]] Terms terms() const { return terms_; }
+  [[nodiscard]] const Terms& terms() const { return terms_; }
 
   /// Each may be null, and lives as long as the cache.
   struct Found {
     const CacheEntry* index = nullptr;
     const CacheEntry* pixels = nullptr;
+    bool has_come_before = false;
   };
   [[nodiscard]] Found find(const Digest& file) const;
 
+  /// What a path has led to. `turned_by` stands for the rule that gave the orientation.
+  struct Sighting {
+    Digest digest{};
+    int turned_by = 0;
+    int orientation = 1;
+    bool operator==(const Sighting&) const = default;
+  };
   // Both do nothing unless the mode trusts stamps.
-  [[nodiscard]] std::optional<Digest> recall(const std::string& path, const FileStamp& stamp) const;
-  void memorise(const std::string& path, const FileStamp& stamp, const Digest& file);
+  [[nodiscard]] const Sighting* recall(const std::string& path, const FileStamp& stamp,
+                                       int turned_by) const;
+  void memorise(const std::string& path, const FileStamp& stamp, const Sighting& file);
 
   /// How many of these steps the file began with when it came first. At that time, none.
   std::size_t repeated_steps(const Digest& file, const CachedPrefix& steps);
@@ -107,17 +130,25 @@ class ImageCache {
   [[nodiscard]] bool wants_pixels(const Candidate& file) const;
   [[nodiscard]] bool wants_index(const Candidate& file) const;
   /// Null if there is no room after all.
-  const CacheEntry* keep_pixels(const Candidate& file, View image);
+  const CacheEntry* keep_pixels(const Candidate& file, View image, Allowance::Seconds without);
   /// Also with an empty one, which notes that the file has been seen.
   void keep_index(const Candidate& file, SeekIndex index);
 
-  /// Once for each sample.
-  void count_sample(bool was_helped);
-  void count_use(const CacheEntry& kept, bool has_pixels);
+  /// Once for each sample. What it has cost beyond the usual is a negative saving.
+  void count_sample(bool was_helped, Allowance::Seconds saved);
+  void count_use_of_index(const Candidate& file, const CacheEntry& kept);
+  void count_use_of_pixels(const CacheEntry& kept);
 
  private:
+  [[nodiscard]] CacheMemory::Account& account() const { return memory_->account(terms_.account); }
+  [[nodiscard]] bool has_time() const;
+  const CacheEntry* put_index(const Digest& file, CacheEntry head, SeekIndex index);
+  /// Returns the period of the use before, or 0.
+  std::uint32_t note_use(const CacheEntry& kept, std::size_t bytes);
+
   std::shared_ptr<CacheMemory> memory_;
   Terms terms_;
+  IndexFolder folder_;
 };
 
 }  // namespace ringloader

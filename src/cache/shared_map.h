@@ -15,8 +15,9 @@ namespace ringloader {
 
 class SharedMap {
  public:
-  /// It uses memory as it fills, and never more than `bytes`, which is kLeastBytes or more. Up to a
-  /// quarter of those may be `note_bytes`. Throws if it cannot be mapped.
+  /// It uses memory as it fills, and never more than its budget. That begins at 0, and can grow to
+  /// `bytes`, which is kLeastBytes or more. Up to a quarter of those may be `note_bytes`. Throws if
+  /// it cannot be mapped.
   SharedMap(std::size_t bytes, std::size_t note_bytes);
 
   /// Another process's, whose `descriptor` it takes over.
@@ -32,6 +33,11 @@ class SharedMap {
   /// `fill` writes the value, which is aligned to 8 bytes. False if there is no room.
   bool put(std::string_view key, std::size_t bytes, const std::function<void(std::byte*)>& fill);
 
+  /// True for only one of all who call it with this key, and for none if there is no room.
+  bool claim(std::string_view key);
+
+  void add_to_budget(std::size_t bytes);
+  [[nodiscard]] std::size_t budget() const;
   [[nodiscard]] std::size_t capacity() const;
   /// By keys and values.
   [[nodiscard]] std::size_t used() const;
@@ -45,6 +51,8 @@ class SharedMap {
   struct Head;
   struct Entry;
   [[nodiscard]] Head& head() const;
+  [[nodiscard]] std::span<const std::byte> find_from(std::uint64_t offset,
+                                                     std::string_view key) const;
   [[nodiscard]] std::uint64_t& bucket(std::string_view key) const;
   [[nodiscard]] std::byte* at(std::uint64_t offset) const;
 

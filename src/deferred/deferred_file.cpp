@@ -66,8 +66,9 @@ std::optional<OpenedFile> open_deferred(Bytes contents, const ImageReader& reade
   if (std::max(size.height, size.width) > DeferredImage::kLongestSide) return std::nullopt;
 
   // Damage behind a sound header makes libjpeg warn, and never fail.
-  const bool is_safe = image.found.index != nullptr || image.found.pixels != nullptr ||
-                       renderer.workspace.baseline.has_sound_header(contents);
+  const bool is_safe = (image.found.index != nullptr && image.found.index->has_info()) ||
+                       image.found.pixels != nullptr ||
+                       renderer.workspace.jpeg.has_sound_header(contents);
   if (!is_safe) {
     const std::optional<Rendered> whole = file->decode({}, Rect::whole(size));
     if (!whole) return std::nullopt;

@@ -11,7 +11,9 @@ namespace ringloader {
 std::optional<ImageInfo> probe_jpeg(Bytes file);
 std::optional<ImageInfo> probe_png(Bytes file);
 std::optional<Size> probe_webp(Bytes file);
-bool is_upright_jpeg(Bytes file);
+
+/// The bytes of a JPEG's entropy-coded data, up to the first marker that is no restart marker.
+std::size_t scan_length(Bytes rest);
 
 std::optional<View> decode_jpeg(Bytes file, Size size, Rect region, Buffer& storage);
 std::optional<View> decode_png(Bytes file, Size size, Rect region, Buffer& storage);

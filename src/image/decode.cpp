@@ -11,12 +11,6 @@ std::optional<ImageInfo> probe(Bytes file) {
   return std::nullopt;
 }
 
-bool is_upright(Bytes file) {
-  const std::string_view text = as_text(file);
-  return text.starts_with("\x89PNG") ? text.find("eXIf") == std::string_view::npos
-                                     : is_upright_jpeg(file);
-}
-
 std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Buffer& storage) {
   switch (info.format) {
     case Format::jpeg:

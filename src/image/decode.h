@@ -27,11 +27,6 @@ struct ImageInfo {
 /// Tells the format from the content, and checks the file's structure without decoding pixels.
 std::optional<ImageInfo> probe(Bytes file);
 
-/// True only for a JPEG or a PNG whose Exif data, if it has any, surely ask for no turn.
-bool is_upright(Bytes file);
-
-bool is_jpeg_without_exif(Bytes file);
-
 /// Decodes at least `region` (not empty) of a file that `probe` accepted, into `storage`.
 /// Returns a view of just the region.
 std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Buffer& storage);

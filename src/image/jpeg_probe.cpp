@@ -6,6 +6,7 @@
 
 #include "image/codecs.h"
 #include "image/jpeg_markers.h"
+#include "image/tiff.h"
 
 namespace ringloader {
 namespace {
@@ -26,39 +27,39 @@ bool photoshop_resources_are_whole(Bytes body) {
   return true;
 }
 
-struct ExifEntry {
-  std::size_t tag;
-  std::size_t type;  ///< 3 to 5 are short, long and rational.
-  std::size_t count;
-  std::size_t first_short;
-};
-
-/// Of the first directory. False if that is damaged.
-bool all_exif_entries(Bytes tiff, auto is_fine) {
-  if (tiff.size() < 8) return false;
-  const auto number = [&](std::size_t at, std::size_t bytes) {
-    std::size_t value = 0;
-    for (std::size_t i = 0; i < bytes; ++i) {
-      value = value << 8 | tiff[at + (tiff[0] == 'I' ? bytes - 1 - i : i)];
-    }
-    return value;
-  };
-  const std::size_t directory = number(4, 4);
-  if (number(2, 2) != 42 || directory + 2 > tiff.size()) return false;
-  const std::size_t end = directory + 2 + 12 * number(directory, 2);
-  if (end > tiff.size()) return false;
-  for (std::size_t at = directory + 2; at < end; at += 12) {
-    if (!is_fine(ExifEntry{number(at, 2), number(at + 2, 2), number(at + 4, 4), number(at + 8, 2)}))
-      return false;
-  }
-  return true;
+/// Pillow reads the resolution from the Exif data, and can fail unless that is a single number.
+bool exif_resolution_is_plain(Bytes data) {
+  constexpr std::uint32_t kXResolution = 0x011A;
+  constexpr std::uint32_t kResolutionUnit = 0x0128;
+  const auto directory = Tiff(data).first_directory();
+  return directory && std::ranges::all_of(directory->entries, [](const Tiff::Entry& entry) {
+           if (entry.tag == kResolutionUnit) return entry.count == 1;
+           return entry.tag != kXResolution || entry.is_one(Tiff::kShort) ||
+                  entry.is_one(Tiff::kLong) || entry.is_one(Tiff::kRational);
+         });
 }
 
-/// Pillow reads the resolution from the Exif data, and can fail unless that is a single number.
-bool exif_resolution_is_plain(Bytes tiff) {
-  constexpr std::size_t kXResolution = 0x011A;
-  return all_exif_entries(tiff, [](ExifEntry entry) {
-    return entry.tag != kXResolution || (entry.type >= 3 && entry.type <= 5 && entry.count == 1);
+/// Cameras list the other pictures that follow this one, such as a preview. Pillow gives the first,
+/// but fails or warns unless the list is sound.
+bool picture_list_is_plain(Bytes data) {
+  constexpr std::uint32_t kCount = 0xB001;
+  constexpr std::uint32_t kPictures = 0xB002;
+  constexpr std::size_t kPictureBytes = 16;
+  const Tiff tiff(data);
+  const auto directory = tiff.first_directory();
+  if (!directory || !directory->is_whole) return false;
+  const Tiff::Entry* const count = directory->only(kCount);
+  const Tiff::Entry* const list = directory->only(kPictures);
+  if (count == nullptr || !count->is_one(Tiff::kLong) || !count->value || list == nullptr ||
+      list->type != Tiff::kUndefined || !list->value || list->count == 0 ||
+      list->count != tiff.number(*count->value) * kPictureBytes) {
+    return false;
+  }
+  for (std::size_t at = 0; at < list->count; at += kPictureBytes) {
+    if ((tiff.number(list->value->subspan(at, 4)) >> 24 & 7) != 0) return false;  // Not a JPEG.
+  }
+  return std::ranges::all_of(directory->entries, [](const Tiff::Entry& entry) {
+    return entry.type == Tiff::kUndefined || entry.is_one(Tiff::kLong);
   });
 }
 
@@ -70,7 +71,7 @@ bool metadata_is_plain(std::uint8_t marker, Bytes body) {
   }
   if (marker == kApp14 && text.starts_with("Adobe")) return body.size() >= 7;
   if (marker == kApp2 && text.starts_with("ICC_PROFILE\0"sv)) return body.size() >= 14;
-  if (marker == kApp2 && text.starts_with("MPF\0"sv)) return false;  // Pillow opens it as MPO.
+  if (marker == kApp2 && text.starts_with("MPF\0"sv)) return picture_list_is_plain(body.subspan(4));
   if (marker == kApp13 && text.starts_with("Photoshop 3.0\0"sv)) {
     return photoshop_resources_are_whole(body);
   }
@@ -81,17 +82,6 @@ bool quant_tables_are_whole(Bytes body) {
   std::size_t at = 0;
   while (at < body.size()) at += body[at] < 16 ? 1 + 64 : 1 + 128;
   return at == body.size();
-}
-
-/// The position of the first marker behind entropy-coded data, or the file's size.
-std::size_t skip_scan(Bytes file, std::size_t at) {
-  const std::string_view text = as_text(file);
-  while ((at = text.find('\xFF', at)) < file.size() - 1) {
-    const std::uint8_t next = file[at + 1];
-    if (next != 0 && (next < kFirstRestart || next > kLastRestart)) return at;
-    at += 2;
-  }
-  return file.size();
 }
 
 struct Frame {
@@ -112,34 +102,16 @@ std::optional<Frame> parse_frame(std::uint8_t marker, Bytes body) {
   return frame;
 }
 
-/// Of the segments before the first scan that may hold Exif data. False if the header is damaged.
-bool all_exif_segments(Bytes file, auto is_fine) {
-  if (!as_text(file).starts_with("\xFF\xD8")) return false;
-  for (std::size_t at = 2; at + 4 <= file.size() && file[at] == 0xFF && file[at + 1] != 0xFF;) {
-    if (file[at + 1] == kStartOfScan) return true;
-    const std::size_t length = big_endian(file.subspan(at + 2, 2));
-    if (length < 2 || at + 2 + length > file.size()) break;
-    const Bytes body = file.subspan(at + 4, length - 2);
-    // Some decoders take any such segment for Exif data, unless it cannot be read as that.
-    if (file[at + 1] == kApp1 && !as_text(body).starts_with("http://") && !is_fine(body)) break;
-    at += 2 + length;
-  }
-  return false;
-}
-
 }  // namespace
 
-bool is_upright_jpeg(Bytes file) {
-  return all_exif_segments(file, [](Bytes body) {
-    return body.size() >= 6 && all_exif_entries(body.subspan(6), [](ExifEntry entry) {
-             constexpr std::size_t kOrientation = 0x0112;
-             return entry.tag != kOrientation || (entry.type == 3 && entry.first_short == 1);
-           });
-  });
-}
-
-bool is_jpeg_without_exif(Bytes file) {
-  return all_exif_segments(file, [](Bytes) { return false; });
+std::size_t scan_length(Bytes rest) {
+  const std::string_view text = as_text(rest);
+  for (std::size_t at = 0; (at = text.find('\xFF', at)) < text.size() && at + 1 < text.size();
+       at += 2) {
+    const std::uint8_t next = rest[at + 1];
+    if (next != 0 && (next < kFirstRestart || next > kLastRestart)) return at;
+  }
+  return rest.size();
 }
 
 std::optional<ImageInfo> probe_jpeg(Bytes file) {
@@ -174,7 +146,7 @@ std::optional<ImageInfo> probe_jpeg(Bytes file) {
     } else if (marker == kStartOfScan && frame && !body.empty()) {
       understood = scanned = true;
       complete = !frame->progressive && body[0] >= frame->components;
-      at = skip_scan(file, at);
+      at += scan_length(file.subspan(at));
     }
     if (!understood) break;
   }

@@ -121,6 +121,16 @@ void pack_kernel(View in, int channels, std::uint8_t* out, bool is_blue_first) {
   }
 }
 
+void planes_kernel(View in, int channels, std::uint8_t* HWY_RESTRICT out) {
+  const int width = in.size.width;
+  for (int shift = 0; shift < 8 * channels; shift += 8) {
+    for (int y = 0; y < in.size.height; ++y, out += width) {
+      const Pixel* const HWY_RESTRICT row = in.row(y);
+      for (int x = 0; x < width; ++x) out[x] = static_cast<std::uint8_t>(row[x] >> shift);
+    }
+  }
+}
+
 /// False, having written nothing, where looking up is faster.
 bool formula_kernel(View in, std::span<const Formula> formulas, float* out) {
   const hn::CappedTag<float, kVectorPixels> d;
@@ -195,6 +205,7 @@ void cover(const Patch& patch, Size size, const ValueTable& table, Element* out)
 HWY_EXPORT(formula_kernel);
 HWY_EXPORT(mirror_kernel);
 HWY_EXPORT(pack_kernel);
+HWY_EXPORT(planes_kernel);
 HWY_EXPORT(unpack_kernel);
 
 void ValueTable::find_formulas(std::span<const float> means, std::span<const float> deviations) {
@@ -203,6 +214,9 @@ void ValueTable::find_formulas(std::span<const float> means, std::span<const flo
   constexpr auto kLow = static_cast<float>(1.0 / 255 - kHigh);
   constexpr std::array<std::array<float, 2>, 3> kScales{{{kHigh, kLow}, {1.0F / 255, 0}, {1, 0}}};
   const auto count = static_cast<std::size_t>(channels);
+  is_identity = element_size == 1;
+  for (std::size_t i = 0; i < entries.size(); ++i)
+    is_identity &= entries[i] == static_cast<std::byte>(i);
   if (element_size != sizeof(float) || means.size() != count || deviations.size() != count) return;
   for (const auto [high, low] : kScales) {
     formulas.clear();
@@ -224,9 +238,13 @@ void ValueTable::find_formulas(std::span<const float> means, std::span<const flo
 
 void write_tensor(View in, const ValueTable& table, std::byte* out,
                   std::span<const Patch> patches) {
+  if (table.is_identity) {
+    HWY_DYNAMIC_DISPATCH(planes_kernel)(in, table.channels, reinterpret_cast<std::uint8_t*>(out));
+  }
   const bool is_computed =
-      !table.formulas.empty() &&
-      HWY_DYNAMIC_DISPATCH(formula_kernel)(in, table.formulas, reinterpret_cast<float*>(out));
+      table.is_identity ||
+      (!table.formulas.empty() &&
+       HWY_DYNAMIC_DISPATCH(formula_kernel)(in, table.formulas, reinterpret_cast<float*>(out)));
   const auto write = [&]<typename Element>(Element* elements) {
     if (!is_computed) look_up(in, table, elements);
     for (const Patch& patch : patches) cover(patch, in.size, table, elements);

@@ -27,7 +27,10 @@ struct ValueTable {
   std::vector<Formula> formulas = {};
   std::vector<std::byte> patch_values = {};  ///< For each, an element per channel.
 
-  /// Sets `formulas` if these, one for each channel, explain a table of floats bit for bit.
+  bool is_identity = false;  ///< Each element is the byte itself.
+
+  /// Sets `is_identity`. Sets `formulas` if these, one for each channel, explain a table of floats
+  /// bit for bit.
   void find_formulas(std::span<const float> means, std::span<const float> deviations);
 
   [[nodiscard]] std::size_t bytes_for(Size size) const {

@@ -7,7 +7,7 @@
 // It needs <cstdio> first.
 #include <jpeglib.h>
 
-#include "image/baseline/samples.h"
+#include "image/jpeg/samples.h"
 #include "image/targets.h"
 
 namespace ringloader {
@@ -17,7 +17,7 @@ std::map<std::string, std::string> decoder_versions() {
     return std::to_string(number / base / base) + "." + std::to_string(number / base % base) + "." +
            std::to_string(number % base);
   };
-  const std::string own = baseline::has_kernels() ? "ringloader's own, and " : "";
+  const std::string own = jpeg::has_kernels() ? "ringloader's own, and " : "";
   return {{"jpeg", own + "libjpeg-turbo " + dotted(LIBJPEG_TURBO_VERSION_NUMBER, 1000)},
           {"png", std::string("libpng ") + png_get_libpng_ver(nullptr)},
           {"webp", "libwebp " + dotted(WebPGetDecoderVersion(), 256)}};

@@ -36,6 +36,10 @@ struct Size {
   int height = 0;
   int width = 0;
   [[nodiscard]] std::int64_t area() const { return std::int64_t{height} * width; }
+  /// How many cover it, down and across.
+  [[nodiscard]] Size in_tiles_of(Size tile) const {
+    return {(height - 1) / tile.height + 1, (width - 1) / tile.width + 1};
+  }
   bool operator==(const Size&) const = default;
 };
 

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <chrono>
+#include <stdexcept>
 
 namespace ringloader {
 namespace {
@@ -31,6 +32,17 @@ bool FileStamp::is_settled() const {
   return !is_recent(modified) && !is_recent(changed);
 }
 
+std::filesystem::path private_folder(const std::string& argument,
+                                     const std::filesystem::path& path) {
+  namespace fs = std::filesystem;
+  fs::path folder = (fs::absolute(path) / "").parent_path();
+  std::error_code error;
+  fs::create_directories(folder.parent_path(), error);
+  if (!error && mkdir(folder.c_str(), S_IRWXU) != 0) fs::create_directory(folder, error);
+  if (error) throw std::invalid_argument(argument + " " + path.string() + ": " + error.message());
+  return folder;
+}
+
 InputFile::InputFile(const std::string& path) {
   if (path.find('\0') != std::string::npos) return;  // It would name another file.
   descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -45,10 +57,14 @@ InputFile::~InputFile() {
 }
 
 bool InputFile::read(std::size_t limit, Buffer& contents) const {
-  if (!is_open_ || stamp_.size > limit) return false;
-  std::uint8_t* data = contents.reset(stamp_.size);
-  for (std::size_t done = 0; done < stamp_.size;) {
-    const ssize_t got = ::read(descriptor_, data + done, stamp_.size - done);
+  return is_open_ && stamp_.size <= limit && read_part(0, stamp_.size, contents);
+}
+
+bool InputFile::read_part(std::size_t offset, std::size_t bytes, Buffer& contents) const {
+  std::uint8_t* data = contents.reset(bytes);
+  for (std::size_t done = 0; done < bytes;) {
+    const ssize_t got =
+        pread(descriptor_, data + done, bytes - done, static_cast<off_t>(offset + done));
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) return false;
     done += static_cast<std::size_t>(got);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <string>
 
 #include "io/buffer.h"
@@ -21,6 +22,11 @@ struct FileStamp {
   [[nodiscard]] bool is_settled() const;
 };
 
+/// Makes the folder, for this user alone, unless it is there. Returns its absolute path. Throws
+/// std::invalid_argument, which names the `argument`.
+std::filesystem::path private_folder(const std::string& argument,
+                                     const std::filesystem::path& path);
+
 /// A regular file, open for reading. It never waits for a pipe's writer.
 class InputFile {
  public:
@@ -33,8 +39,9 @@ class InputFile {
   [[nodiscard]] bool is_open() const { return is_open_; }
   [[nodiscard]] const FileStamp& stamp() const { return stamp_; }
 
-  /// All of it, once. False if it is not open, is longer than `limit` or shrinks meanwhile.
+  /// All of it. False if it is not open, is longer than `limit` or shrinks meanwhile.
   bool read(std::size_t limit, Buffer& contents) const;
+  bool read_part(std::size_t offset, std::size_t bytes, Buffer& contents) const;
 
  private:
   int descriptor_ = -1;

@@ -142,12 +142,32 @@ std::optional<double> cgroup_cpu_quota(const fs::path& root) {
   return tightest;
 }
 
-std::size_t memory_share(const fs::path& root) {
+std::size_t available_memory(const fs::path& root) {
   double bytes = 1024 * number_in(root / "proc/meminfo", "MemAvailable:").value_or(0);
   for (const fs::path& group : cgroups(root, "memory")) {
     bytes = std::min(bytes, free_memory_of(group).value_or(bytes));
   }
-  return static_cast<std::size_t>(std::max(bytes, 0.0) / ranks_on_this_machine(root).count);
+  return static_cast<std::size_t>(std::max(bytes, 0.0));
+}
+
+std::size_t memory_share(const fs::path& root) {
+  return available_memory(root) / static_cast<std::size_t>(ranks_on_this_machine(root).count);
+}
+
+std::string job_name() {
+  const bool is_spawned = noted_local_size > 0;
+  const bool is_slurms = count_in("SLURM_NTASKS") > 1;
+  if (!is_spawned && !is_slurms && ranks_on_this_machine("/").count == 1) return "";
+  if (const std::string port = text_in("MASTER_PORT"); !port.empty()) {
+    return "master " + text_in("MASTER_ADDR") + " " + port;
+  }
+  if (!is_spawned && is_slurms) {
+    return "slurm " + text_in("SLURM_JOB_ID") + " " + text_in("SLURM_STEP_ID");
+  }
+  if (const std::string mpi = text_in("PMIX_NAMESPACE"); !is_spawned && !mpi.empty()) {
+    return "mpi " + mpi;
+  }
+  return "parent " + std::to_string(getppid());
 }
 
 void note_ranks(int world_size, int local_size) {

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 
 namespace ringloader {
 
@@ -20,6 +21,12 @@ int share_of_cores(double cores, int machines_cores, const std::filesystem::path
 std::optional<double> cgroup_cpu_quota(const std::filesystem::path& root);
 
 /// The bytes that could still be taken without swapping or meeting a limit. 0 if that is unknown.
+std::size_t available_memory(const std::filesystem::path& root = "/");
+
+/// This rank's part of those.
 std::size_t memory_share(const std::filesystem::path& root = "/");
+
+/// The same for all ranks of a job on this machine, and for no other job. Empty outside a job.
+std::string job_name();
 
 }  // namespace ringloader

@@ -13,6 +13,8 @@
 #include <thread>
 #include <vector>
 
+#include "io/file.h"
+
 namespace ringloader::net {
 namespace {
 
@@ -124,12 +126,12 @@ class DiskCache::Ledger {
 };
 
 DiskCache::DiskCache(const fs::path& folder, std::uint64_t capacity, std::int64_t began)
-    : root_(fs::absolute(folder) / "ringloader-1"), capacity_(capacity), began_(began) {
+    // The files may have needed credentials.
+    : root_(private_folder("cache_dir", private_folder("cache_dir", folder) / "ringloader-1")),
+      capacity_(capacity),
+      began_(began) {
   std::error_code error;
-  // The files may have needed credentials. A folder that is there already keeps its permissions.
-  fs::create_directories(root_.parent_path().parent_path(), error);
-  for (const fs::path& own : {root_.parent_path(), root_}) mkdir(own.c_str(), S_IRWXU);
-  if (!error) fs::create_directories(root_ / "new", error);
+  fs::create_directories(root_ / "new", error);
   if (error) throw std::invalid_argument("cache_dir " + folder.string() + ": " + error.message());
 }
 

@@ -46,8 +46,8 @@ bool Attempt::draw_sample(std::size_t index, Ring& ring, std::optional<Question>
   }
   const Stream::Position drawn = batch_.stream_after.position();
   try {
-    sample.recipes =
-        chain_of(index).draw(sample.image.info.size, {batch_.stream_after, job_->answers});
+    sample.recipes = chain_of(index).draw(
+        sample.image.info.size, {batch_.stream_after, job_->answers}, sample.image.orientation);
     place(index, ring);
   } catch (const NeedsAnswer& need) {
     batch_.stream_after = batch_.stream_before.advanced_to(drawn);

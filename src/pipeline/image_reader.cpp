@@ -9,6 +9,11 @@ namespace {
 /// A longer file is left to the fallback decoder, which looks at the header before it reads on.
 constexpr std::size_t kLongestFile = std::size_t{256} << 20;
 
+using Seconds = Allowance::Seconds;
+
+/// For each second that decoding takes with one. Measured, it is 0.5 to 0.9.
+constexpr double kSavedByIndex = 0.45;
+
 /// The steps that all views begin with, up to where the image is smallest. Those of pixels that
 /// were kept before count too, or two uses of one file would replace each other's for ever.
 CachedPrefix best_prefix(const Recipes& recipes, const OpenImage& image) {
@@ -43,15 +48,30 @@ SeekIndex index_of(const OpenImage& image) {
   return image.found.index != nullptr ? image.found.index->index() : SeekIndex();
 }
 
+Seconds lap_of(Stopwatch& watch) { return std::chrono::nanoseconds(watch.lap()); }
+
+/// Takes from `saved` what that has cost beyond decoding the `needed` part.
 const CacheEntry* keep_pixels(ImageCache& cache, const ImageCache::Candidate& file,
-                              const OpenImage& image, Workspace& workspace) {
+                              const OpenImage& image, Rect needed, Workspace& workspace,
+                              Seconds& saved) {
   Recipe first(file.info.size);
   for (const auto& step : std::span(file.prefix.steps).first(file.prefix.count)) {
     std::visit([&](const auto& kind) { first.add(kind); }, step);
   }
-  const auto source =
-      decode(image.file.bytes(), file.info, first.trace(), workspace, {index_of(image)});
-  return source ? cache.keep_pixels(file, first.render(*source, workspace.scratch)) : nullptr;
+  Stopwatch watch;
+  const Rect region = first.trace();
+  const auto source = decode(image.file.bytes(), file.info, region, workspace, {index_of(image)});
+  if (!source) return nullptr;
+  const View result = first.render(*source, workspace.scratch);
+  const Seconds decoding = lap_of(watch);
+  // Without an index, most of a file is decoded for any part of it.
+  const double share = index_of(image).empty()
+                           ? 0.8
+                           : (1 + kSavedByIndex) * static_cast<double>(needed.size().area()) /
+                                 static_cast<double>(region.size().area());
+  const CacheEntry* const kept = cache.keep_pixels(file, result, decoding * std::min(share, 1.0));
+  saved -= lap_of(watch) + decoding * (1 - std::min(share, 1.0));
+  return kept;
 }
 
 Digest digest_of(const Buffer& file) { return ringloader::digest_of(std::as_bytes(file.bytes())); }
@@ -66,9 +86,9 @@ bool accept(const DecoderLimits& limits, std::optional<ImageInfo> info, OpenImag
 }  // namespace
 
 std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Workspace& workspace,
-                           BaselineDecoder::Seeking seeking) {
+                           JpegDecoder::Seeking seeking) {
   Buffer& storage = workspace.scratch.source;
-  const auto own = workspace.baseline.decode(file, region, seeking, storage);
+  const auto own = workspace.jpeg.decode(file, region, seeking, storage);
   return own ? own : decode(file, info, region, storage);
 }
 
@@ -77,15 +97,20 @@ bool ImageReader::open(const std::string& path, OpenImage& image,
   Stopwatch watch;
   try {
     const InputFile file(path);
-    const auto known = cache && file.is_open() ? cache->recall(path, file.stamp()) : std::nullopt;
-    image.digest = known.value_or(Digest());
-    image.found = known ? cache->find(*known) : ImageCache::Found();
+    const int turned_by = limits.turning ? 1 + static_cast<int>(limits.turning->library) : 0;
+    const ImageCache::Sighting* const known =
+        cache && file.is_open() ? cache->recall(path, file.stamp(), turned_by) : nullptr;
+    image.found = known != nullptr ? cache->find(known->digest) : ImageCache::Found();
     const CacheEntry* const kept = image.found.pixels;
     image.is_read = kept == nullptr && file.read(kLongestFile, image.file);
     times.read += watch.lap();
-    if (kept != nullptr) return accept(limits, kept->info, image);
+    if (known != nullptr && kept != nullptr) {
+      image.digest = known->digest;
+      image.orientation = known->orientation;
+      return accept(limits, kept->info, image);
+    }
     if (!image.is_read || !open_given(image, times)) return false;
-    if (cache) cache->memorise(path, file.stamp(), image.digest);
+    if (cache) cache->memorise(path, file.stamp(), {image.digest, turned_by, image.orientation});
     return true;
   } catch (const std::bad_alloc&) {
     return false;  // The fallback decoder needs less, or reports it.
@@ -100,9 +125,12 @@ bool ImageReader::open_given(OpenImage& image, StageTimes& times) const noexcept
   const CacheEntry* const kept =
       image.found.pixels != nullptr ? image.found.pixels : image.found.index;
   try {
-    const std::optional<ImageInfo> info = kept != nullptr ? kept->info : probe(image.file.bytes());
+    const Bytes file = image.file.bytes();
+    const auto info = kept != nullptr && kept->has_info() ? kept->info : probe(file);
+    const auto orientation = limits.turning ? limits.turning->orientation_of(file) : 1;
+    image.orientation = orientation.value_or(1);
     times.decode += watch.lap();
-    return accept(limits, info, image);
+    return orientation && accept(limits, info, image);
   } catch (const std::bad_alloc&) {
     return false;
   }
@@ -116,28 +144,36 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
       (!InputFile(path).read(kLongestFile, image.file) || digest_of(image.file) != image.digest)) {
     return std::nullopt;
   }
+  const Rect region = kept == nullptr ? trace(recipes) : Rect();
+  if (!cache) {
+    const auto view = decode(image.file.bytes(), image.info, region, workspace);
+    return view ? std::optional(SourcePixels{*view, region}) : std::nullopt;
+  }
 
-  ImageCache::Candidate candidate{
-      image.digest, image.file.bytes().size(), image.info, {}, image.found};
-  if (cache) {
-    cache->count_sample(kept != nullptr || !index_of(image).empty());
-    if (image.found.index != nullptr) cache->count_use(*image.found.index, false);
+  const ImageCache::Candidate candidate{
+      image.digest, image.file.bytes().size(), image.info,
+      kept != nullptr ? kept->prefix : best_prefix(recipes, image), image.found};
+  if (image.found.index != nullptr) cache->count_use_of_index(candidate, *image.found.index);
+  const bool was_helped = kept != nullptr || !index_of(image).empty();
+  Seconds saved(kept != nullptr ? kept->seconds : 0);
+  if (kept == nullptr && cache->wants_pixels(candidate)) {
+    kept = keep_pixels(*cache, candidate, image, region, workspace, saved);
   }
-  if (cache && kept == nullptr) {
-    candidate.prefix = best_prefix(recipes, image);
-    if (cache->wants_pixels(candidate)) kept = keep_pixels(*cache, candidate, image, workspace);
-  }
+  Stopwatch watch;
   if (kept != nullptr) {
-    cache->count_use(*kept, true);
-    return from_kept(*kept, recipes, workspace.scratch);
+    const SourcePixels source = from_kept(*kept, recipes, workspace.scratch);
+    cache->count_use_of_pixels(*kept);
+    cache->count_sample(was_helped, saved - lap_of(watch));
+    return source;
   }
 
-  const bool makes_index = cache && cache->wants_index(candidate);
-  const Rect region = trace(recipes);
+  const bool makes_index = cache->wants_index(candidate);
   const auto view =
       decode(image.file.bytes(), image.info, region, workspace, {index_of(image), makes_index});
+  saved += lap_of(watch) * (was_helped ? kSavedByIndex : -workspace.jpeg.share_of_indexing());
+  cache->count_sample(was_helped, saved);
   if (!view) return std::nullopt;
-  if (makes_index) cache->keep_index(candidate, workspace.baseline.new_index());
+  if (makes_index) cache->keep_index(candidate, workspace.jpeg.new_index());
   return SourcePixels{*view, region};
 }
 

@@ -5,6 +5,7 @@
 
 #include "augment/chain.h"
 #include "cache/image_cache.h"
+#include "image/orientation.h"
 #include "pipeline/stage_times.h"
 
 namespace ringloader {
@@ -13,12 +14,14 @@ namespace ringloader {
 struct DecoderLimits {
   std::int64_t most_pixels = std::numeric_limits<std::int64_t>::max();
   std::vector<Format> formats{Format::jpeg, Format::png, Format::webp};
-  std::vector<int> channels{0, 1, 3};  ///< As ImageInfo counts them.
+  std::vector<int> channels{0, 1, 3};   ///< As ImageInfo counts them.
+  std::optional<Turning> turning = {};  ///< If images are to be turned upright.
 };
 
 /// A file whose header is known.
 struct OpenImage {
   ImageInfo info;
+  int orientation = 1;
   Buffer file;
   bool is_read = false;  ///< False only if a trusted stamp has led to kept pixels.
   Digest digest{};       ///< If there is a cache.
@@ -27,7 +30,7 @@ struct OpenImage {
 
 /// One thread's working memory.
 struct Workspace {
-  BaselineDecoder baseline;
+  JpegDecoder jpeg;
   Scratch scratch;
 };
 
@@ -56,6 +59,6 @@ struct ImageReader {
 
 /// With our own JPEG decoder where it can, and with a library where not.
 std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Workspace& workspace,
-                           BaselineDecoder::Seeking seeking = {});
+                           JpegDecoder::Seeking seeking = {});
 
 }  // namespace ringloader

@@ -197,7 +197,7 @@ void Schedule::answer_decode(const Question& question, std::unique_ptr<OwnedImag
   const bool drawn = sample.state == Sample::State::drawn;
   const Chain& chain = *job.requests[question.sample].chain;
   const bool is_as_drawn =
-      image && image->view.size == sample.image.info.size &&
+      image && image->view.size == sample.image.info.size && sample.image.orientation == 1 &&
       &chain.for_channels(image->channels) == &attempt->chain_of(question.sample);
   if (drawn && !is_as_drawn) {
     restart(job.stream, job.number);
@@ -206,6 +206,7 @@ void Schedule::answer_decode(const Question& question, std::unique_ptr<OwnedImag
   if (image) {
     sample.image.info.size = image->view.size;
     sample.image.info.channels = image->channels;
+    sample.image.orientation = 1;
     sample.fallback = std::move(image);
     ++attempt->batch().fallbacks;
   }

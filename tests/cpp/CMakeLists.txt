@@ -1,13 +1,13 @@
 find_package(GTest REQUIRED)
 
-add_library(ringloader_test_images STATIC test_images.cpp baseline_check.cpp)
+add_library(ringloader_test_images STATIC test_images.cpp jpeg_check.cpp)
 target_include_directories(ringloader_test_images PUBLIC .)
 target_link_libraries(ringloader_test_images PUBLIC ringloader_engine
                       PRIVATE deps::jpeg deps::png deps::webp)
 
 # For clang-tidy. `make fuzz` builds them.
 add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ../fuzz/jpeg.cpp ../fuzz/tar.cpp
-            ../fuzz/bitmaps.cpp)
+            ../fuzz/bitmaps.cpp ../fuzz/index.cpp ../fuzz/metadata.cpp)
 target_link_libraries(fuzz_sources PRIVATE ringloader_test_images)
 
 add_library(cuda_stand_in SHARED cuda_stand_in.cpp)

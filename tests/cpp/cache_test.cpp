@@ -24,6 +24,7 @@ std::string get(const SharedMap& map, const std::string& key) {
 
 TEST(SharedMap, GivesTheLatestValueAndKeepsTheEarlierWhereItWas) {
   SharedMap map(4096, 1);
+  map.add_to_budget(4096);
   ASSERT_TRUE(put(map, "a", "first") && put(map, "ab", "other"));
   const std::byte* first = map.find("a").data();
   ASSERT_TRUE(put(map, "a", "second"));
@@ -35,6 +36,7 @@ TEST(SharedMap, GivesTheLatestValueAndKeepsTheEarlierWhereItWas) {
 
 TEST(SharedMap, ThreadsFillItToItsCapacityAndLoseNothing) {
   SharedMap map(200'000, 16);
+  map.add_to_budget(200'000);
   const auto key = [](int thread, int i) { return std::to_string(4 * i + thread); };
   std::array<int, 4> counts{};
   {
@@ -59,6 +61,7 @@ TEST(SharedMap, ThreadsFillItToItsCapacityAndLoseNothing) {
 
 TEST(SharedMap, IsSharedWithAChildWhoseDeathInMidWriteShowsNothing) {
   SharedMap map(4096, 4);
+  map.add_to_budget(4096);
   const pid_t child = fork();
   if (child == 0) {
     SharedMap same(dup(map.descriptor()));

@@ -160,7 +160,7 @@ class PipelineTest : public ::testing::Test {
 
 TEST_F(PipelineTest, EqualsTheModelForAnyThreadsStreamsAndFaults) {
   Choices choose(2);
-  CacheKeeper keeper(CacheMode::pixels, 50'000);
+  CacheKeeper keeper({CacheMode::pixels, 50'000});
   const auto cache = keeper.for_epoch(entries_.size());
   for (int round = 0; round < 150; ++round) {
     const PipelineOptions options{choose.between(1, 6),

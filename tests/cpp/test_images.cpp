@@ -3,6 +3,7 @@
 #include <png.h>
 #include <webp/encode.h>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -20,7 +21,54 @@ std::vector<std::uint8_t> rgb_of(View view) {
   return rgb;
 }
 
+std::vector<jpeg_scan_info> random_scans(int components, Choices choose) {
+  std::vector<jpeg_scan_info> first;
+  std::vector<jpeg_scan_info> later;
+  const auto add = [&](jpeg_scan_info scan) {
+    for (scan.Al = choose.between(0, 2), first.push_back(scan); scan.Al > 0;
+         later.push_back(scan)) {
+      scan.Ah = scan.Al--;
+    }
+  };
+  for (int begin = 0, count = 0; begin < components; begin += count) {
+    count = choose.between(1, components - begin);
+    add({count, {begin, begin + 1, begin + 2}, 0, 0, 0, 0});
+  }
+  for (int component = 0; component < components; ++component) {
+    const int split = choose.between(1, 63);
+    add({1, {component}, 1, split, 0, 0});
+    if (split < 63) add({1, {component}, split + 1, 63, 0, 0});
+  }
+  first.insert(first.end(), later.begin(), later.end());
+  return first;
+}
+
 }  // namespace
+
+JpegOptions usual_jpeg(unsigned round, Choices& choose) {
+  // 4:4:4, 4:2:2, 4:2:0, 4:4:0, 4:1:1 and that on its side, 4:1:0, and FFmpeg's 4:2:2 and 4:4:4.
+  constexpr std::array<std::array<Sampling, 2>, 9> kSamplings{{{{{1, 1}}},
+                                                               {{{2, 1}}},
+                                                               {{{2, 2}}},
+                                                               {{{1, 2}}},
+                                                               {{{4, 1}}},
+                                                               {{{1, 4}}},
+                                                               {{{4, 2}}},
+                                                               {{{2, 2}, {1, 2}}},
+                                                               {{{1, 2}, {1, 2}}}}};
+  const auto [luma, chroma] = kSamplings.at(choose.between(0, choose.coin() ? 2 : 8));
+  const unsigned kind = round % 6;
+  return {.sampling = luma,
+          .chroma_sampling = chroma,
+          .grey = choose.between(0, 5) == 0,
+          .progressive = kind >= 4,
+          .scan_seed = kind == 5 ? round : 0,
+          .restart_interval = kind == 2   ? choose.between(1, 4)
+                              : kind == 3 ? choose.between(5, 90)
+                                          : 0,
+          .quality = choose.between(30, 100),
+          .has_own_codes = choose.coin()};
+}
 
 Picture::Picture(Size size, unsigned seed) : view(make_image(storage, size)) {
   std::minstd_rand noise(seed + 1);
@@ -57,9 +105,18 @@ File encode_jpeg(const Picture& picture, JpegOptions options) {
   if (options.grey) jpeg_set_colorspace(&info, JCS_GRAYSCALE);
   info.comp_info[0].h_samp_factor = options.sampling.across;
   info.comp_info[0].v_samp_factor = options.sampling.down;
+  for (int i = 1; i < info.num_components; ++i) {
+    info.comp_info[i].h_samp_factor = options.chroma_sampling.across;
+    info.comp_info[i].v_samp_factor = options.chroma_sampling.down;
+  }
   info.restart_interval = options.restart_interval;
   info.optimize_coding = options.has_own_codes ? TRUE : FALSE;
   if (options.progressive) jpeg_simple_progression(&info);
+  const auto scans = random_scans(info.num_components, Choices(options.scan_seed));
+  if (options.scan_seed != 0) {
+    info.scan_info = scans.data();
+    info.num_scans = static_cast<int>(scans.size());
+  }
   jpeg_start_compress(&info, TRUE);
   for (int y = 0; y < picture.view.size.height; ++y) {
     auto* row = reinterpret_cast<JSAMPROW>(picture.view.row(y));

@@ -26,8 +26,10 @@ struct Sampling {
 
 struct JpegOptions {
   Sampling sampling{};
+  Sampling chroma_sampling{};
   bool grey = false;
   bool progressive = false;
+  unsigned scan_seed = 0;  ///< Unless 0, a progressive file's scans are chosen at random.
   int restart_interval = 0;
   int quality = 90;
   bool has_own_codes = false;  ///< Huffman codes that are made for the picture.
@@ -56,6 +58,9 @@ class Choices {
   }
   std::mt19937 engine_;
 };
+
+/// Any kind of file that our own decoder takes. Each six rounds have all kinds of scans.
+JpegOptions usual_jpeg(unsigned round, Choices& choose);
 
 class TemporaryFolder {
  public:

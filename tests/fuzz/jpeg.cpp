@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "baseline_check.h"
-#include "image/baseline/decoder.h"
+#include "image/jpeg/decoder.h"
+#include "jpeg_check.h"
 
 namespace {
 
@@ -13,14 +13,10 @@ using namespace ringloader;
 using namespace ringloader::testing;
 
 void write_seeds(const std::filesystem::path& folder) {
-  constexpr std::array<Sampling, 3> kSamplings{{{1, 1}, {2, 1}, {2, 2}}};
   Choices choose(1);
   for (unsigned i = 0; i < 48; ++i) {
     const Size size = i < 36 ? choose.size(40) : Size{80, 96};  // The larger ones have four lanes.
-    File file = encode_jpeg(textured(size, choose), {.sampling = kSamplings.at(i % 3),
-                                                     .grey = i % 4 == 3,
-                                                     .quality = choose.between(30, 100),
-                                                     .has_own_codes = choose.coin()});
+    File file = encode_jpeg(textured(size, choose), usual_jpeg(i, choose));
     file.insert(file.end(), {static_cast<std::uint8_t>(i), 200, 0, 200});
     std::ofstream(folder / ("seed-" + std::to_string(i)), std::ios::binary)
         .write(reinterpret_cast<const char*>(file.data()), std::ssize(file));
@@ -43,17 +39,19 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const Bytes file(data, size);
   const Bytes tail = file.last(4);
   // New each time, so that buffers are as small as they can be.
-  BaselineCheck check;
+  JpegCheck check;
   const Rect region = Rect::at(tail[0], tail[2], {tail[1] + 1, tail[3] + 1});
   if (check.compare(file, region) == Outcome::different) std::abort();
 
   // Bytes that `probe` would refuse, and an index that is not theirs, must do no harm either.
-  BaselineDecoder decoder;
+  JpegDecoder decoder;
   Buffer storage;
   const Rect corner = Rect::at(tail[0] % 32, tail[2] % 32, {9, 9});
   decoder.decode(file, corner, {.makes_index = true}, storage);
   std::vector index(decoder.new_index().begin(), decoder.new_index().end());
-  for (std::size_t i = 1; i < index.size(); ++i) index[i] ^= (i * tail[1]) << tail[3] % 24;
+  for (std::size_t i = 0; i < index.size(); ++i) {
+    index[i] ^= (i * tail[1] + tail[0] / 250) << tail[3] % 48;
+  }
   if (!index.empty()) decoder.decode(file, corner, {index}, storage);
   return 0;
 }

@@ -93,7 +93,9 @@ def _own_cache(monkeypatch):
     """Loaders that earlier tests have left must not share theirs, so each test has another size."""
     keeper, own_size = _core.CacheKeeper, 2**31 + next(_test_numbers)
     monkeypatch.setattr(
-        _core, "CacheKeeper", lambda mode, size: keeper(mode, own_size if size is None else size)
+        _core,
+        "CacheKeeper",
+        lambda mode, size, *rest: keeper(mode, own_size if size is None else size, *rest),
     )
 
 

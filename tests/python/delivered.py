@@ -1,7 +1,10 @@
 """Loaders on each path, whose batches are large enough for the ring."""
 
+import numpy as np
 import torch
+from PIL import Image
 from torch.utils import data
+from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from parity import training_chain
@@ -36,10 +39,27 @@ def files(photos):
     return ImageFolder(photos, training_chain(48))
 
 
+class Arrays(data.Dataset):
+    def __init__(self, transform):
+        self.images = np.random.default_rng(0).integers(0, 256, (45, 50, 50, 3), dtype=np.uint8)
+        self.transform = transform
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        return self.transform(Image.fromarray(self.images[index])), index
+
+
+def erased_arrays():
+    return Arrays(transforms.Compose([training_chain(48), transforms.RandomErasing(value=0.3)]))
+
+
 # By name: the path, and the arguments.
 CASES = {
     "files": ("native", lambda photos: {"dataset": files(photos), "num_workers": 2}),
     "files, no workers": ("native", lambda photos: {"dataset": files(photos)}),
+    "erased arrays": ("native", lambda photos: {"dataset": erased_arrays(), "num_workers": 2}),
     "tensors": ("native", lambda photos: {"dataset": table(), "num_workers": 2}),
     "tensors, no workers": ("native", lambda photos: {"dataset": table()}),
     "hybrid": (

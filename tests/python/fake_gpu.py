@@ -10,7 +10,7 @@ import torch
 from torch.overrides import handle_torch_function, has_torch_function
 
 from ringloader import _core
-from ringloader._runtime.delivery import moving, pinning
+from ringloader._runtime.delivery import coded, moving, pinning
 
 
 class Stream:
@@ -55,6 +55,13 @@ class FakeGpu:
                 return real_to(tensor, *arguments, **options)
             return tensor if hasattr(tensor, "sent") else self._send(tensor)
 
+        def look_up(table, codes, device, real=coded.ValueTable.look_up):
+            assert codes.sent.stream is self._current()  # So it runs after the copy.
+            self.catch_up()
+            images = real(table, codes, torch.device("cpu"))
+            images.sent = codes.sent
+            return images
+
         class Graph:
             def capture_begin(graph):
                 self.driver.stand_in_capture(True)
@@ -89,6 +96,7 @@ class FakeGpu:
                 "to": to,
                 "record_stream": lambda tensor, stream: tensor.sent.users.append(stream),
             },
+            coded.ValueTable: {"look_up": look_up},
             pinning: {"DRIVER": str(library)},
         }.items():
             for name, value in members.items():

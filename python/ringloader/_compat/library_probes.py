@@ -136,7 +136,6 @@ def formats_decoded_as(decode: Callable[[bytes], bytes]) -> tuple[_core.Format, 
             return ours.reshape(-1, 4)[:, :3].tobytes() == decode(file.getvalue())
         return False
 
-    # Progressive files go to libjpeg-turbo, and the others to our decoder.
     jpegs = (agrees("JPEG", subsampling=s, progressive=p) for s in (0, 1, 2) for p in (False, True))
     verdicts = {"jpeg": all(jpegs), "png": agrees("PNG"), "webp": agrees("WEBP", method=0)}
     return tuple(_core.Format[name] for name, verdict in verdicts.items() if verdict)

@@ -57,6 +57,8 @@ class BatchExecutor(Executor):
     def __init__(self, plan: Plan, data: SourceData, resources: Resources) -> None:
         self.plan, self.data, self._resources = plan, data, resources
         self._gatherer = data.snapshot_gatherer or resources.gatherer
+        images = plan.collation.images
+        self._image_fields = [each.coded for each in images] if resources.sends_codes else images
 
     def make_now(self, request: Request) -> Batch:
         self.submit(request, 0)

@@ -43,7 +43,7 @@ class FileExecutor(BatchExecutor):
     ) -> None:
         super().__init__(plan, data, resources)
         assert plan.decoding is not None
-        (self._images,) = plan.collation.images
+        (self._images,) = self._image_fields
         directory = _working_directory() if data.is_snapshot else ""
         self._directory = os.fsencode(os.path.join(directory, ""))
         # The pipeline alone keeps the order, so that Ctrl-C cannot put two lists out of step.

@@ -95,7 +95,7 @@ class MemoryExecutor(BatchExecutor):
                 return lambda wanted: wanted and self._hand_out(pending.finish(from_capsule))
             values = collation.begin(request, self.data, self._gatherer)
             fields = collation.start(values, ahead)
-            for images in collation.images:
+            for images in self._image_fields:
                 images.start(values, stream or _UNUSED_STREAM, fields)
         except FAILURES as error:
             note_fallback(error)

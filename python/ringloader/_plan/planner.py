@@ -99,7 +99,7 @@ def _plan_images(guards: Guards, images: dict[int, ImageNode]) -> ImageFields:
     parts = list(zip(*(image.origins for image in images.values()), strict=True))
     chains, origins = [plan_chain(guards, views) for views in parts], [views[0] for views in parts]
     kinds = zip(origins, chains, strict=True)
-    if len({(origin.is_file, origin.decoder, chain.kinds) for origin, chain in kinds}) > 1:
+    if len({(o.is_file, o.decoder, o.turn, chain.kinds) for o, chain in kinds}) > 1:
         raise NotNative("the concatenated datasets give different kinds of images")
     fields = ImageFields(list(images), origins, chains)
     if fields.decoder and not fields.takes:

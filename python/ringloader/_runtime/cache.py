@@ -1,9 +1,10 @@
 """A loader's handle on the cache of images, as its options ask for it."""
 
+import os
 from typing import NamedTuple
 
 from ringloader import _core
-from .options import Mode, Options
+from .options import Mode, Options, Scope
 
 _Mode = _core.CacheMode
 _MODES = {"auto": _Mode.auto, "index": _Mode.indices, "pixels": _Mode.pixels}
@@ -25,16 +26,19 @@ class Cache:
     """It takes no memory until an epoch reads image files."""
 
     def __init__(self) -> None:
-        self._choice: tuple[Mode, int | None] = None, None
+        self._choice: tuple[Mode, int | None, Scope, str | None] = None, None, "job", None
         self._keeper: _core.CacheKeeper | None = None
         self._earlier_hits = 0
 
     def follow(self, options: Options) -> None:
         """Another choice than the last drops what is kept."""
-        mode, capacity = options.cache, options.cache_bytes
-        if self._choice != (mode, capacity):
-            self._earlier_hits, self._choice = self.usage().hits, (mode, capacity)
-            self._keeper = None if mode is None else _core.CacheKeeper(_MODES[mode], capacity)
+        choice = options.cache, options.cache_bytes, options.cache_scope, options.index_dir
+        if self._choice == choice:
+            return
+        mode, capacity, scope, folder = choice
+        rest = capacity, _core.CacheScope[scope], os.fsencode(folder or "")
+        keeper = None if mode is None else _core.CacheKeeper(_MODES[mode], *rest)
+        self._earlier_hits, self._choice, self._keeper = self.usage().hits, choice, keeper
 
     def for_epoch(self, files: int) -> _core.ImageCache | None:
         return self._keeper.for_epoch(files) if self._keeper else None

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 from typing import Any, Literal, NamedTuple, cast
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from ringloader._compat.loader import Loader
 
 Mode = Literal["auto", "index", "pixels"] | None
+Scope = Literal["process", "job", "user"]
 MOST_THREADS = 1024
 _MOST_BYTES = 1 << 46
 
@@ -25,6 +27,8 @@ class Options(NamedTuple):
     fetch_threads: int = 1
     remote: Remote | None = None
     device: torch.device | None = None
+    cache_scope: Scope = "job"
+    index_dir: str | None = None
 
     @classmethod
     def of(cls, loader: Loader) -> "Options":
@@ -42,6 +46,8 @@ class Options(NamedTuple):
             get("fetch_threads", 1),
             remote if isinstance(remote, Remote) else None,
             get("device") if get("_moves") else None,
+            scope if _is_scope(scope := get("cache_scope")) else "job",
+            get("index_dir") if get("_keeps_index") else None,
         )
         return tuple.__new__(cls, values)
 
@@ -57,6 +63,25 @@ def whole_number(name: str, value: object, least: float, most: float = math.inf)
 
 def _is_mode(value: object) -> bool:
     return value is None or (isinstance(value, str) and value in ("auto", "index", "pixels"))
+
+
+def _is_scope(value: object) -> bool:
+    return isinstance(value, str) and value in ("process", "job", "user")
+
+
+def checked_scope(value: object) -> Scope:
+    if not _is_scope(value):
+        raise ValueError(f'cache_scope should be "process", "job" or "user", but got {value!r}')
+    return cast(Scope, value)
+
+
+def checked_path(name: str, path: object) -> str:
+    """As an absolute one."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name} should be a path or None, but got {path!r}")
+    if "\0" in (text := os.fsdecode(path)):
+        raise ValueError(f"{name} should be a path, but has a null character: {text!r}")
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def checked_mode(value: object) -> Mode:

@@ -2,6 +2,7 @@
 
 from ringloader import _core
 from .cache import Cache
+from .delivery.pinning import accelerator_type
 from .meter import Meter
 from .options import Options
 
@@ -30,6 +31,8 @@ class Resources:
         self.options, self.meter, self.cache = options, meter, cache
         self.ring, self.slot_sizes, self.depth = _core.Ring(), SlotSizes(), prefetch_factor + 1
         self.skip = options.on_error == "skip"
+        self.sends_codes = options.device is not None and options.device.type == accelerator_type()
+        """Whether images may be left to the delivery as `CodedImages`."""
         self.threads = count = options.num_threads or _core.default_thread_count()
         # The consumer helps with a batch that it waits for.
         self.gatherer = _core.Gatherer(self.ring, max(count - 1, int(self.depth > 1)), count)

@@ -9,8 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Literal
 
-from ringloader._runtime.errors import FilePath
-from ringloader._runtime.options import checked_amount
+from ringloader._runtime.options import checked_amount, checked_path
 from .connection import Connection, is_s3
 
 
@@ -69,7 +68,7 @@ class Storage:
             if not isinstance(own[name], str | None):
                 raise TypeError(f"{name} should be a string or None, but got {own[name]!r}")
         for name in ("ca_bundle", "cache_dir"):
-            own[name] = None if own[name] is None else _absolute(name, own[name])
+            own[name] = None if own[name] is None else checked_path(name, own[name])
         if self.ca_bundle is not None and not os.path.exists(self.ca_bundle):
             raise FileNotFoundError(f"ca_bundle {self.ca_bundle} is not a file or a folder")
         headers = own["headers"] = dict(self.headers or {})
@@ -100,12 +99,6 @@ def _seconds(name: str, value: object) -> float:
     if not float(value) >= 0:
         raise ValueError(f"{name} should be seconds, but got {value}")
     return float(value)
-
-
-def _absolute(name: str, path: FilePath) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"{name} should be a path or None, but got {path!r}")
-    return os.path.abspath(os.path.expanduser(path))
 
 
 def checked_storage(storage: object) -> Storage:

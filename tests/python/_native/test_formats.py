@@ -85,7 +85,7 @@ def test_rare_forms_are_left_to_pillow(dataset, tmp_path):
         encoded("JPEG", "CMYK"),
         encoded("PNG", "I;16"),
         *(encoded(format) for format in ("BMP", "PPM", "TIFF", "GIF")),
-        *(encoded(format, **frames) for format in ("PNG", "WEBP", "MPO")),
+        *(encoded(format, **frames) for format in ("PNG", "WEBP")),
     ]
     assert assert_as_pillow(dataset, write_all(tmp_path, files)) == len(files)
 

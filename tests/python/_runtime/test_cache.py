@@ -160,7 +160,7 @@ def test_auto_keeps_an_index_and_then_the_pixels_if_all_fit(root):
 
 def test_a_cache_that_is_too_small_keeps_a_fixed_subset(root):
     for number in range(COUNT):  # These get no index, so each hit is one of pixels.
-        save(root / "a" / f"{number:02}.jpg", number, progressive=True)
+        save(root / "a" / f"{number:02}.jpg", number, format="PNG")
     settle()
     room = int(5.5 * PIXEL_BYTES)
     loader, _ = compare_whole(
@@ -339,7 +339,7 @@ def test_a_cache_full_of_outdated_files_starts_afresh(root, persistent_workers):
     loader = ringloader.DataLoader(dataset, 4, cache="pixels", cache_bytes=room, **options)
     drain(loader)
     for number in range(COUNT):
-        save(root / "a" / f"{number:02}.jpg", number + 1, progressive=True)
+        save(root / "a" / f"{number:02}.jpg", number + 1, format="PNG")
     settle()
     assert hits_by_epoch(loader) == [0, 0, COUNT]
     loader.cache = None

@@ -10,10 +10,12 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 from torch.utils import data
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import ringloader
 from delivered import CASES, Opaque, make, stocks_batches, table
-from parity import assert_same, compare, drain, epochs
+from parity import assert_same, compare, drain, epochs, training_chain
 from ringloader import DataLoader
 from ringloader._runtime.delivery import pinning
 
@@ -51,6 +53,32 @@ def test_the_next_batch_is_copied_ahead_and_not_waited_for(gpu, case, photos):
         if 1 in ahead:
             break
     assert ahead == {0, 1}
+
+
+def _ending(dtype, *rest):
+    normalize = v2.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.7])
+    floats = [v2.ToDtype(dtype, scale=True), normalize] if dtype.is_floating_point else []
+    return v2.Compose([v2.RandomResizedCrop(20), v2.ToImage(), *floats, *rest])
+
+
+@pytest.mark.parametrize(
+    ("chains", "sent"),
+    [
+        ([_ending(torch.float32)], torch.uint8),
+        ([_ending(torch.bfloat16)], torch.uint8),
+        ([_ending(torch.float64)] * 2, torch.uint8),
+        ([v2.Compose([v2.Grayscale(), v2.Resize((9, 9)), v2.PILToTensor()])], torch.uint8),
+        ([_ending(torch.float32, v2.RandomErasing(1, value=[1, 2, 3]))], torch.int16),
+        ([_ending(torch.float16, v2.RandomErasing(1))], torch.float16),
+        ([_ending(torch.float32), training_chain(20)], torch.float32),
+    ],
+)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_images_travel_as_bytes_and_get_their_values_there(gpu, photos, chains, sent, workers):
+    dataset = data.ConcatDataset([ImageFolder(photos, chain) for chain in chains])
+    program = epochs(1, between=lambda *_: gpu.catch_up())
+    compare(dataset, program, ours={"device": "cuda"}, batch_size=16, num_workers=workers)
+    assert {tensor.dtype for tensor in gpu.sent if tensor.ndim == 4} == {sent}
 
 
 class Watched(data.Sampler):

@@ -113,7 +113,7 @@ class Collation:
         by_source: dict[object, dict[int, ImageNode]] = {}
         for place, node in enumerate(field.node for field in self._fields):
             if isinstance(node, ImageNode):
-                key = tuple((origin.source, origin.decoder) for origin in node.origins)
+                key = tuple((origin.source, origin.decoder, origin.turn) for origin in node.origins)
                 by_source.setdefault(key, {})[place] = node
         self.images = sorted(map(plan_images, by_source.values()), key=lambda group: group.random)
         """Those that draw come last, as nothing may fail after the draws."""

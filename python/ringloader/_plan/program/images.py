@@ -1,6 +1,7 @@
 """Images on their way through transforms. The core draws and renders them, a batch at a time."""
 
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -17,6 +18,7 @@ from ringloader import _core
 from ringloader._compat.tensors import ELEMENT_TYPES, from_capsule
 from ringloader._compat.torch_math import ask_torch
 from ringloader._runtime.cache import UNKNOWN_FILE_COUNT
+from ringloader._runtime.delivery.coded import CodedImages, ValueTable
 from ringloader._storage.storage import Storage
 from .arrays import ArrayRow
 from .concat import Route
@@ -24,6 +26,7 @@ from .lists import ListSource
 from .nodes import BatchValues, Container, Node
 from .values import PATHS, NotBatchable, as_numpy, dtype_of, kind_of, shape_of
 
+LEVELS = 256
 _BYTE = ELEMENT_TYPES[torch.uint8]
 _ask_as_a_worker = functools.partial(ask_torch, threads=1)
 Files = tuple[list[Any], list[_core.Chain], list[Storage | None]]
@@ -37,6 +40,14 @@ class Form(enum.Enum):
     RGB = "an RGB Pillow image"
     ARRAY = "an array"
     TENSOR = "a tensor"
+
+
+class Turn(enum.Enum):
+    """When a file's image is turned upright, as its Exif data ask."""
+
+    NEVER = enum.auto()
+    AS_OPENED = enum.auto()
+    AS_CONVERTED = enum.auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +77,7 @@ class Origin:
     decoder: TensorDecoder | None = None  # Of a file that Pillow does not open.
     route: Route = dataclasses.field(default_factory=Route)
     storage: Storage | None = None  # If the path may be a URL.
+    turn: Turn = Turn.NEVER
 
     def transforms(self) -> list[object]:
         return [call.transform for call in self.calls]
@@ -98,6 +110,22 @@ class ImageChain:
     python_random: bool
     descriptions: tuple[str, ...]
     takes: frozenset[int]  # The numbers of channels that its images may have.
+    values: tuple[torch.Tensor, ...] = ()
+    """For each view, by channel: the value of each byte, and then those that erasing writes."""
+
+    def has_the_values_of(self, other: "ImageChain") -> bool:
+        return [*map(bytes_of, self.values)] == [*map(bytes_of, other.values)]
+
+
+def bytes_of(values: torch.Tensor) -> bytes:
+    return bytes(values.new_empty(values.numel()).copy_(values.flatten()).view(torch.uint8).numpy())
+
+
+def native_table(values: torch.Tensor, *guesses: list[float]) -> _core.Table:
+    """The core computes from the `guesses`, means and deviations, if they give the same bits."""
+    entries, patches = bytes_of(values[:, :LEVELS]), bytes_of(values[:, LEVELS:].T)
+    means, deviations = guesses or ([], [])
+    return _core.Table(entries, len(values), means, deviations, patches)
 
 
 Pixels = tuple[bytes, int, int, int]
@@ -121,6 +149,7 @@ class Decoding:
     channels: tuple[int, ...] = (0, 1, 3)  # Of the files that the core takes, as it counts them.
     library: str = "Pillow"
     settings: tuple[Setting, ...] = ()  # As they were at the planning. Stock's workers keep them.
+    turning: _core.Turning | None = None
 
     def has_its_settings(self) -> bool:
         return all(getattr(s.module, s.name) == s.value for s in self.settings)
@@ -140,7 +169,9 @@ class Decoding:
         return changed and f"Pillow's {changed} is set, and only forked workers are known to get it"
 
     def limits(self) -> _core.DecoderLimits:
-        return _core.DecoderLimits(self.most_pixels, list(self.formats), self.channels)
+        return _core.DecoderLimits(
+            self.most_pixels, list(self.formats), self.channels, self.turning
+        )
 
 
 def _longest_source(value: object) -> int:
@@ -156,17 +187,43 @@ class ImageFields:
         """There is an origin and a chain for each concatenated dataset."""
         self.places, self.chains = places, chains
         self.from_files, self.decoder = origins[0].is_file, origins[0].decoder
+        self.turn = origins[0].turn
         self.may_be_remote = any(origin.storage for origin in origins)
         self.takes = frozenset.intersection(*(chain.takes for chain in chains))
         self.random = any(chain.random for chain in chains)
         self.python_random = any(chain.python_random for chain in chains)
         self._kinds = [(channels, ELEMENT_TYPES[dtype]) for channels, dtype in chains[0].kinds]
         self._parts = list(zip(origins, chains, strict=True))
+        self._tables: list[ValueTable] | None = None
+
+    @functools.cached_property
+    def coded(self) -> "ImageFields":
+        """A twin that gives `CodedImages`, if those are smaller and one table serves each view."""
+        first = self.chains[0]
+        if not first.values or not all(map(first.has_the_values_of, self.chains)):
+            return self
+        codes = [_codes_for(values) for values in first.values]
+        if any(
+            c.itemsize >= values.itemsize for c, values in zip(codes, first.values, strict=True)
+        ):
+            return self
+        twin, tables = copy.copy(self), [*map(native_table, codes)]
+        twin._kinds = [(len(each), ELEMENT_TYPES[each.dtype]) for each in codes]
+        twin._tables = [*map(ValueTable, first.values)]
+        twin._parts = [
+            (origin, dataclasses.replace(chain, native=chain.native.with_tables(tables)))
+            for origin, chain in self._parts
+        ]
+        return twin
+
+    def _field(self, view: int, capsule: object) -> object:
+        images = from_capsule(capsule)
+        return images if self._tables is None else CodedImages(images, self._tables[view])
 
     def release(self, batch: _core.Batch, fields: list[Any]) -> None:
         """Puts the views that the pipeline has made in their places."""
         for view, (place, kind) in enumerate(zip(self.places, self._kinds, strict=True)):
-            fields[place] = from_capsule(batch.release_images(view, *kind))
+            fields[place] = self._field(view, batch.release_images(view, *kind))
 
     def file_count(self) -> int:
         """An estimate, from the lists that the paths come from. `__len__` may be the user's."""
@@ -214,12 +271,17 @@ class ImageFields:
         pending = batch.gatherer.augment(self._shares(batch), batch.count, stream, torch_math)
         if pending is None:
             raise NotBatchable
-        for view, (_, element_type) in enumerate(self._kinds):
-            fields[self.places[view]] = functools.partial(_finish, pending, view, element_type)
+        for view, place in enumerate(self.places):
+            fields[place] = functools.partial(self._finish, pending, view)
+
+    def _finish(self, pending: _core.PendingImages, view: int) -> object:
+        return self._field(view, pending.finish(view, self._kinds[view][1]))
 
 
-def _finish(pending: _core.PendingImages, view: int, element_type: tuple[int, int]) -> Any:
-    return from_capsule(pending.finish(view, element_type))
+def _codes_for(values: torch.Tensor) -> torch.Tensor:
+    channels, count = values.shape
+    dtype = torch.uint8 if count <= LEVELS else torch.int16
+    return torch.arange(count, device="cpu").to(dtype).expand(channels, -1)
 
 
 def _own_pixels(pixels: Any, example: object) -> object:

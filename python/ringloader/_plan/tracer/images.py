@@ -1,5 +1,6 @@
 """The tracer's rules for Pillow and torchvision: where images begin, and how they go on."""
 
+import inspect
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from ringloader._compat.fallbacks import NotNative, Unproved
 from ringloader._compat.vision import FROM_ARRAY, ClassificationPreset
 from ringloader._plan.guards import name_of
 from ringloader._plan.patch_detection import require_attributes, require_function
-from ringloader._plan.program.images import Call, Form, ImageNode, Origin, TensorDecoder
+from ringloader._plan.program.images import Call, Form, ImageNode, Origin, TensorDecoder, Turn
 from ringloader._plan.program.nodes import Node
 from ringloader._plan.program.numeric import rearranged
 from ringloader._plan.program.values import NUMPY_ARRAYS, PATHS, dtype_of, shape_of
@@ -44,6 +45,8 @@ def call(tracer: Tracing, function: Value, arguments: Args, keywords: Kwargs) ->
             raise Unproved("calls the dataset's loader with something other than a path")
         path, storage = tracer.as_node(arguments[0]), storage_of(tracer.guards, function)
         return _open(tracer, function, path, Form.RGB, storage)
+    if name == "PIL.ImageOps.exif_transpose":
+        return _turn(tracer, function, arguments, keywords)
     if name.startswith(("PIL.", "torchvision.")):
         if name not in (*_OPENERS, *FROM_ARRAY, *_DECODERS) or not arguments:
             raise Unproved(f"calls {name}")
@@ -55,8 +58,10 @@ def call(tracer: Tracing, function: Value, arguments: Args, keywords: Kwargs) ->
             return _from_array(tracer, function, first, options)
         if name in _OPENERS and not options:
             return _open(tracer, function, first, _OPENERS[name])
-        if name in _DECODERS and set(keywords) <= {"mode"} and len(options) <= 1:
-            return _decode(tracer, function, first, *options)
+        if name in _DECODERS:
+            given = tracer.attempt(lambda: inspect.signature(function).bind(*arguments, **keywords))
+            given.apply_defaults()
+            return _decode(tracer, function, *given.args)
         raise Unproved(f"calls {name_of(function)} with options")
     if len(arguments) != 1 or keywords:
         raise NotNative(f"the transform {name_of(function)} gets more than one argument")
@@ -75,8 +80,10 @@ def _open(
     return tracer.emit(ImageNode(Node(function, (path,), None), [origin]))
 
 
-def _decode(tracer: Tracing, function: Value, path: Node, mode: object = "UNCHANGED") -> Node:
+def _decode(tracer: Tracing, function: Value, path: Node, mode: object, turns: object) -> Node:
     modes = torchvision.io.ImageReadMode
+    if type(turns) is not bool:
+        raise Unproved("decodes with an apply_exif_orientation that is not a plain True or False")
     if type(path.example) not in PATHS:
         raise Unproved(f"decodes a {name_of(path.example)}, not a path")
     known = modes.__members__.get(mode.upper()) if type(mode) is str else mode
@@ -87,8 +94,26 @@ def _decode(tracer: Tracing, function: Value, path: Node, mode: object = "UNCHAN
     if channels not in (1, 3):
         raise Unproved("decodes an image that has neither 1 nor 3 channels")
     decoder = TensorDecoder(known, known is modes.UNCHANGED)
-    origin = Origin(path, path, True, Form.TENSOR, (channels, 1, 1), decoder=decoder)
-    return tracer.emit(ImageNode(Node(function, (path, known), None), [origin]))
+    turn = Turn.AS_CONVERTED if turns else Turn.NEVER
+    origin = Origin(path, path, True, Form.TENSOR, (channels, 1, 1), decoder=decoder, turn=turn)
+    return tracer.emit(ImageNode(Node(function, (path, known, turns), None), [origin]))
+
+
+def _turn(tracer: Tracing, function: Value, arguments: Args, keywords: Kwargs) -> Node:
+    image = arguments[0] if len(arguments) == 1 else None
+    is_in_place = any(name != "in_place" or value is not False for name, value in keywords.items())
+    if not isinstance(image, ImageNode) or is_in_place:
+        raise Unproved("calls exif_transpose with something other than just an image")
+    if any(
+        o.calls or o.decoder or not o.is_file or o.turn is not Turn.NEVER for o in image.origins
+    ):
+        raise Unproved("calls exif_transpose on an image that has not just been opened")
+    require_function(tracer.guards, function, "ImageOps.exif_transpose")
+    origins = [
+        replace(origin, turn=Turn.AS_OPENED if origin.form is Form.OPENED else Turn.AS_CONVERTED)
+        for origin in image.origins
+    ]
+    return tracer.emit(ImageNode(Node(function, (image,), None), origins))
 
 
 def _may_become_rgb(origin: Origin) -> bool:

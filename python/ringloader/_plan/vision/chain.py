@@ -47,7 +47,8 @@ class View:
             if self.first_tensor is None and not state.is_image:
                 self.first_tensor = len(self.ops)
         self.ends_in_image = state.is_image
-        self.table, self.channels, self.dtype = state.table()
+        self.table, self.values = state.table()
+        self.channels, self.dtype = len(self.values), self.values.dtype
         self.description = " > ".join(map(name_of, steps))
 
     def _add(self, guards: Guards, step: object, state: ImageState) -> NativeOp | None:
@@ -73,6 +74,7 @@ def join(views: Sequence[View], links: list[tuple[_core.Transform, list[int]]]) 
         python_random=any(Trait.PYTHON_RANDOM in view.traits for view in views),
         descriptions=tuple(view.description for view in views),
         takes=frozenset(),
+        values=tuple(view.values for view in views),
     )
 
 
@@ -88,7 +90,8 @@ def plan_chain(guards: Guards, origins: Sequence[Origin]) -> ImageChain:
             if other.kinds == chain.kinds:
                 colour, grey = (chain, other) if channels == 3 else (other, chain)
                 native = colour.native.or_for_grey(grey.native)
-                return replace(chain, native=native, takes=frozenset({1, 3}))
+                values = chain.values if chain.has_the_values_of(other) else ()
+                return replace(chain, native=native, takes=frozenset({1, 3}), values=values)
     return replace(chain, takes=frozenset({channels}))
 
 

@@ -14,17 +14,16 @@ from torchvision import tv_tensors
 from ringloader import _core
 from ringloader._compat.fallbacks import NotNative, refusing
 from ringloader._compat.tensors import ELEMENT_TYPES
-from ringloader._plan.program.images import Form
+from ringloader._plan.program.images import LEVELS, Form, bytes_of, native_table
 from .arguments import Arguments
 
 _TO_OTHER_TYPES = ("ToPILImage", "ToTensor", "PILToTensor", "ToImage", "ToPureTensor")
 CONVERSIONS = (*_TO_OTHER_TYPES, "Normalize", "ConvertImageDtype", "ToDtype")
-_LEVELS = 256
 
 
 def _ramp(form: Form, shape: tuple[int, ...]) -> Any:
     """An image of one row that holds each byte value, in the form of the samples."""
-    row = np.arange(_LEVELS, dtype=np.uint8)[None]
+    row = np.arange(LEVELS, dtype=np.uint8)[None]
     if form is Form.OPENED:
         raise NotNative('an image is opened without convert("RGB"), so its mode is unknown')
     if form in (Form.GREY, Form.RGB):
@@ -32,10 +31,6 @@ def _ramp(form: Form, shape: tuple[int, ...]) -> Any:
     if form is Form.TENSOR:
         return torch.from_numpy(row).repeat(*shape[:-2], 1, 1)
     return row if len(shape) == 2 else row[..., None].repeat(shape[2], axis=2)
-
-
-def _bytes_of(values: torch.Tensor) -> bytes:
-    return bytes(values.new_empty(values.numel()).copy_(values.flatten()).view(torch.uint8).numpy())
 
 
 class ImageState:
@@ -85,11 +80,11 @@ class ImageState:
         ramp = self._ramp
         if not torch.is_tensor(ramp):
             return True
-        is_bytes = ramp.dtype is torch.uint8 and ramp.shape[-1] == _LEVELS
-        return is_bytes and bool((ramp == torch.arange(_LEVELS)).all())
+        is_bytes = ramp.dtype is torch.uint8 and ramp.shape[-1] == LEVELS
+        return is_bytes and bool((ramp == torch.arange(LEVELS)).all())
 
     def black_is_zero(self) -> bool:
-        return not any(_bytes_of(self._tensor()[:, 0]))
+        return not any(bytes_of(self._tensor()[:, 0]))
 
     def set_channels(self, channels: int) -> None:
         """While it holds levels."""
@@ -107,7 +102,7 @@ class ImageState:
             raise NotNative(f"{arguments.name} gets a tensor of {self._ramp.dtype}")
         column = torch.tensor(values).to(self._ramp.dtype).view(-1, 1, 1)
         self._replace(torch.cat([self._ramp, column.expand(self.channels, 1, 1)], dim=2))
-        return int(self._ramp.shape[2]) - _LEVELS - 1
+        return int(self._ramp.shape[2]) - LEVELS - 1
 
     def convert(self, transform: Any, arguments: Arguments) -> None:
         name = arguments.name
@@ -149,14 +144,11 @@ class ImageState:
             raise NotNative("the transforms change the number of channels")
         return ramp.as_subclass(torch.Tensor)[:, 0]
 
-    def table(self) -> tuple[_core.Table, int, torch.dtype]:
-        """With its channels and dtype. That of a Pillow image has its bytes."""
+    def table(self) -> tuple[_core.Table, torch.Tensor]:
+        """With its values, by channel. That of a Pillow image has its bytes."""
         values, last = self._tensor(), self._normalize
-        entries, patches = (_bytes_of(values[:, :_LEVELS]), _bytes_of(values[:, _LEVELS:].T))
-        # The core uses these guesses only if they give the table bit for bit.
-        means, deviations = (
+        guesses = (
             torch.as_tensor(numbers, dtype=torch.float32).flatten().expand(len(values)).tolist()
             for numbers in ((0, 1) if last is None else (last.mean, last.std))
         )
-        table = _core.Table(entries, len(values), means, deviations, patches)
-        return table, len(values), values.dtype
+        return native_table(values, *guesses), values

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ringloader import _core
 from ringloader._compat import library_probes
 from ringloader._compat.fallbacks import NotNative, tolerating
+from ringloader._compat.orientation import torchvision_orientation, turned
 from ringloader._plan.guards import Guards
 from ringloader._runtime.reports import DECODED, DECODED_ELSEWHERE, IMAGES
 from .files import LONGEST_FILE, contents_at
@@ -123,6 +124,16 @@ def _limits_of_torchvision(operation: Any) -> _core.DecoderLimits:
     return _limits_for(decode)
 
 
+def _orientation_of(contents: bytes) -> int | None:
+    workspace, here.workspace = here.workspace, None  # The check decodes, too.
+    try:
+        with tolerating(NotNative):
+            return torchvision_orientation.require().orientation_of(contents)
+        return None
+    finally:
+        here.workspace = workspace
+
+
 @standing_in
 def _decode_image(original: Any, *arguments: Any, **keywords: Any) -> Any:
     if here.workspace is None or keywords or len(arguments) != 3:
@@ -131,14 +142,15 @@ def _decode_image(original: Any, *arguments: Any, **keywords: Any) -> Any:
     is_bytes = type(data) is torch.Tensor and data.dtype is torch.uint8 and data.ndim == 1
     is_known = is_bytes and data.is_cpu and data.is_contiguous() and len(data) <= LONGEST_FILE
     contents = _core.bytes_at(data.data_ptr(), len(data)) if is_known else b""
-    if mode not in (_UNCHANGED_MODE, _RGB_MODE) or (turns and not _core.is_upright(contents)):
+    orientation = _orientation_of(contents) if turns else 1
+    if mode not in (_UNCHANGED_MODE, _RGB_MODE) or orientation is None:
         contents = b""
 
     def write(image: _core.DeferredImage, channels: int) -> torch.Tensor:
         depth = channels if mode == _UNCHANGED_MODE else 3
         pixels = torch.empty(*image.size[::-1], depth, dtype=torch.uint8, device="cpu")
         image.write_to(pixels.data_ptr(), depth, False)
-        return pixels.permute(2, 0, 1)
+        return turned(pixels.permute(2, 0, 1), orientation or 1)
 
     pixels = _decode(contents, _limits_of_torchvision(original), write)
     return original(*arguments) if pixels is None else pixels

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin, MpoImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from ringloader import _core
 from ringloader._compat import library_probes, pillow
@@ -22,7 +22,11 @@ from .patches import Patch, standing_in
 from .workspace import Workspace, here
 
 LONGEST_FILE = 256 << 20
-_CODECS = {JpegImagePlugin.JpegImageFile: "jpeg", PngImagePlugin.PngImageFile: "zip"}
+_CODECS = {
+    JpegImagePlugin.JpegImageFile: "jpeg",
+    MpoImagePlugin.MpoImageFile: "jpeg",
+    PngImagePlugin.PngImageFile: "zip",
+}
 _PLUGINS: dict[int, Callable[[io.BytesIO], Image.Image]] = {  # By a file's first byte.
     0xFF: JpegImagePlugin.JpegImageFile,
     0x89: PngImagePlugin.PngImageFile,
@@ -124,6 +128,7 @@ def _open(image: Any, workspace: Workspace) -> _core.DeferredImage | None:
     raw_mode = how[0] if type(how) is tuple else how
     is_plain = _CODECS[type(image)] == codec and codec not in Image.DECODERS and not others
     is_whole = extent == (0, 0, *image.size) and not image.decoderconfig
+    is_whole = is_whole and (codec != "jpeg" or offset == 0)  # Or it is a later picture of an MPO.
     has_palette = raw_mode == image.mode == "P" and "palette" not in refused
     if not (is_plain and is_whole and (has_palette or raw_mode == image.mode in _CHANNELS)):
         return None

@@ -62,8 +62,8 @@ def _skipped() -> list[object]:
 def _as_rgb(contents: object) -> Image.Image | None:
     if (workspace := here.workspace) is None or type(contents) is not bytes:
         return None
-    # Pillow may warn of a JPEG's Exif data.
-    is_plain = contents.startswith(b"RIFF") or _core.is_jpeg_without_exif(contents)
+    # Pillow may warn of a JPEG's Exif data, and opens one with several pictures as another type.
+    is_plain = contents.startswith(b"RIFF") or _core.is_jpeg_without_tiff(contents)
     opened = open_deferred(contents, workspace) if is_plain and _skipped() == _proved else None
     if opened is None:
         return None

@@ -12,6 +12,7 @@ import torch
 from ringloader._compat.fallbacks import tolerating
 from ringloader._compat.loader import Batch
 from ringloader._runtime.errors import warn
+from .coded import CodedImages
 
 
 def _rebuilt(value: object, change: Callable[[Any], Any]) -> Any:
@@ -23,7 +24,7 @@ def _rebuilt(value: object, change: Callable[[Any], Any]) -> Any:
         clone = copy.copy(value)
         clone.update(items)
         return clone
-    if callable(getattr(type(value), "to", None)):
+    if type(value) is CodedImages or callable(getattr(type(value), "to", None)):
         return change(value)
     if isinstance(value, list):
         sequence = copy.copy(value)
@@ -83,6 +84,10 @@ class Copy:
             self._copied = stream.record_event()
 
     def _start(self, value: Any, pin: Callable[[Any], Any]) -> Any:
+        if type(value) is CodedImages:
+            codes = pin(value.codes).to(self._device, non_blocking=True)
+            self._tensors.append(value.table.look_up(codes, self._device))
+            return self._tensors[-1]
         is_tensor = isinstance(value, torch.Tensor)
         if is_tensor and value.is_cpu and _is_plain(value):
             self._tensors.append(pin(value).to(self._device, non_blocking=True))

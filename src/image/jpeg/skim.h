@@ -3,13 +3,14 @@
 // Lanes start at arbitrary bytes, as if a unit began there. A Huffman decoder that starts out of
 // step soon falls into step, and once two readers start a unit at the same bit they agree for good.
 // So the lane that is known to be right runs on until it meets the next, and takes that one's work.
+// Restart markers need no guess: each lane takes one restart interval after the other.
 #pragma once
 
 #include <vector>
 
-#include "image/baseline/scan.h"
+#include "image/jpeg/scan.h"
 
-namespace ringloader::baseline {
+namespace ringloader::jpeg {
 
 /// The symbols that a look-up covers. Their block must not end before the last of them.
 struct alignas(4) Leap {
@@ -23,13 +24,15 @@ struct alignas(4) Leap {
 struct SkimMemory {
   std::array<Leap, kTables << Leap::kBits> leaps;
   std::array<Leap, 1 << Leap::kBits> shorter_leaps;
+  Transitions transitions;
+  std::array<QuickCode, 2> dc;
   Buffer lanes;
   std::vector<std::uint32_t> block_starts;
 };
 
-/// Appends a Checkpoint's word for each of the first `units` units. False if the scan
-/// is damaged or ends before those do.
-bool skim(const Header& header, Scan scan, std::size_t units, SkimMemory& memory,
+/// Appends a Checkpoint's word for each unit from `first` up to `end`. `first` is 0, or begins a
+/// restart interval. False if the scan is damaged there, or ends before those units do.
+bool skim(const Header& header, Scan scan, std::size_t first, std::size_t end, SkimMemory& memory,
           std::vector<std::uint64_t>& checkpoints);
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg

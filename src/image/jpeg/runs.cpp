@@ -1,17 +1,17 @@
-#include "image/baseline/runs.h"
+#include "image/jpeg/runs.h"
 
 #include <algorithm>
 #include <bit>
 
 // Nothing here uses Highway's vectors, but its targets bring shifts by a register.
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "image/baseline/runs.cpp"
+#define HWY_TARGET_INCLUDE "image/jpeg/runs.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h has to come first.
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace ringloader::baseline::HWY_NAMESPACE {
+namespace ringloader::jpeg::HWY_NAMESPACE {
 namespace {
 
 constexpr int kEntries = 1 << Pair::kBits;
@@ -79,7 +79,7 @@ void fill_pairs(const Code& code, const Pair* ac, Pair* HWY_RESTRICT out) {
 
 void fill_tables(const Header& header, RunMemory& memory) {
   memory.header = &header;
-  memory.transitions = transitions_for<kEntries>(header);
+  memory.transitions.fit(header, kEntries);
   memory.places = kPlaceByState;
   Pair* const singles = memory.singles.data();
   for (std::size_t table = 0; table < (header.components == 1 ? 2 : kTables); table += 2) {
@@ -96,7 +96,9 @@ struct Lane {
   std::size_t position = 0;
   std::size_t state = 0;
   std::int16_t* block = nullptr;
-  std::int16_t* end = nullptr;
+  std::int16_t* end = nullptr;  ///< Of the run, or of the restart interval if that comes first.
+  std::int16_t* begin = nullptr;
+  Checkpoint start{0};  ///< At `begin`.
   std::int16_t* first = nullptr;
   std::size_t run = 0;
 };
@@ -157,11 +159,11 @@ void add_up_dc(const Header& header, Checkpoint start, std::int16_t* block, std:
     block += kBlock;
   };
   const int luma_blocks = header.luma_blocks();
+  const int chroma_blocks = header.components == 1 ? 0 : header.chroma_blocks();
   while (block < end) {
     for (int i = 0; i < luma_blocks; ++i) add(dc[0]);
-    if (header.components == 1) continue;
-    add(dc[1]);
-    add(dc[2]);
+    for (int i = 0; i < chroma_blocks; ++i) add(dc[1]);
+    for (int i = 0; i < chroma_blocks; ++i) add(dc[2]);
   }
 }
 
@@ -172,10 +174,19 @@ bool runs_kernel(const Header& header, Scan scan, std::span<const BlockRun> runs
   const std::size_t room =
       unit * (std::ranges::max(runs, {}, &BlockRun::skipped).skipped + units + 1);
   auto* const coefficients = memory.coefficients.reset<std::int16_t>(kLanes * room);
+  const std::size_t interval = header.restart_interval;
+  const auto length_of = [&](std::size_t run) {
+    return static_cast<std::size_t>(runs[run].skipped) + units;
+  };
+  const auto go_on = [&](std::size_t run, std::int16_t* first, std::size_t done, Checkpoint from) {
+    std::size_t end = length_of(run);
+    if (interval > 0) end = std::min(end, done + interval - (runs[run].unit + done) % interval);
+    std::int16_t* const begin = first + unit * done;
+    return Lane{from.position(), 0, begin, first + unit * end, begin, from, first, run};
+  };
   const auto start = [&](std::size_t run, std::int16_t* first) {
-    std::int16_t* const end = first + unit * (runs[run].skipped + units);
-    std::fill(first, end + unit, 0);
-    return Lane{runs[run].start.position(), 0, first, end, first, run};
+    std::fill_n(first, unit * (length_of(run) + 1), 0);
+    return go_on(run, first, 0, runs[run].start);
   };
 
   std::array<Lane, kLanes> lanes;
@@ -185,8 +196,14 @@ bool runs_kernel(const Header& header, Scan scan, std::span<const BlockRun> runs
   for (std::size_t next = busy; busy > 0;) {
     Lane& lane = kByCount[busy - 1](scan, memory, lanes.data());
     if (lane.block < lane.end) return false;
-    add_up_dc(header, runs[lane.run].start, lane.first, lane.end);
+    add_up_dc(header, lane.start, lane.begin, lane.end);
     std::fill_n(lane.end, kBlock, 0);  // The step past the run may have written there.
+    if (const std::size_t done = (lane.end - lane.first) / unit; done < length_of(lane.run)) {
+      const std::size_t number = (runs[lane.run].unit + done) / interval;
+      if (number + 1 >= scan.intervals.size()) return false;
+      lane = go_on(lane.run, lane.first, done, Checkpoint(scan.intervals[number], {}));
+      continue;
+    }
     sink(lane.run, lane.end - unit * units);
     lane = next < runs.size() ? start(next++, lane.first) : lanes[--busy];
   }
@@ -194,11 +211,11 @@ bool runs_kernel(const Header& header, Scan scan, std::span<const BlockRun> runs
 }
 
 }  // namespace
-}  // namespace ringloader::baseline::HWY_NAMESPACE
+}  // namespace ringloader::jpeg::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ringloader::baseline {
+namespace ringloader::jpeg {
 
 HWY_EXPORT(runs_kernel);
 
@@ -207,5 +224,5 @@ bool decode_runs(const Header& header, Scan scan, std::span<const BlockRun> runs
   return HWY_DYNAMIC_DISPATCH(runs_kernel)(header, scan, runs, units, memory, sink);
 }
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg
 #endif

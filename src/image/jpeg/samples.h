@@ -4,9 +4,9 @@
 // The kernels exist only for x86, where they are tested.
 #pragma once
 
-#include "image/baseline/header.h"
+#include "image/jpeg/header.h"
 
-namespace ringloader::baseline {
+namespace ringloader::jpeg {
 
 /// Samples of one component. A vector may be read or written at any of them.
 struct Plane {
@@ -35,4 +35,4 @@ bool transform_units(const Header& header, const std::int16_t* blocks, int units
 void convert_colours(const Header& header, const Planes& planes, Rect region, View out,
                      Buffer& scratch);
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg

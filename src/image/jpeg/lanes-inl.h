@@ -1,19 +1,19 @@
 // What the kernels of samples.h share. Highway includes it once per target.
-#if defined(RINGLOADER_BASELINE_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef RINGLOADER_BASELINE_LANES_INL_H
-#undef RINGLOADER_BASELINE_LANES_INL_H
+#if defined(RINGLOADER_JPEG_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RINGLOADER_JPEG_LANES_INL_H
+#undef RINGLOADER_JPEG_LANES_INL_H
 #else
-#define RINGLOADER_BASELINE_LANES_INL_H
+#define RINGLOADER_JPEG_LANES_INL_H
 #endif
 
 #include <hwy/highway.h>
 
-#undef RINGLOADER_HAS_BASELINE
-#define RINGLOADER_HAS_BASELINE (HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR)
+#undef RINGLOADER_HAS_JPEG_KERNELS
+#define RINGLOADER_HAS_JPEG_KERNELS (HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR)
 
-#if RINGLOADER_HAS_BASELINE
+#if RINGLOADER_HAS_JPEG_KERNELS
 HWY_BEFORE_NAMESPACE();
-namespace ringloader::baseline::HWY_NAMESPACE {
+namespace ringloader::jpeg::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -33,7 +33,7 @@ HWY_INLINE hn::Vec<Ints> add_products(hn::Vec<Shorts> a, hn::Vec<Shorts> b,
   return hn::RearrangeToOddPlusEven(sum, other);
 }
 
-}  // namespace ringloader::baseline::HWY_NAMESPACE
+}  // namespace ringloader::jpeg::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif
 

@@ -7,7 +7,7 @@
 
 #include "image/decode.h"
 
-namespace ringloader::baseline {
+namespace ringloader::jpeg {
 
 /// The bits from `position` on, first bit highest. At least 57 are valid.
 inline std::uint64_t bits_at(const std::uint8_t* data, std::size_t position) {
@@ -19,10 +19,11 @@ inline std::uint64_t bits_at(const std::uint8_t* data, std::size_t position) {
 constexpr int kBlock = 64;  ///< Coefficients.
 
 /// A code word, which `size` bits of a coefficient follow.
-struct Symbol {
+struct alignas(4) Symbol {
   std::uint8_t length = 0;  ///< Of the code word. 0 if there is none.
   std::uint8_t size = 0;
   std::uint8_t advance = 0;  ///< The coefficients that it accounts for; kBlock for all the rest.
+  std::uint8_t zeros = 0;    ///< The upper half of its byte, as it stands in the file.
 
   [[nodiscard]] int bits() const { return length + size; }
 
@@ -61,10 +62,30 @@ class Code {
   std::size_t count_ = 0;
 };
 
+/// A code with a table for its short code words.
+class QuickCode {
+ public:
+  /// `code` has to outlive it.
+  void assign(const Code& code);
+
+  [[nodiscard]] Symbol read(std::uint64_t window) const {
+    const Symbol symbol = short_[window >> (64 - kBits)];
+    if (symbol.length > 0) [[likely]] {
+      return symbol;
+    }
+    return code_->read(window);
+  }
+
+ private:
+  static constexpr int kBits = 9;
+  std::array<Symbol, 1 << kBits> short_{};
+  const Code* code_ = nullptr;
+};
+
 /// Those of luma, or of both chroma components.
 struct Codes {
   Code dc;
   Code ac;
 };
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg

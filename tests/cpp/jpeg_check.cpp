@@ -1,10 +1,10 @@
-#include "baseline_check.h"
+#include "jpeg_check.h"
 
 #include "image/codecs.h"
 
 namespace ringloader::testing {
 
-Outcome BaselineCheck::compare(Bytes file, Rect region) {
+Outcome JpegCheck::compare(Bytes file, Rect region) {
   const auto info = probe_jpeg(file);
   if (!info || info->size.area() > 4'000'000) return Outcome::declined;
   const auto within = [](Range range, int length) {

@@ -1,20 +1,20 @@
 // libjpeg's transform rounds only at the end of each of its two passes. So a pass is a product with
 // an integer matrix, which we multiply out directly.
-#include "image/baseline/samples.h"
+#include "image/jpeg/samples.h"
 
 #include "image/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "image/baseline/transform.cpp"
+#define HWY_TARGET_INCLUDE "image/jpeg/transform.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h has to come first.
-#include "image/baseline/lanes-inl.h"
+#include "image/jpeg/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ringloader::baseline::HWY_NAMESPACE {
+namespace ringloader::jpeg::HWY_NAMESPACE {
 namespace {
 
-#if RINGLOADER_HAS_BASELINE
+#if RINGLOADER_HAS_JPEG_KERNELS
 
 /// For the first four outputs, the factors of inputs 0, 4, 2, 6, 1, 3, 5 and 7, with 13 fractional
 /// bits. The last four outputs mirror them, with the sign of the odd inputs turned.
@@ -95,12 +95,16 @@ HWY_INLINE hn::Vec<Shorts> transform_row(hn::Vec<Shorts> row) {
                               hn::Shuffle0123(hn::ShiftRight<18>(hn::Sub(even, odd))));
 }
 
-/// Blocks that come out side by side. Pairs of them start `2 * step` apart.
+/// Blocks that come out side by side. Units start `unit` apart, and each has `1 << log_width`.
 struct BlockRow {
   const std::int16_t* first;
-  std::ptrdiff_t step;
-  std::ptrdiff_t within_pair;
+  std::ptrdiff_t unit;
+  int log_width;
   int count;
+
+  [[nodiscard]] const std::int16_t* operator[](std::ptrdiff_t i) const {
+    return first + (i >> log_width) * unit + (i & ((1 << log_width) - 1)) * kBlock;
+  }
 };
 
 HWY_NOINLINE bool transform_blocks(BlockRow blocks, const Quantiser& quantiser, std::uint8_t* out,
@@ -109,14 +113,15 @@ HWY_NOINLINE bool transform_blocks(BlockRow blocks, const Quantiser& quantiser, 
   const hn::Rebind<std::uint8_t, Shorts> bytes;
   alignas(16) static constexpr std::array<std::int16_t, 8> kToUnsigned{
       kLargest - kOffset, kLargest, kLargest, kLargest, kLargest, kLargest, kLargest, kLargest};
+  const std::ptrdiff_t within_pair = blocks.log_width > 0 ? kBlock : blocks.unit;
   auto extremes = hn::Zero(d);
   for (std::ptrdiff_t i = 0; i < blocks.count; i += kBlocksAtOnce) {
-    const std::int16_t* block = blocks.first + i / 2 * 2 * blocks.step + i % 2 * blocks.within_pair;
+    const std::int16_t* block = blocks[i];
     Rows rows;
 #pragma GCC unroll 8
     for (std::size_t y = 0; y < 8; ++y) {
-      rows[y] = hn::Mul(load_row(d, block + 8 * y, blocks.within_pair),
-                        hn::LoadDup128(d, &quantiser[8 * y]));
+      rows[y] =
+          hn::Mul(load_row(d, block + 8 * y, within_pair), hn::LoadDup128(d, &quantiser[8 * y]));
     }
     transform_columns(rows);
 #pragma GCC unroll 8
@@ -133,11 +138,10 @@ bool units_kernel(const Header& header, const std::int16_t* blocks, int units, i
   const std::ptrdiff_t unit = std::ptrdiff_t{kBlock} * header.unit_blocks();
   bool is_sound = true;
   for (int component = 0; component < header.components; ++component) {
-    const Size sampling = component == 0 ? header.sampling : Size{1, 1};
+    const Size sampling = header.sampling_of(component);
     const Plane& plane = planes[component];
     for (int y = 0; y < sampling.height; ++y, blocks += std::ptrdiff_t{kBlock} * sampling.width) {
-      const BlockRow in{blocks, unit / sampling.width, sampling.width == 2 ? kBlock : unit,
-                        units * sampling.width};
+      const BlockRow in{blocks, unit, sampling.width / 2, units * sampling.width};
       std::uint8_t* const out = plane.data + plane.stride * 8 * (row * sampling.height + y);
       is_sound &= transform_blocks(in, header.quantisers[component], out, plane.stride);
     }
@@ -151,14 +155,14 @@ bool units_kernel(const Header&, const std::int16_t*, int, int, const Planes&) {
 
 #endif
 
-bool presence_kernel() { return RINGLOADER_HAS_BASELINE; }
+bool presence_kernel() { return RINGLOADER_HAS_JPEG_KERNELS; }
 
 }  // namespace
-}  // namespace ringloader::baseline::HWY_NAMESPACE
+}  // namespace ringloader::jpeg::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ringloader::baseline {
+namespace ringloader::jpeg {
 
 HWY_EXPORT(units_kernel);
 HWY_EXPORT(presence_kernel);
@@ -170,5 +174,5 @@ bool transform_units(const Header& header, const std::int16_t* blocks, int units
   return HWY_DYNAMIC_DISPATCH(units_kernel)(header, blocks, units, row, planes);
 }
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg
 #endif

@@ -1,23 +1,24 @@
-#include "image/baseline/skim.h"
+#include "image/jpeg/skim.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <utility>
 
 // Nothing here uses Highway's vectors, but its targets bring shifts by a register.
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "image/baseline/skim.cpp"
+#define HWY_TARGET_INCLUDE "image/jpeg/skim.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h has to come first.
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace ringloader::baseline::HWY_NAMESPACE {
+namespace ringloader::jpeg::HWY_NAMESPACE {
 namespace {
 
 constexpr int kEntries = 1 << Leap::kBits;
 constexpr std::size_t kLanes = 4;
-constexpr std::size_t kLeastLaneBits = 4096;    // Falling into step takes about as many.
-constexpr std::size_t kMostLaneBits = 1 << 19;  // Bounds the lanes' memory.
+constexpr std::size_t kLeastLaneBits = 4096;        // Falling into step takes about as many.
+constexpr std::size_t kMostLaneBits = 1 << 19;      // Bounds the lanes' memory.
+constexpr std::size_t kMostIntervalBits = 1 << 22;  // Likewise.
 
 /// Fills a table that is looked up by `bits` bits. The one for n bits of AC starts at `ac[1 << n]`.
 void fill_leaps(const Code& code, int bits, const Leap* ac, Leap* HWY_RESTRICT out) {
@@ -47,6 +48,7 @@ void fill_leaps(const Code& code, int bits, const Leap* ac, Leap* HWY_RESTRICT o
 }
 
 void fill_tables(const Header& header, SkimMemory& memory) {
+  memory.transitions.fit(header, kEntries);
   Leap* const shorter = memory.shorter_leaps.data();
   for (std::size_t table = 0; table < (header.components == 1 ? 2 : kTables); table += 2) {
     const Codes& codes = header.codes[table / 2];
@@ -65,6 +67,8 @@ struct Lane {
   std::uint32_t* first = nullptr;  ///< Holds where the lane started.
   std::size_t limit = 0;
   std::size_t past_fault = 0;  ///< Just behind the last place where no code word began.
+  std::size_t first_fault = std::numeric_limits<std::size_t>::max();
+  std::size_t interval = 0;
 };
 
 class Skimmer {
@@ -73,7 +77,7 @@ class Skimmer {
       : header_(header),
         scan_(scan),
         memory_(memory),
-        transitions_(transitions_for<kEntries>(header)),
+        transitions_(memory.transitions),
         unit_blocks_(header.unit_blocks()) {}
 
   /// Fills `block_starts` for at least `units` units, and the start of the block behind them.
@@ -95,18 +99,61 @@ class Skimmer {
     return starts[units * unit_blocks_] <= scan_.bits;
   }
 
+  /// Fills `block_starts` for the units from `first`, which begins a restart interval, up to `end`.
+  bool find_blocks_in_intervals(std::size_t first, std::size_t end) {
+    const std::size_t units = header_.restart_interval;
+    const std::size_t behind = (end - 1) / units + 1;
+    if (behind >= scan_.intervals.size()) return false;
+    std::size_t next = first / units;
+    std::size_t longest = 0;
+    for (std::size_t i = next; i < behind; ++i) {
+      longest = std::max<std::size_t>(longest, scan_.intervals[i + 1] - scan_.intervals[i]);
+    }
+    if (longest > kMostIntervalBits) return false;
+    const std::size_t room = longest / 2 + 64;
+    auto* const records = memory_.lanes.reset<std::uint32_t>(kLanes * room);
+    const auto start = [&](std::size_t interval, std::uint32_t* starts) {
+      *starts = scan_.intervals[interval];
+      return Lane{.position = *starts,
+                  .next = starts + 1,
+                  .first = starts,
+                  .limit = scan_.intervals[interval + 1],
+                  .interval = interval};
+    };
+    memory_.block_starts.resize((end - first) * unit_blocks_);
+
+    std::array<Lane, kLanes> lanes;
+    std::size_t busy = std::min(kLanes, behind - next);
+    for (std::size_t i = 0; i < busy; ++i) lanes[i] = start(next++, records + i * room);
+    constexpr std::array kByCount{&Skimmer::run<1>, &Skimmer::run<2>, &Skimmer::run<3>,
+                                  &Skimmer::run<4>};
+    while (busy > 0) {
+      Lane& lane = (this->*kByCount[busy - 1])(lanes.data());
+      const std::size_t unit = lane.interval * units;
+      const std::size_t blocks = std::min(units, end - unit) * unit_blocks_;
+      if (std::cmp_less_equal(lane.next - lane.first, blocks) ||
+          lane.first[blocks] > std::min(lane.limit, lane.first_fault)) {
+        return false;
+      }
+      std::copy_n(lane.first, blocks, &memory_.block_starts[(unit - first) * unit_blocks_]);
+      lane = next < behind ? start(next++, lane.first) : lanes[--busy];
+    }
+    return true;
+  }
+
  private:
   /// One symbol. A fault is noted and stepped over, as the lane may only be out of step.
   HWY_NOINLINE Leap slow_leap(std::size_t table, std::size_t position, Lane& lane) const {
     const Symbol symbol = code_of(header_, table / kEntries).read(bits_at(scan_.data, position));
     if (symbol.length > 0) return {static_cast<std::uint8_t>(symbol.bits()), symbol.advance};
     lane.past_fault = position + 1;
+    lane.first_fault = std::min(lane.first_fault, position);
     return {1, 0};
   }
 
   /// Takes turns until one of them is at its limit.
   template <std::size_t kCount>
-  HWY_NOINLINE void run(Lane* lanes) const {
+  HWY_NOINLINE Lane& run(Lane* lanes) const {
     const Leap* const leaps = memory_.leaps.data();
     const Transitions& transitions = transitions_;
     const std::uint8_t* const data = scan_.data;
@@ -117,7 +164,7 @@ class Skimmer {
         std::size_t position = lane.position;
         std::size_t state = lane.state;
         std::uint32_t* next = lane.next;
-        if (HWY_UNLIKELY(position >= lane.limit)) return;
+        if (HWY_UNLIKELY(position >= lane.limit)) return lane;
         std::uint64_t window = bits_at(data, position);
 #pragma GCC unroll 2
         for (int step = 0; step < 2; ++step) {  // A step takes 31 bits at most.
@@ -216,54 +263,52 @@ class Skimmer {
   std::size_t unit_blocks_;
 };
 
-bool skim_kernel(const Header& header, Scan scan, std::size_t units, SkimMemory& memory,
-                 std::vector<std::uint64_t>& checkpoints) {
+bool skim_kernel(const Header& header, Scan scan, std::size_t first, std::size_t end,
+                 SkimMemory& memory, std::vector<std::uint64_t>& checkpoints) {
   fill_tables(header, memory);
-  if (!Skimmer(header, scan, memory).find_blocks(units)) return false;
-
-  constexpr int kDcBits = 8;
-  std::array<std::array<Symbol, 1 << kDcBits>, 2> short_dc{};
-  for (std::size_t i = 0; i < (header.components == 1 ? 1 : 2); ++i) {
-    auto out = short_dc[i].begin();
-    for (const Symbol symbol : header.codes[i].dc.symbols()) {
-      if (symbol.length <= kDcBits) out = std::fill_n(out, 1 << (kDcBits - symbol.length), symbol);
-    }
+  const std::size_t interval = header.restart_interval;
+  Skimmer skimmer(header, scan, memory);
+  if (interval > 0 ? !skimmer.find_blocks_in_intervals(first, end) : !skimmer.find_blocks(end)) {
+    return false;
   }
+
+  const int luma_blocks = header.luma_blocks();
+  const int chroma_blocks = header.components == 1 ? 0 : header.chroma_blocks();
+  memory.dc[0].assign(header.codes[0].dc);
+  if (chroma_blocks > 0) memory.dc[1].assign(header.codes[1].dc);
   const std::uint32_t* start = memory.block_starts.data();
   const auto difference = [&](std::size_t codes) {
     const std::uint64_t window = bits_at(scan.data, *start++);
-    const Symbol symbol = short_dc[codes][window >> (64 - kDcBits)];
-    return (HWY_LIKELY(symbol.length > 0) ? symbol : header.codes[codes].dc.read(window))
-        .value(window);
+    return memory.dc[codes].read(window).value(window);
   };
   Checkpoint::Predictors dc{};
-  const int luma_blocks = header.luma_blocks();
-  for (std::size_t unit = 0; unit < units; ++unit) {
+  for (std::size_t unit = first, restart = first; unit < end; ++unit) {
+    if (unit == restart) {
+      dc = {};
+      restart += interval;
+    }
     checkpoints.push_back(Checkpoint(*start, dc).word());
     for (int block = 0; block < luma_blocks; ++block) dc[0] += difference(0);
-    if (header.components == 3) {
-      dc[1] += difference(1);
-      dc[2] += difference(1);
-    }
-    if ((std::abs(dc[0]) | std::abs(dc[1]) | std::abs(dc[2])) > Checkpoint::kLargestDc)
-      return false;
+    for (int block = 0; block < chroma_blocks; ++block) dc[1] += difference(1);
+    for (int block = 0; block < chroma_blocks; ++block) dc[2] += difference(1);
+    if (!Checkpoint::can_hold(dc)) return false;
   }
   return true;
 }
 
 }  // namespace
-}  // namespace ringloader::baseline::HWY_NAMESPACE
+}  // namespace ringloader::jpeg::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ringloader::baseline {
+namespace ringloader::jpeg {
 
 HWY_EXPORT(skim_kernel);
 
-bool skim(const Header& header, Scan scan, std::size_t units, SkimMemory& memory,
+bool skim(const Header& header, Scan scan, std::size_t first, std::size_t end, SkimMemory& memory,
           std::vector<std::uint64_t>& checkpoints) {
-  return HWY_DYNAMIC_DISPATCH(skim_kernel)(header, scan, units, memory, checkpoints);
+  return HWY_DYNAMIC_DISPATCH(skim_kernel)(header, scan, first, end, memory, checkpoints);
 }
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg
 #endif

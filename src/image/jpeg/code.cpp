@@ -1,6 +1,8 @@
-#include "image/baseline/code.h"
+#include "image/jpeg/code.h"
 
-namespace ringloader::baseline {
+#include <algorithm>
+
+namespace ringloader::jpeg {
 
 bool Code::assign(Bytes table, Kind kind) {
   if (table.size() <= ends_.size()) return false;
@@ -18,10 +20,20 @@ bool Code::assign(Bytes table, Kind kind) {
       if (kind == Kind::dc && zeros != 0) return false;
       const bool ends_block = kind == Kind::ac && size == 0 && zeros != 15;
       symbols_[count_] = {static_cast<std::uint8_t>(length), static_cast<std::uint8_t>(size),
-                          static_cast<std::uint8_t>(ends_block ? kBlock : zeros + 1)};
+                          static_cast<std::uint8_t>(ends_block ? kBlock : zeros + 1),
+                          static_cast<std::uint8_t>(zeros)};
     }
   }
   return true;
 }
 
-}  // namespace ringloader::baseline
+void QuickCode::assign(const Code& code) {
+  code_ = &code;
+  auto out = short_.begin();
+  for (const Symbol symbol : code.symbols()) {
+    if (symbol.length <= kBits) out = std::fill_n(out, 1 << (kBits - symbol.length), symbol);
+  }
+  std::fill(out, short_.end(), Symbol{});
+}
+
+}  // namespace ringloader::jpeg

@@ -1,21 +1,21 @@
 // The comparison of our JPEG decoder with libjpeg-turbo, for the tests and the fuzzer.
 #pragma once
 
-#include "image/baseline/decoder.h"
+#include "image/jpeg/decoder.h"
 #include "test_images.h"
 
 namespace ringloader::testing {
 
 enum class Outcome : std::uint8_t { equal, declined, different };
 
-class BaselineCheck {
+class JpegCheck {
  public:
   /// Decodes as much of `region` as the image has in all three ways: without an index, making one,
   /// and with it. The reference is libjpeg's whole image, going on from warnings as under Pillow.
   Outcome compare(Bytes file, Rect region);
 
  private:
-  BaselineDecoder decoder_;
+  JpegDecoder decoder_;
   Buffer ours_;
   Buffer theirs_;
 };

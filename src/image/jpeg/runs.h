@@ -3,13 +3,14 @@
 
 #include <functional>
 
-#include "image/baseline/scan.h"
+#include "image/jpeg/scan.h"
 
-namespace ringloader::baseline {
+namespace ringloader::jpeg {
 
 struct BlockRun {
   Checkpoint start;
-  int skipped = 0;  ///< The units between the checkpoint and the first that is wanted.
+  std::size_t unit = 0;  ///< The checkpoint's.
+  int skipped = 0;       ///< The units between the checkpoint and the first that is wanted.
 };
 
 /// The one or two symbols that a look-up covers. The last one's value need not be among its bits.
@@ -44,4 +45,4 @@ using RunSink = std::function<void(std::size_t run, const std::int16_t* blocks)>
 bool decode_runs(const Header& header, Scan scan, std::span<const BlockRun> runs, int units,
                  RunMemory& memory, const RunSink& sink);
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg

@@ -1,18 +1,18 @@
 #include <algorithm>
 
-#include "image/baseline/samples.h"
+#include "image/jpeg/samples.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "image/baseline/colours.cpp"
+#define HWY_TARGET_INCLUDE "image/jpeg/colours.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h has to come first.
-#include "image/baseline/lanes-inl.h"
+#include "image/jpeg/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace ringloader::baseline::HWY_NAMESPACE {
+namespace ringloader::jpeg::HWY_NAMESPACE {
 namespace {
 
-#if RINGLOADER_HAS_BASELINE
+#if RINGLOADER_HAS_JPEG_KERNELS
 
 HWY_INLINE hn::Vec<Shorts> load_samples(const std::uint8_t* samples) {
   return hn::PromoteTo(Shorts(), hn::LoadU(hn::Rebind<std::uint8_t, Shorts>(), samples));
@@ -63,7 +63,7 @@ HWY_INLINE void upsample_row(const Header& header, const Plane& plane, int y, Ra
                              std::int16_t* sums, std::int16_t* out) {
   const Shorts d;
   const Size size = header.chroma_size();
-  const bool has_half_rows = header.sampling.height == 2;
+  const bool has_half_rows = header.subsampling().height == 2;
   const int nearest = has_half_rows ? y / 2 : y;
   const int next = has_half_rows ? std::clamp(nearest + y % 2 * 2 - 1, 0, size.height - 1) : y;
   const Range read{std::max(columns.begin - 1, 0), std::min(columns.end + 1, size.width)};
@@ -92,8 +92,35 @@ HWY_INLINE void upsample_row(const Header& header, const Plane& plane, int y, Ra
   }
 }
 
+/// For chroma that has all columns and half the rows.
+HWY_INLINE void blend_rows(const Header& header, const Plane& plane, int y, Range columns,
+                           std::uint8_t* out) {
+  const Shorts d;
+  const hn::Rebind<std::uint8_t, Shorts> bytes;
+  const int next = std::clamp(y / 2 + y % 2 * 2 - 1, 0, header.chroma_size().height - 1);
+  const std::uint8_t* const nearest_row = plane.at(y / 2, columns.begin);
+  const std::uint8_t* const next_row = plane.at(next, columns.begin);
+  const auto rounding = hn::Set(d, static_cast<std::int16_t>(1 + y % 2));
+  for (int x = 0; x < columns.length(); x += kShorts) {
+    const auto nearest = load_samples(nearest_row + x);
+    const auto rest = hn::Add(hn::Add(nearest, load_samples(next_row + x)), rounding);
+    const auto sum = hn::Add(hn::Add(nearest, nearest), rest);
+    hn::StoreU(hn::DemoteTo(bytes, hn::ShiftRight<2>(sum)), bytes, out + x);
+  }
+}
+
+/// Where a sample stands for over two pixels along an axis, libjpeg only repeats it.
+HWY_INLINE void repeat_samples(Size subsampling, const Plane& plane, int y, Range columns,
+                               std::uint8_t* out) {
+  const int log_width = subsampling.width / 2;
+  const int first = columns.begin >> log_width;
+  const std::uint8_t* const row = plane.at(y / subsampling.height, first);
+  for (int x = columns.begin; x < columns.end; ++x) *out++ = row[(x >> log_width) - first];
+}
+
 void colours_kernel(const Header& header, const Planes& planes, Rect region, View out,
                     Buffer& scratch) {
+  const Size subsampling = header.subsampling();
   const int width = region.columns.length();
   const Range halves{region.columns.begin / 2, (region.columns.end + 1) / 2};
   const std::ptrdiff_t room = whole_vectors(halves.length() + 3) + kVectorPixels;
@@ -109,13 +136,18 @@ void colours_kernel(const Header& header, const Planes& planes, Rect region, Vie
       continue;
     }
     for (std::ptrdiff_t i = 1; i < 3; ++i) {
-      if (header.sampling.width == 1) {
-        in[i] = planes[i].at(y, region.columns.begin);
-        continue;
-      }
       std::int16_t* const sums = rows + (2 * i - 2) * room;
-      upsample_row(header, planes[i], y, halves, sums, sums + room);
-      in[i] = reinterpret_cast<const std::uint8_t*>(sums + room);
+      auto* const samples = reinterpret_cast<std::uint8_t*>(sums + room);
+      in[i] = samples;
+      if (subsampling.area() == 1) {
+        in[i] = planes[i].at(y, region.columns.begin);
+      } else if (subsampling.height > 2 || subsampling.width > 2) {
+        repeat_samples(subsampling, planes[i], y, region.columns, samples);
+      } else if (subsampling.width == 1) {
+        blend_rows(header, planes[i], y, region.columns, samples);
+      } else {
+        upsample_row(header, planes[i], y, halves, sums, sums + room);
+      }
     }
     convert_row(in, width, pixels);
   }
@@ -128,11 +160,11 @@ void colours_kernel(const Header&, const Planes&, Rect, View, Buffer&) {}
 #endif
 
 }  // namespace
-}  // namespace ringloader::baseline::HWY_NAMESPACE
+}  // namespace ringloader::jpeg::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace ringloader::baseline {
+namespace ringloader::jpeg {
 
 HWY_EXPORT(colours_kernel);
 
@@ -141,5 +173,5 @@ void convert_colours(const Header& header, const Planes& planes, Rect region, Vi
   HWY_DYNAMIC_DISPATCH(colours_kernel)(header, planes, region, out, scratch);
 }
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg
 #endif

@@ -5,9 +5,12 @@
 // the data. One look-up covers as many symbols as fit in its bits.
 #pragma once
 
-#include "image/baseline/header.h"
+#include <cstdlib>
+#include <limits>
 
-namespace ringloader::baseline {
+#include "image/jpeg/header.h"
+
+namespace ringloader::jpeg {
 
 /// Without stuffed bytes.
 struct Scan {
@@ -15,17 +18,34 @@ struct Scan {
   static constexpr std::size_t kSlack = 64;
   const std::uint8_t* data = nullptr;
   std::size_t bits = 0;
+  /// Where each restart interval begins, and where the last of them ends.
+  std::span<const std::uint32_t> intervals = {};
 };
 
-/// Copies the data up to the first marker, or at least its first `wanted` bits.
-Scan unstuff(Bytes stuffed, std::size_t wanted, Buffer& storage);
+/// Copies entropy-coded data up to the first marker that is not the next restart marker.
+class Unstuffer {
+ public:
+  /// It may stop once it has that many `bits` or whole `intervals`.
+  struct Enough {
+    std::size_t bits = std::numeric_limits<std::size_t>::max();
+    std::size_t intervals = std::numeric_limits<std::size_t>::max();
+  };
+  /// The result lives until the next call. The slack has to fit behind `out`.
+  Scan operator()(Bytes stuffed, Enough enough, std::uint8_t* out);
+
+ private:
+  std::vector<std::uint32_t> intervals_;
+};
 
 /// The start of a unit: all that is needed to decode from there.
 class Checkpoint {
  public:
   using Predictors = std::array<int, 3>;  ///< The latest DC coefficient of each component.
   static constexpr int kPositionBits = 28;
-  static constexpr int kLargestDc = 2047;
+
+  static bool can_hold(const Predictors& dc) {
+    return (std::abs(dc[0]) | std::abs(dc[1]) | std::abs(dc[2])) < 1 << 11;
+  }
 
   Checkpoint(std::size_t position, const Predictors& dc) : word_(position) {
     for (std::size_t i = 0; i < dc.size(); ++i) {
@@ -47,7 +67,6 @@ class Checkpoint {
 /// A lane's state is kStateStride times the block within the unit, plus the coefficients of that
 /// block that are done. A step adds to it, so bit 6 then says that the block has ended.
 constexpr int kStateStride = 256;
-constexpr int kMostUnitBlocks = 6;
 
 /// There is a look-up table for each of luma DC, luma AC, chroma DC and chroma AC.
 constexpr int kTables = 4;
@@ -57,29 +76,12 @@ struct Transitions {
   std::array<std::uint16_t, kStates> settled{};  ///< The next block's start, if one has ended.
   std::array<std::uint16_t, kStates> table{};    ///< Where the table for the next step starts.
 
-  Transitions() = default;
-
   /// `entries` is the size of one table.
-  constexpr Transitions(int luma_blocks, int unit_blocks, int entries) {
-    for (int state = 0; state < unit_blocks * kStateStride; ++state) {
-      const bool has_ended = (state & kBlock) != 0;
-      const int block = (state / kStateStride + (has_ended ? 1 : 0)) % unit_blocks;
-      settled[state] = has_ended ? block * kStateStride : state;
-      table[state] =
-          entries * ((block < luma_blocks ? 0 : 2) + (settled[state] % kStateStride > 0 ? 1 : 0));
-    }
-  }
+  void fit(const Header& header, int entries);
 };
-
-template <int kEntries>
-const Transitions& transitions_for(const Header& header) {
-  static constexpr std::array<Transitions, 4> kAll{
-      {{1, 1, kEntries}, {1, 3, kEntries}, {2, 4, kEntries}, {4, 6, kEntries}}};
-  return kAll[header.components == 1 ? 0 : 1 + header.luma_blocks() / 2];
-}
 
 inline const Code& code_of(const Header& header, std::size_t table) {
   return table % 2 == 0 ? header.codes[table / 2].dc : header.codes[table / 2].ac;
 }
 
-}  // namespace ringloader::baseline
+}  // namespace ringloader::jpeg
