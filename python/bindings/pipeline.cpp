@@ -53,7 +53,7 @@ std::optional<nb::bytes> decode_whole(const nb::bytes& file) {
   Workspace workspace;
   const auto info = probe(as_span(file));
   const auto image =
-      info ? decode(as_span(file), *info, Rect::whole(info->size), workspace) : std::nullopt;
+      info ? ringloader::decode_whole(as_span(file), *info, workspace) : std::nullopt;
   if (!image) return std::nullopt;
   std::vector<Pixel> dense;
   for (int y = 0; y < image->size.height; ++y) {

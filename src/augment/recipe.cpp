@@ -58,6 +58,30 @@ Recipe Recipe::behind(std::size_t count) const {
   return rest;
 }
 
+std::size_t Recipe::leading_crops() const {
+  const auto is_crop = [](const Stage& stage) {
+    return std::holds_alternative<CropStep>(stage.step);
+  };
+  return std::ranges::find_if_not(stages_, is_crop) - stages_.begin();
+}
+
+bool Recipe::begins_across() const {
+  const std::size_t at = leading_crops();
+  const auto* resize = at < stages_.size() ? std::get_if<ResizeStep>(&stages_[at].step) : nullptr;
+  return resize != nullptr && resize->begins_across(stages_[at].window.input_size);
+}
+
+View Recipe::take_pass_across(const RowSource& source, Scratch& scratch) {
+  stages_.erase(stages_.begin(), stages_.begin() + std::ptrdiff_t(leading_crops()));
+  fixed_ = 0;
+  Window& window = stages_.front().window;
+  auto& resize = std::get<ResizeStep>(stages_.front().step);
+  const View result = resize.apply_across(source, window, scratch);
+  window.input_size.width = resize.size.width;
+  resize.columns = {};
+  return result;
+}
+
 Rect Recipe::trace() {
   Rect wanted = Rect::whole(size_);
   for (std::size_t i = stages_.size(); i-- > 0;) {

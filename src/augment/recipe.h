@@ -97,6 +97,11 @@ struct ResizeStep {
   [[nodiscard]] Size output(Size /*input*/) const { return size; }
   [[nodiscard]] Rect needs(Size input, Rect wanted) const;
   View apply(View in, const Window& window, Scratch& scratch) const;
+
+  /// Whether it has a pass across, and that comes first.
+  [[nodiscard]] bool begins_across(Size input) const;
+  /// Just that pass, into `scratch.source`.
+  View apply_across(const RowSource& in, const Window& window, Scratch& scratch) const;
 };
 
 enum class PadMode : std::uint8_t { constant, edge, reflect, symmetric };
@@ -231,7 +236,15 @@ class Recipe {
   /// Throws DegenerateImage where only torch can tell a pixel.
   View render(View source, Scratch& scratch) const;
 
+  /// Whether, after crops, it begins with a resize's pass across. That takes each row by itself.
+  [[nodiscard]] bool begins_across() const;
+
+  /// Takes those steps out, and returns their result as the new source, to be traced anew.
+  View take_pass_across(const RowSource& source, Scratch& scratch);
+
  private:
+  [[nodiscard]] std::size_t leading_crops() const;
+
   boost::container::small_vector<Stage, 4> stages_;
   boost::container::small_vector<Patch, 1> patches_;
   std::size_t fixed_ = 0;

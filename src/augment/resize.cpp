@@ -13,6 +13,16 @@ bool rows_come_first(PassOrder order, Size from, Size to) {
   return from.height - to.height > (from.width - to.width) * 2;
 }
 
+Scaling down_of(const ResizeStep& step, Size input) {
+  return {input.height, step.size.height, step.resampling.filter, step.resampling.library,
+          step.rows};
+}
+
+Scaling across_of(const ResizeStep& step, Size input) {
+  return {input.width, step.size.width, step.resampling.filter, step.resampling.library,
+          step.columns};
+}
+
 void pick_nearest(Scaling scaling, Range wanted, Range given, std::vector<int>& positions) {
   scaling.nearest_positions(wanted, positions);
   for (int& position : positions) position -= given.begin;
@@ -45,17 +55,26 @@ Transform resize_shorter_side(std::optional<int> shorter, std::optional<int> lon
 }
 
 Rect ResizeStep::needs(Size input, Rect wanted) const {
-  return {Scaling{input.height, size.height, resampling.filter, resampling.library, rows}.support(
-              wanted.rows),
-          Scaling{input.width, size.width, resampling.filter, resampling.library, columns}.support(
-              wanted.columns)};
+  return {down_of(*this, input).support(wanted.rows),
+          across_of(*this, input).support(wanted.columns)};
+}
+
+bool ResizeStep::begins_across(Size input) const {
+  return resampling.filter != Filter::nearest && !across_of(*this, input).changes_nothing() &&
+         !rows_come_first(resampling.vertical_first, input, size);
+}
+
+View ResizeStep::apply_across(const RowSource& in, const Window& window, Scratch& scratch) const {
+  scratch.weights.compute(across_of(*this, window.input_size), window.wanted.columns);
+  const View out =
+      make_image(scratch.source, {window.given.rows.length(), window.wanted.columns.length()});
+  resample_columns(in, window.given.columns.length(), scratch.weights, out, scratch.strips);
+  return out;
 }
 
 View ResizeStep::apply(View in, const Window& window, Scratch& scratch) const {
-  const Scaling down{window.input_size.height, size.height, resampling.filter, resampling.library,
-                     rows};
-  const Scaling across{window.input_size.width, size.width, resampling.filter, resampling.library,
-                       columns};
+  const Scaling down = down_of(*this, window.input_size);
+  const Scaling across = across_of(*this, window.input_size);
   const Rect wanted = window.wanted;
 
   if (resampling.filter == Filter::nearest) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstdlib>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "image/resample.cpp"
@@ -170,18 +172,137 @@ HWY_INLINE void transpose_strip(View image, int top, Pixel* strip) {
 
 #endif
 
+Range strip_at(int top, View image) {
+  return {top, std::min(top + kVectorPixels, image.size.height)};
+}
+
+// With many taps, an instruction that sums four products of bytes is over twice as fast.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL && (HWY_MAJOR > 1 || HWY_MINOR > 0)
+
+/// Like `transpose_strip`, but each four columns become four reds, four greens and four blues.
+HWY_INLINE void transpose_into_quads(View image, Pixel* strip) {
+  const hn::FixedTag<Pixel, kVectorPixels> d;
+  alignas(16) static constexpr std::array<Pixel, 4> kByChannel{0x0C080400, 0x0D090501, 0x0E0A0602,
+                                                               0};
+  std::array<const Pixel*, kVectorPixels> rows{};
+  for (int y = 0; y < kVectorPixels; ++y) rows[y] = image.row(std::min(y, image.size.height - 1));
+  using Square = std::array<hn::Vec<decltype(d)>, kVectorPixels>;
+  const auto riffled = [&](const Square& in) HWY_ATTR {
+    Square out;
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < 8; ++i) {
+      out[2 * i] = hn::InterleaveWholeLower(d, in[i], in[i + 8]);
+      out[2 * i + 1] = hn::InterleaveWholeUpper(d, in[i], in[i + 8]);
+    }
+    return out;
+  };
+  for (std::ptrdiff_t x = 0; x < image.size.width; x += kVectorPixels) {
+    Square square;
+#pragma GCC unroll 16
+    for (std::size_t y = 0; y < square.size(); ++y) {
+      square[y] =
+          hn::TableLookupBytes(hn::LoadU(d, rows[y] + x), hn::LoadDup128(d, kByChannel.data()));
+    }
+#pragma GCC unroll 4
+    for (int round = 0; round < 4; ++round) square = riffled(square);
+#pragma GCC unroll 16
+    for (std::ptrdiff_t i = 0; i < kVectorPixels; ++i) {
+      if (i % 4 < 3) hn::Store(square[i], d, strip + (x + i) * kVectorPixels);
+    }
+  }
+}
+
+constexpr int kDigits = 3;  ///< A weight has so many signed bytes.
+using QuadWeights = std::array<std::array<std::int8_t, 4>, kDigits>;
+
+Range quads_under(Range taps) { return {taps.begin / 4, (taps.end + 3) / 4}; }
+
+std::vector<QuadWeights> split_into_digits(const Weights& weights) {
+  std::vector<QuadWeights> quads;
+  quads.reserve(weights.values.size() / 4 + 2 * weights.taps.size());
+  const std::int32_t* value = weights.values.data();
+  for (const Range taps : weights.taps) {
+    const std::size_t first = quads.size() - quads_under(taps).begin;
+    quads.resize(quads.size() + quads_under(taps).length());
+    for (int tap = taps.begin; tap < taps.end; ++tap) {
+      std::int32_t rest = *value++;
+      for (auto& digits : quads[first + tap / 4]) {
+        digits[tap % 4] = static_cast<std::int8_t>(rest);
+        rest = (rest + 128) >> 8;
+      }
+    }
+  }
+  return quads;
+}
+
+HWY_INLINE void weigh_quads(const Pixel* strip, const Weights& weights, const QuadWeights* quad,
+                            Pixel* out) {
+  const Lanes d;
+  const hn::Repartition<std::uint8_t, Lanes> levels;
+  const hn::Repartition<std::int8_t, Lanes> digits;
+  for (const Range taps : weights.taps) {
+    std::array<std::array<hn::Vec<Lanes>, kDigits>, 3> sums;  // NOLINT(*-member-init)
+    sums.fill({hn::Set(d, 1 << (kWeightBits - 1)), hn::Zero(d), hn::Zero(d)});
+    for (std::ptrdiff_t at = quads_under(taps).begin; at < quads_under(taps).end; ++at, ++quad) {
+#pragma GCC unroll 9
+      for (std::ptrdiff_t i = 0; i < 9; ++i) {
+        const Pixel* const four = strip + (4 * at + i / kDigits) * kVectorPixels;
+        const auto weight = hn::Set(d, std::bit_cast<std::int32_t>((*quad)[i % kDigits]));
+        auto& sum = sums[i / kDigits][i % kDigits];
+        sum = hn::SumOfMulQuadAccumulate(
+            d, hn::Load(levels, reinterpret_cast<const std::uint8_t*>(four)),
+            hn::BitCast(digits, weight), sum);
+      }
+    }
+    const auto total = [&](std::size_t channel) HWY_ATTR {
+      const auto& [low, middle, high] = sums[channel];
+      return hn::Add(low, hn::Add(hn::ShiftLeft<8>(middle), hn::ShiftLeft<16>(high)));
+    };
+    hn::Store(hn::Or(hn::Or(placed<0, true>(total(0)), placed<1, true>(total(1))),
+                     placed<2, true>(total(2))),
+              d, reinterpret_cast<std::int32_t*>(out));
+    out += kVectorPixels;
+  }
+}
+
+/// False, having done nothing, where it would be no faster.
+bool weigh_by_quads(const RowSource& in, const Weights& weights, View strips, View result,
+                    View out) {
+  constexpr std::int32_t kLargest = 0x7F7F7F;
+  const auto is_small = [](std::int32_t weight) { return std::abs(weight) <= kLargest; };
+  if (weights.values.size() < 4 * weights.taps.size() ||
+      !std::ranges::all_of(weights.values, is_small)) {
+    return false;
+  }
+  const std::vector<QuadWeights> quads = split_into_digits(weights);
+  for (int top = 0; top < out.size.height; top += kVectorPixels) {
+    transpose_into_quads(in(strip_at(top, out)), strips.data);
+    weigh_quads(strips.data, weights, quads.data(), result.data);
+    transpose_strip<false>(out, top, result.data);
+  }
+  return true;
+}
+
+#else
+
+bool weigh_by_quads(const RowSource&, const Weights&, View, View, View) { return false; }
+
+#endif
+
 void rows_kernel(View in, const Weights& weights, View out) {
   weigh_image(in, weights, out.size.width, out);
 }
 
 /// Turns a strip of rows on its side, where columns are rows, and turns the result back.
-void columns_kernel(View in, const Weights& weights, View out, Buffer& scratch) {
-  const auto before = static_cast<int>(whole_vectors(in.size.width));
+void columns_kernel(const RowSource& in, int width, const Weights& weights, View out,
+                    Buffer& scratch) {
+  const auto before = static_cast<int>(whole_vectors(width));
   const auto after = static_cast<int>(whole_vectors(out.size.width));
   const View strips = make_image(scratch, {before + after, kVectorPixels});
   const View result = strips.part({{before, before + after}, {0, kVectorPixels}});
-  for (int top = 0; top < in.size.height; top += kVectorPixels) {
-    transpose_strip<true>(in, top, strips.data);
+  if (weigh_by_quads(in, weights, strips, result, out)) return;
+  for (int top = 0; top < out.size.height; top += kVectorPixels) {
+    transpose_strip<true>(in(strip_at(top, out)), 0, strips.data);
     weigh_image(strips, weights, kVectorPixels, result);
     transpose_strip<false>(out, top, result.data);
   }
@@ -202,7 +323,13 @@ void resample_rows(View in, const Weights& weights, View out) {
 }
 
 void resample_columns(View in, const Weights& weights, View out, Buffer& scratch) {
-  HWY_DYNAMIC_DISPATCH(columns_kernel)(in, weights, out, scratch);
+  const auto rows = [&](Range some) { return in.part({some, {0, in.size.width}}); };
+  resample_columns(rows, in.size.width, weights, out, scratch);
+}
+
+void resample_columns(const RowSource& in, int width, const Weights& weights, View out,
+                      Buffer& scratch) {
+  HWY_DYNAMIC_DISPATCH(columns_kernel)(in, width, weights, out, scratch);
 }
 
 }  // namespace ringloader

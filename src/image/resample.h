@@ -12,4 +12,8 @@ void resample_rows(View in, const Weights& weights, View out);
 /// Each column of `out` becomes a weighted sum of columns of `in`. `out` comes from make_image.
 void resample_columns(View in, const Weights& weights, View out, Buffer& scratch);
 
+/// Likewise. It asks for a few rows at a time, which then stay in the CPU's cache.
+void resample_columns(const RowSource& in, int width, const Weights& weights, View out,
+                      Buffer& scratch);
+
 }  // namespace ringloader

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "io/buffer.h"
@@ -78,6 +79,9 @@ struct View {
   }
   [[nodiscard]] View upside_down() const { return {row(size.height - 1), -stride, size}; }
 };
+
+/// Makes some rows of an image that is never held whole. They are valid until the next call.
+using RowSource = std::function<View(Range rows)>;
 
 /// The most pixels that a kernel handles at once.
 constexpr int kVectorPixels = Buffer::kSlack / sizeof(Pixel);

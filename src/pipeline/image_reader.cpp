@@ -48,21 +48,40 @@ SeekIndex index_of(const OpenImage& image) {
   return image.found.index != nullptr ? image.found.index->index() : SeekIndex();
 }
 
+/// The recipes have been traced to `region`. They may lose their first steps.
+std::optional<SourcePixels> decode_for(Recipes& recipes, Rect region, const OpenImage& image,
+                                       bool makes_index, Workspace& workspace) {
+  JpegDecoder& own = workspace.jpeg;
+  Scratch& scratch = workspace.scratch;
+  if (!own.decode_samples(image.file.bytes(), region, {index_of(image), makes_index})) {
+    const auto view = decode(image.file.bytes(), image.info, region, scratch.source);
+    return view ? std::optional(SourcePixels{*view, region}) : std::nullopt;
+  }
+  if (recipes.size() > 1 || !recipes.front().begins_across()) {
+    return SourcePixels{own.pixels_of({0, region.rows.length()}, &scratch.source), region};
+  }
+  // A photograph's pixels would go through main memory, only to be shrunk at once.
+  const auto rows = [&](Range some) { return own.pixels_of(some); };
+  const View narrow = recipes.front().take_pass_across(rows, scratch);
+  return SourcePixels{narrow, trace(recipes)};
+}
+
 Seconds lap_of(Stopwatch& watch) { return std::chrono::nanoseconds(watch.lap()); }
 
 /// Takes from `saved` what that has cost beyond decoding the `needed` part.
 const CacheEntry* keep_pixels(ImageCache& cache, const ImageCache::Candidate& file,
                               const OpenImage& image, Rect needed, Workspace& workspace,
                               Seconds& saved) {
-  Recipe first(file.info.size);
+  Recipes recipes{Recipe(file.info.size)};
+  Recipe& first = recipes.front();
   for (const auto& step : std::span(file.prefix.steps).first(file.prefix.count)) {
     std::visit([&](const auto& kind) { first.add(kind); }, step);
   }
   Stopwatch watch;
   const Rect region = first.trace();
-  const auto source = decode(image.file.bytes(), file.info, region, workspace, {index_of(image)});
+  const auto source = decode_for(recipes, region, image, false, workspace);
   if (!source) return nullptr;
-  const View result = first.render(*source, workspace.scratch);
+  const View result = first.render(source->view, workspace.scratch);
   const Seconds decoding = lap_of(watch);
   // Without an index, most of a file is decoded for any part of it.
   const double share = index_of(image).empty()
@@ -85,11 +104,10 @@ bool accept(const DecoderLimits& limits, std::optional<ImageInfo> info, OpenImag
 
 }  // namespace
 
-std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Workspace& workspace,
-                           JpegDecoder::Seeking seeking) {
+std::optional<View> decode_whole(Bytes file, ImageInfo info, Workspace& workspace) {
   Buffer& storage = workspace.scratch.source;
-  const auto own = workspace.jpeg.decode(file, region, seeking, storage);
-  return own ? own : decode(file, info, region, storage);
+  const auto own = workspace.jpeg.decode(file, Rect::whole(info.size), {}, storage);
+  return own ? own : decode(file, info, Rect::whole(info.size), storage);
 }
 
 bool ImageReader::open(const std::string& path, OpenImage& image,
@@ -145,10 +163,7 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
     return std::nullopt;
   }
   const Rect region = kept == nullptr ? trace(recipes) : Rect();
-  if (!cache) {
-    const auto view = decode(image.file.bytes(), image.info, region, workspace);
-    return view ? std::optional(SourcePixels{*view, region}) : std::nullopt;
-  }
+  if (!cache) return decode_for(recipes, region, image, false, workspace);
 
   const ImageCache::Candidate candidate{
       image.digest, image.file.bytes().size(), image.info,
@@ -168,13 +183,11 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
   }
 
   const bool makes_index = cache->wants_index(candidate);
-  const auto view =
-      decode(image.file.bytes(), image.info, region, workspace, {index_of(image), makes_index});
+  const auto source = decode_for(recipes, region, image, makes_index, workspace);
   saved += lap_of(watch) * (was_helped ? kSavedByIndex : -workspace.jpeg.share_of_indexing());
   cache->count_sample(was_helped, saved);
-  if (!view) return std::nullopt;
-  if (makes_index) cache->keep_index(candidate, workspace.jpeg.new_index());
-  return SourcePixels{*view, region};
+  if (source && makes_index) cache->keep_index(candidate, workspace.jpeg.new_index());
+  return source;
 }
 
 }  // namespace ringloader

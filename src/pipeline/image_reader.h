@@ -58,7 +58,6 @@ struct ImageReader {
 };
 
 /// With our own JPEG decoder where it can, and with a library where not.
-std::optional<View> decode(Bytes file, ImageInfo info, Rect region, Workspace& workspace,
-                           JpegDecoder::Seeking seeking = {});
+std::optional<View> decode_whole(Bytes file, ImageInfo info, Workspace& workspace);
 
 }  // namespace ringloader

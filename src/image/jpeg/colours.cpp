@@ -18,26 +18,36 @@ HWY_INLINE hn::Vec<Shorts> load_samples(const std::uint8_t* samples) {
   return hn::PromoteTo(Shorts(), hn::LoadU(hn::Rebind<std::uint8_t, Shorts>(), samples));
 }
 
-/// Each from 0 to 255.
+/// Each is clamped to a byte. The last vector of a row may run into the next row, or into the
+/// slack.
 HWY_INLINE void store_pixels(hn::Vec<Shorts> red, hn::Vec<Shorts> green, hn::Vec<Shorts> blue,
                              Pixel* out) {
   const hn::RebindToUnsigned<Shorts> d;
-  hn::StoreInterleaved2(hn::BitCast(d, hn::Or(red, hn::ShiftLeft<8>(green))), hn::BitCast(d, blue),
-                        d, reinterpret_cast<std::uint16_t*>(out));
+#if HWY_MAJOR > 1 || HWY_MINOR > 0
+  const hn::Repartition<std::uint8_t, Shorts> bytes;
+  const auto outer = hn::ReorderDemote2To(bytes, red, blue);
+  const auto middle = hn::ReorderDemote2To(bytes, green, hn::Zero(Shorts()));
+  const auto low = hn::InterleaveLower(bytes, outer, middle);
+  const auto high = hn::InterleaveUpper(bytes, outer, middle);
+#else
+  const auto clamped = [](hn::Vec<Shorts> level) HWY_ATTR {
+    return hn::Min(hn::Max(level, hn::Zero(Shorts())), hn::Set(Shorts(), 255));
+  };
+  const auto low = hn::Or(clamped(red), hn::ShiftLeft<8>(clamped(green)));
+  const auto high = clamped(blue);
+#endif
+  hn::StoreInterleaved2(hn::BitCast(d, low), hn::BitCast(d, high), d,
+                        reinterpret_cast<std::uint16_t*>(out));
 }
 
-/// `value * fraction / 65536`, rounded.
+/// `value * fraction / 32768`, rounded.
 HWY_INLINE hn::Vec<Shorts> scaled(hn::Vec<Shorts> value, std::int16_t fraction) {
   const Shorts d;
-  const auto twice = hn::MulHigh(hn::Add(value, value), hn::Set(d, fraction));
-  return hn::ShiftRight<1>(hn::Add(twice, hn::Set(d, 1)));
+  return hn::MulFixedPoint15(value, hn::Set(d, fraction));
 }
 
 HWY_INLINE void convert_row(const std::array<const std::uint8_t*, 3>& in, int width, Pixel* out) {
   const Shorts d;
-  const auto clamped = [&](hn::Vec<Shorts> level) HWY_ATTR {
-    return hn::Min(hn::Max(level, hn::Zero(d)), hn::Set(d, 255));
-  };
   const auto green_share = [&](hn::Vec<Shorts> pairs) HWY_ATTR {  // -0.34414 Cb + (1 - 0.71414) Cr
     return hn::ShiftRight<16>(
         add_products(pairs, set_pairs(-22554, 18734), hn::Set(Ints(), 1 << 15)));
@@ -47,13 +57,12 @@ HWY_INLINE void convert_row(const std::array<const std::uint8_t*, 3>& in, int wi
     const auto luma = load_samples(lumas + x);
     const auto cb = hn::Sub(load_samples(blues + x), hn::Set(d, 128));
     const auto cr = hn::Sub(load_samples(reds + x), hn::Set(d, 128));
-    const auto red = hn::Add(cr, scaled(cr, 26345));                 // 1.402 Cr
-    const auto blue = hn::Add(hn::Add(cb, cb), scaled(cb, -14942));  // 1.772 Cb
+    const auto red = hn::Add(cr, scaled(cr, 13173));                // 1.402 Cr
+    const auto blue = hn::Add(hn::Add(cb, cb), scaled(cb, -7471));  // 1.772 Cb
     const auto green = hn::Sub(hn::ReorderDemote2To(d, green_share(hn::InterleaveLower(d, cb, cr)),
                                                     green_share(hn::InterleaveUpper(d, cb, cr))),
                                cr);
-    store_pixels(clamped(hn::Add(luma, red)), clamped(hn::Add(luma, green)),
-                 clamped(hn::Add(luma, blue)), out + x);
+    store_pixels(hn::Add(luma, red), hn::Add(luma, green), hn::Add(luma, blue), out + x);
   }
 }
 
@@ -123,7 +132,7 @@ void colours_kernel(const Header& header, const Planes& planes, Rect region, Vie
   const Size subsampling = header.subsampling();
   const int width = region.columns.length();
   const Range halves{region.columns.begin / 2, (region.columns.end + 1) / 2};
-  const std::ptrdiff_t room = whole_vectors(halves.length() + 3) + kVectorPixels;
+  const std::ptrdiff_t room = whole_vectors(halves.length() + 3) + kShorts;
   auto* const rows = scratch.reset<std::int16_t>(4 * room);
   for (int y = region.rows.begin; y < region.rows.end; ++y) {
     Pixel* const pixels = out.row(y - region.rows.begin);

@@ -31,6 +31,8 @@ struct Checkpoints {
   }
 };
 
+Range from_even(Range columns) { return {columns.begin & ~1, columns.end}; }
+
 /// The units that `region` is made from.
 Rect units_under(const Header& header, Rect region) {
   const auto along = [&](Range pixels, int Size::* axis) {
@@ -50,7 +52,8 @@ jpeg::Planes make_planes(const Header& header, Rect units, Buffer& storage) {
     const Size unit{8 * header.sampling_of(i).height, 8 * header.sampling_of(i).width};
     planes[i].rect = {{units.rows.begin * unit.height, units.rows.end * unit.height},
                       {units.columns.begin * unit.width, units.columns.end * unit.width}};
-    planes[i].stride = whole_vectors(planes[i].rect.columns.length());
+    constexpr std::ptrdiff_t kStep = jpeg::Plane::kWidestWrite;
+    planes[i].stride = (planes[i].rect.columns.length() + kStep - 1) / kStep * kStep;
     ends[i + 1] = ends[i] + planes[i].stride * planes[i].rect.rows.length();
   }
   std::uint8_t* const data = storage.reset(ends[header.components]);
@@ -77,8 +80,11 @@ struct JpegDecoder::Memory {
   std::vector<std::uint64_t> checkpoints;
   std::vector<jpeg::BlockRun> runs;
   Buffer scan;
-  Buffer planes;
-  Buffer rows;
+  Rect region;
+  jpeg::Planes planes;
+  Buffer samples;
+  Buffer chroma_rows;
+  Buffer some_pixels;
 };
 
 JpegDecoder::JpegDecoder() = default;
@@ -150,20 +156,18 @@ bool JpegDecoder::decode_progressive(Rect units, Seeking seeking, const Sink& si
   return jpeg::decode_progressive(header, request, memory_->progressive, sink);
 }
 
-std::optional<View> JpegDecoder::decode(Bytes file, Rect region, Seeking seeking, Buffer& storage) {
+bool JpegDecoder::decode_samples(Bytes file, Rect region, Seeking seeking) {
   new_index_.clear();
   share_of_indexing_ = 0;
   if (!jpeg::has_kernels() || file.size() * 8 >> Checkpoint::kPositionBits != 0 ||
       !has_sound_header(file)) {
-    return std::nullopt;
+    return false;
   }
   const Header& header = memory_->header;
-  if (region.rows.end > header.size.height || region.columns.end > header.size.width) {
-    return std::nullopt;
-  }
-  const Rect even{region.rows, {region.columns.begin & ~1, region.columns.end}};
-  const Rect units = units_under(header, even);
-  const jpeg::Planes planes = make_planes(header, units, memory_->planes);
+  if (region.rows.end > header.size.height || region.columns.end > header.size.width) return false;
+  memory_->region = region;
+  const Rect units = units_under(header, {region.rows, from_even(region.columns)});
+  const jpeg::Planes& planes = memory_->planes = make_planes(header, units, memory_->samples);
   bool is_in_range = true;
   const auto transform = [&](std::size_t row, const std::int16_t* blocks) {
     is_in_range &=
@@ -172,12 +176,22 @@ std::optional<View> JpegDecoder::decode(Bytes file, Rect region, Seeking seeking
   if (!(header.passes.empty() ? decode_baseline(units, seeking, std::cref(transform))
                               : decode_progressive(units, seeking, std::cref(transform)))) {
     new_index_.clear();
-    return std::nullopt;
+    return false;
   }
-  if (!is_in_range) return std::nullopt;
-  const View image = make_image(storage, even.size());
-  convert_colours(header, planes, even, image, memory_->rows);
-  return image.part({{0, image.size.height}, region.columns.shifted(-even.columns.begin)});
+  return is_in_range;
+}
+
+View JpegDecoder::pixels_of(Range rows, Buffer* storage) {
+  Memory& memory = *memory_;
+  const Rect even{rows.shifted(memory.region.rows.begin), from_even(memory.region.columns)};
+  const View image = make_image(storage != nullptr ? *storage : memory.some_pixels, even.size());
+  convert_colours(memory.header, memory.planes, even, image, memory.chroma_rows);
+  return image.part({{0, image.size.height}, memory.region.columns.shifted(-even.columns.begin)});
+}
+
+std::optional<View> JpegDecoder::decode(Bytes file, Rect region, Seeking seeking, Buffer& storage) {
+  if (!decode_samples(file, region, seeking)) return std::nullopt;
+  return pixels_of({0, region.rows.length()}, &storage);
 }
 
 }  // namespace ringloader

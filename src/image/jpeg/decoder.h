@@ -31,6 +31,11 @@ class JpegDecoder {
   /// As `ringloader::decode`.
   std::optional<View> decode(Bytes file, Rect region, Seeking seeking, Buffer& storage);
 
+  /// The same in two steps. After the first, the second gives any rows of the region, as often as
+  /// it is called. They are counted from its top. Without `storage` they last until the next call.
+  bool decode_samples(Bytes file, Rect region, Seeking seeking);
+  View pixels_of(Range rows, Buffer* storage = nullptr);
+
   /// Whether it is a file of this decoder's kind, and its tables are whole.
   bool has_sound_header(Bytes file);
 

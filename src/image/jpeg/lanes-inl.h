@@ -17,7 +17,7 @@ namespace ringloader::jpeg::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using Shorts = hn::CappedTag<std::int16_t, 16>;
+using Shorts = hn::CappedTag<std::int16_t, 32>;
 using Ints = hn::RepartitionToWide<Shorts>;
 constexpr int kShorts = static_cast<int>(hn::MaxLanes(Shorts()));
 

@@ -266,7 +266,7 @@ class RowDecoder {
         request_(request),
         memory_(memory),
         unit_(std::ptrdiff_t{kBlock} * header.unit_blocks()),
-        coefficient_count_(unit_ * (request.units.columns.length() + 1)),
+        coefficient_count_(unit_ * request.units.columns.length()),
         coefficients_(memory.coefficients.reset<std::int16_t>(coefficient_count_)),
         row_lines_(count_lines(header) / header.units().height) {}
 

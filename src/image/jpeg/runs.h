@@ -37,7 +37,7 @@ struct RunMemory {
   Buffer coefficients;
 };
 
-/// Gets the number of a run and its blocks, each ordered by kPlaces. One unit behind them is valid.
+/// Gets the number of a run and its blocks, each ordered by kPlaces.
 using RunSink = std::function<void(std::size_t run, const std::int16_t* blocks)>;
 
 /// Decodes `units` units of each run, in no fixed order. `skim` must have passed them: with

@@ -10,6 +10,7 @@ namespace ringloader::jpeg {
 
 /// Samples of one component. A vector may be read or written at any of them.
 struct Plane {
+  static constexpr int kWidestWrite = 32;  ///< The stride is a multiple of it.
   std::uint8_t* data = nullptr;
   std::ptrdiff_t stride = 0;
   Rect rect;  ///< Which of the component's samples these are.
@@ -25,7 +26,7 @@ using Planes = std::array<Plane, 3>;
 bool has_kernels();
 
 /// Turns the blocks of `units` units into the samples of that row of units, counted from the top of
-/// the planes. It may work on one unit more. False if values are so large that builds of libjpeg
+/// the planes. False if values are so large that builds of libjpeg
 /// would differ, which no picture's are.
 bool transform_units(const Header& header, const std::int16_t* blocks, int units, int row,
                      const Planes& planes);

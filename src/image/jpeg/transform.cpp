@@ -39,13 +39,15 @@ constexpr int kLargest = 1 << 14;  ///< Past it, libjpeg's vector code overflows
 constexpr int kBlocksAtOnce = kShorts / 8;
 using Rows = std::array<hn::Vec<Shorts>, 8>;
 
-/// A row of one block, or of two that lie `distance` apart.
+/// One row of each of the blocks.
 template <typename D>
-HWY_INLINE hn::Vec<D> load_row(D d, const std::int16_t* row, std::ptrdiff_t distance) {
+HWY_INLINE hn::Vec<D> load_row(D d, const std::int16_t* const* blocks, std::size_t y) {
   if constexpr (hn::MaxLanes(D()) == 8) {
-    return hn::Load(d, row);
+    return hn::Load(d, *blocks + 8 * y);
   } else {
-    return hn::Combine(d, hn::Load(hn::Half<D>(), row + distance), hn::Load(hn::Half<D>(), row));
+    const hn::Half<D> half;
+    return hn::Combine(d, load_row(half, blocks + hn::MaxLanes(D()) / 16, y),
+                       load_row(half, blocks, y));
   }
 }
 
@@ -57,22 +59,22 @@ HWY_INLINE void transform_columns(Rows& rows) {
   std::array<std::array<hn::Vec<Ints>, 8>, 2> halves;  // NOLINT(*-member-init)
 #pragma GCC unroll 2
   for (std::size_t half = 0; half < 2; ++half) {
-    const auto products = [&](std::size_t pair, std::size_t output) HWY_ATTR {
+    const auto products = [&](std::size_t pair, std::size_t output, hn::Vec<Ints> sum) HWY_ATTR {
       const auto one = rows[kInputs[2 * pair]];
       const auto other = rows[kInputs[2 * pair + 1]];
       return add_products(
           half == 0 ? hn::InterleaveLower(d, one, other) : hn::InterleaveUpper(d, one, other),
-          set_pairs(kFactors[output][2 * pair], kFactors[output][2 * pair + 1]));
+          set_pairs(kFactors[output][2 * pair], kFactors[output][2 * pair + 1]), sum);
     };
     const auto rounding =
         half == 0 ? hn::LoadDup128(Ints(), kFirstHalf.data()) : hn::Set(Ints(), 1024);
 #pragma GCC unroll 4
     for (std::size_t output = 0; output < 4; ++output) {
       const std::size_t twin = std::min(output, 3 - output);  // Their even products are shared.
-      const auto flat = hn::Add(products(0, twin), rounding);
-      const auto even =
-          output == twin ? hn::Add(flat, products(1, twin)) : hn::Sub(flat, products(1, twin));
-      const auto odd = hn::Add(products(2, output), products(3, output));
+      const auto flat = products(0, twin, rounding);
+      const auto wave = products(1, twin, hn::Zero(Ints()));
+      const auto even = output == twin ? hn::Add(flat, wave) : hn::Sub(flat, wave);
+      const auto odd = products(3, output, products(2, output, hn::Zero(Ints())));
       halves[half][output] = hn::ShiftRight<11>(hn::Add(even, odd));
       halves[half][7 - output] = hn::ShiftRight<11>(hn::Sub(even, odd));
     }
@@ -84,13 +86,13 @@ HWY_INLINE void transform_columns(Rows& rows) {
 HWY_INLINE hn::Vec<Shorts> transform_row(hn::Vec<Shorts> row) {
   const Shorts d;
   const auto pairs = hn::BitCast(Ints(), row);
-  const auto products = [&](hn::Vec<Ints> pair, std::size_t which) HWY_ATTR {
-    return add_products(hn::BitCast(d, pair), hn::LoadDup128(d, &kFactorsByPair[8 * which]));
+  const auto products = [&](hn::Vec<Ints> pair, std::size_t which, hn::Vec<Ints> sum) HWY_ATTR {
+    return add_products(hn::BitCast(d, pair), hn::LoadDup128(d, &kFactorsByPair[8 * which]), sum);
   };
+  const auto zero = hn::Zero(Ints());
   const auto even =
-      hn::Add(products(hn::Broadcast<0>(pairs), 0), products(hn::Broadcast<1>(pairs), 1));
-  const auto odd =
-      hn::Add(products(hn::Broadcast<2>(pairs), 2), products(hn::Broadcast<3>(pairs), 3));
+      products(hn::Broadcast<1>(pairs), 1, products(hn::Broadcast<0>(pairs), 0, zero));
+  const auto odd = products(hn::Broadcast<3>(pairs), 3, products(hn::Broadcast<2>(pairs), 2, zero));
   return hn::ReorderDemote2To(d, hn::ShiftRight<18>(hn::Add(even, odd)),
                               hn::Shuffle0123(hn::ShiftRight<18>(hn::Sub(even, odd))));
 }
@@ -113,15 +115,16 @@ HWY_NOINLINE bool transform_blocks(BlockRow blocks, const Quantiser& quantiser, 
   const hn::Rebind<std::uint8_t, Shorts> bytes;
   alignas(16) static constexpr std::array<std::int16_t, 8> kToUnsigned{
       kLargest - kOffset, kLargest, kLargest, kLargest, kLargest, kLargest, kLargest, kLargest};
-  const std::ptrdiff_t within_pair = blocks.log_width > 0 ? kBlock : blocks.unit;
   auto extremes = hn::Zero(d);
   for (std::ptrdiff_t i = 0; i < blocks.count; i += kBlocksAtOnce) {
-    const std::int16_t* block = blocks[i];
+    std::array<const std::int16_t*, kBlocksAtOnce> some{};
+    for (std::ptrdiff_t j = 0; j < kBlocksAtOnce; ++j) {
+      some[j] = blocks[std::min<std::ptrdiff_t>(i + j, blocks.count - 1)];
+    }
     Rows rows;
 #pragma GCC unroll 8
     for (std::size_t y = 0; y < 8; ++y) {
-      rows[y] =
-          hn::Mul(load_row(d, block + 8 * y, within_pair), hn::LoadDup128(d, &quantiser[8 * y]));
+      rows[y] = hn::Mul(load_row(d, some.data(), y), hn::LoadDup128(d, &quantiser[8 * y]));
     }
     transform_columns(rows);
 #pragma GCC unroll 8
