@@ -1,5 +1,6 @@
 """The cache of four ranks. As a script under torchrun, it is one of them."""
 
+import itertools
 import json
 import socket
 import subprocess
@@ -32,7 +33,7 @@ def _train(root: str, scope: str, results: str) -> None:
     require_path(loader)
     maps = Path("/proc/self/smaps").read_text().split("/memfd:ringloader")[1:]
     fields = [
-        dict(zip(words, words[1:], strict=False)) for words in (m[:600].split() for m in maps)
+        dict(itertools.pairwise(text[:600].split())) for text in maps
     ]
     cache = max(fields, key=lambda field: int(field["Size:"]))  # The rings are smaller.
     figures = {"hits": hits[1] - hits[0], "kB": int(cache["Pss:"])}

@@ -127,6 +127,14 @@ HWY_INLINE void repeat_samples(Size subsampling, const Plane& plane, int y, Rang
   for (int x = columns.begin; x < columns.end; ++x) *out++ = row[(x >> log_width) - first];
 }
 
+/// The planes of a large photograph have left the CPU's nearer caches.
+constexpr int kRowsAhead = 4;
+HWY_INLINE void prefetch_row(const Plane& plane, int row) {
+  if (row >= plane.rect.rows.end) return;
+  const std::uint8_t* const first = plane.at(row, plane.rect.columns.begin);
+  for (std::ptrdiff_t at = 0; at < plane.stride; at += 64) __builtin_prefetch(first + at, 0, 2);
+}
+
 void colours_kernel(const Header& header, const Planes& planes, Rect region, View out,
                     Buffer& scratch) {
   const Size subsampling = header.subsampling();
@@ -135,6 +143,10 @@ void colours_kernel(const Header& header, const Planes& planes, Rect region, Vie
   const std::ptrdiff_t room = whole_vectors(halves.length() + 3) + kShorts;
   auto* const rows = scratch.reset<std::int16_t>(4 * room);
   for (int y = region.rows.begin; y < region.rows.end; ++y) {
+    prefetch_row(planes[0], y + kRowsAhead);
+    for (int i = 1; i < header.components && y % subsampling.height == 0; ++i) {
+      prefetch_row(planes[i], y / subsampling.height + kRowsAhead);
+    }
     Pixel* const pixels = out.row(y - region.rows.begin);
     std::array<const std::uint8_t*, 3> in{planes[0].at(y, region.columns.begin)};
     if (header.components == 1) {

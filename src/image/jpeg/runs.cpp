@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 // Nothing here uses Highway's vectors, but its targets bring shifts by a register.
 #undef HWY_TARGET_INCLUDE
@@ -20,7 +21,7 @@ constexpr std::size_t kLanes = 4;
 /// By state, where the last coefficient that is done belongs. Like libjpeg we put one that lies
 /// past the block's end in the last place, which is also where a step puts a zero to be rid of it.
 constexpr auto kPlaceByState = [] {
-  std::array<std::uint8_t, Transitions::kStates> places{};
+  std::array<std::uint8_t, kStates> places{};
   for (int state = 0; state < static_cast<int>(places.size()); ++state) {
     places[state] = kPlaces[std::clamp(state % kStateStride - 1, 0, kBlock - 1)];
   }
@@ -77,9 +78,25 @@ void fill_pairs(const Code& code, const Pair* ac, Pair* HWY_RESTRICT out) {
   }
 }
 
+void fill_states(const Header& header, RunMemory& memory) {
+  const auto dc_table = [&](int block) {
+    return &memory.pairs[block < header.luma_blocks() ? 0 : 2 * kEntries];
+  };
+  for (int block = 0; block < header.unit_blocks(); ++block) {
+    const int first = block * kStateStride;
+    const int next = (block + 1) % header.unit_blocks();
+    std::iota(&memory.settled[first], &memory.settled[first + kBlock],
+              static_cast<std::uint16_t>(first));
+    std::fill_n(&memory.settled[first + kBlock], kBlock, next * kStateStride);
+    memory.table[first] = dc_table(block);
+    std::fill_n(&memory.table[first + 1], kBlock - 1, dc_table(block) + kEntries);
+    std::fill_n(&memory.table[first + kBlock], kBlock, dc_table(next));
+  }
+}
+
 void fill_tables(const Header& header, RunMemory& memory) {
   memory.header = &header;
-  memory.transitions.fit(header, kEntries);
+  fill_states(header, memory);
   memory.places = kPlaceByState;
   Pair* const singles = memory.singles.data();
   for (std::size_t table = 0; table < (header.components == 1 ? 2 : kTables); table += 2) {
@@ -103,8 +120,9 @@ struct Lane {
   std::size_t run = 0;
 };
 
-HWY_NOINLINE const Pair* slow_pair(RunMemory& memory, std::size_t table, std::uint64_t window) {
-  const Symbol symbol = code_of(*memory.header, table / kEntries).read(window);
+HWY_NOINLINE const Pair* slow_pair(RunMemory& memory, const Pair* table, std::uint64_t window) {
+  const Symbol symbol =
+      code_of(*memory.header, (table - memory.pairs.data()) / kEntries).read(window);
   // A lane takes up to one step past its run, where there may be only padding.
   memory.slow = symbol.length == 0 ? Pair{.bits = 1, .advance = kBlock}
                                    : single(symbol, window << symbol.length >> 63 == 0);
@@ -125,9 +143,9 @@ HWY_NOINLINE Lane& take_turns(Scan scan, RunMemory& memory, Lane* lanes) {
       std::uint64_t window = bits_at(scan.data, position);
 #pragma GCC unroll 2
       for (int step = 0; step < 2; ++step) {  // A quick step takes 24 bits at most.
-        const std::size_t table = memory.transitions.table[state];
-        const Pair* pair = &memory.pairs[table + (window >> (64 - Pair::kBits))];
-        state = memory.transitions.settled[state];
+        const Pair* const table = memory.table[state];
+        const Pair* pair = &table[window >> (64 - Pair::kBits)];
+        state = memory.settled[state];
         std::size_t middle = state + pair->first_advance;
         if (HWY_UNLIKELY(middle & kBlock)) {
           window = bits_at(scan.data, position);

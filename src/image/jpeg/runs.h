@@ -30,8 +30,10 @@ struct alignas(8) Pair {
 struct RunMemory {
   std::array<Pair, kTables << Pair::kBits> pairs;
   std::array<Pair, 1 << Pair::kBits> singles;
-  Transitions transitions;
-  std::array<std::uint8_t, Transitions::kStates> places{};
+  // By a lane's state, in which bit 6 says that a block has ended:
+  std::array<const Pair*, kStates> table{};      ///< For the next step.
+  std::array<std::uint16_t, kStates> settled{};  ///< The next block's start, if one has ended.
+  std::array<std::uint8_t, kStates> places{};
   const Header* header = nullptr;
   Pair slow;
   Buffer coefficients;

@@ -1,7 +1,6 @@
 #include "image/jpeg/scan.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "image/jpeg_markers.h"
 
@@ -66,20 +65,6 @@ Scan Unstuffer::operator()(Bytes stuffed, Enough enough, std::uint8_t* out) {
   intervals_.push_back(static_cast<std::uint32_t>(size * 8));
   std::fill_n(out + size, Scan::kSlack, 0);
   return {out, size * 8, intervals_};
-}
-
-void Transitions::fit(const Header& header, int entries) {
-  const int blocks = header.unit_blocks();
-  const auto dc_table = [&](int block) { return block < header.luma_blocks() ? 0 : 2 * entries; };
-  for (int block = 0; block < blocks; ++block) {
-    const int first = block * kStateStride;
-    const int next = (block + 1) % blocks;
-    std::iota(&settled[first], &settled[first + kBlock], static_cast<std::uint16_t>(first));
-    std::fill_n(&settled[first + kBlock], kBlock, next * kStateStride);
-    table[first] = static_cast<std::uint16_t>(dc_table(block));
-    std::fill_n(&table[first + 1], kBlock - 1, dc_table(block) + entries);
-    std::fill_n(&table[first + kBlock], kBlock, dc_table(next));
-  }
 }
 
 }  // namespace ringloader::jpeg

@@ -65,20 +65,12 @@ class Checkpoint {
 };
 
 /// A lane's state is kStateStride times the block within the unit, plus the coefficients of that
-/// block that are done. A step adds to it, so bit 6 then says that the block has ended.
+/// block that are done. A step adds to it.
 constexpr int kStateStride = 256;
+constexpr std::size_t kStates = std::size_t{kMostUnitBlocks} * kStateStride;
 
 /// There is a look-up table for each of luma DC, luma AC, chroma DC and chroma AC.
 constexpr int kTables = 4;
-
-struct Transitions {
-  static constexpr std::size_t kStates = std::size_t{kMostUnitBlocks} * kStateStride;
-  std::array<std::uint16_t, kStates> settled{};  ///< The next block's start, if one has ended.
-  std::array<std::uint16_t, kStates> table{};    ///< Where the table for the next step starts.
-
-  /// `entries` is the size of one table.
-  void fit(const Header& header, int entries);
-};
 
 inline const Code& code_of(const Header& header, std::size_t table) {
   return table % 2 == 0 ? header.codes[table / 2].dc : header.codes[table / 2].ac;

@@ -1,6 +1,7 @@
 #include "image/jpeg/skim.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 // Nothing here uses Highway's vectors, but its targets bring shifts by a register.
@@ -20,35 +21,61 @@ constexpr std::size_t kLeastLaneBits = 4096;        // Falling into step takes a
 constexpr std::size_t kMostLaneBits = 1 << 19;      // Bounds the lanes' memory.
 constexpr std::size_t kMostIntervalBits = 1 << 22;  // Likewise.
 
+/// Three steps use one load of 57 bits, and the last of them only looks at some.
+constexpr int kSteps = 3;
+constexpr int kMostLeapBits = (57 - Leap::kBits) / (kSteps - 1);
+
+HWY_INLINE Leap joined(Leap first, Leap rest) {
+  const auto bits = static_cast<std::uint8_t>(first.bits + rest.bits);
+  const std::uint8_t mark = rest.advance >= Leap::kThenEnds ? Leap::kThenEnds : 0;
+  const auto passed = static_cast<std::uint8_t>(first.advance + rest.advance - mark);
+  const bool holds = rest.bits > 0 && bits <= kMostLeapBits && passed < kBlock;
+  return {holds ? bits : first.bits,
+          holds ? static_cast<std::uint8_t>(passed + mark) : first.advance};
+}
+
 /// Fills a table that is looked up by `bits` bits. The one for n bits of AC starts at `ac[1 << n]`.
 void fill_leaps(const Code& code, int bits, const Leap* ac, Leap* HWY_RESTRICT out) {
   Leap* const end = out + (1 << bits);
   for (const Symbol symbol : code.symbols()) {
     if (symbol.length > bits) break;
-    const Leap alone{static_cast<std::uint8_t>(symbol.bits()), symbol.advance};
+    const Leap alone{static_cast<std::uint8_t>(symbol.bits()),
+                     symbol.advance == kBlock ? Leap::kThenEnds : symbol.advance};
     const int left = bits - symbol.bits();
     const int count = 1 << (bits - symbol.length);
     if (left <= 0 || symbol.advance == kBlock) {
-      out = std::fill_n(out, count, alone);
+      out = std::fill_n(out, count, alone.bits <= kMostLeapBits ? alone : Leap{});
       continue;
     }
     const int period = 1 << left;
-    for (int i = 0; i < period; ++i) {
-      const Leap rest = ac[period + i];
-      const auto after = [&](std::uint8_t advance) {
-        return std::min<std::uint8_t>(alone.advance + advance, kBlock);
-      };
-      out[i] = {static_cast<std::uint8_t>(alone.bits + rest.bits), after(rest.advance),
-                rest.bits > 0 ? after(rest.advance_before_last) : std::uint8_t{0}};
-    }
+    for (int i = 0; i < period; ++i) out[i] = joined(alone, ac[period + i]);
     for (int done = period; done < count; done *= 2) std::copy_n(out, done, out + done);
     out += count;
   }
-  std::fill(out, end, Leap{.advance_before_last = kBlock});
+  std::fill(out, end, Leap{});
+}
+
+void fill_states(const Header& header, SkimMemory& memory) {
+  const auto dc_table = [&](int block) {
+    return &memory.leaps[block < header.luma_blocks() ? 0 : 2 * kEntries];
+  };
+  for (int block = 0; block < header.unit_blocks(); ++block) {
+    const int first = block * kStateStride;
+    const int next = (block + 1) % header.unit_blocks();
+    std::iota(&memory.settled[first], &memory.settled[first + kBlock],
+              static_cast<std::uint16_t>(first));
+    memory.table[first] = dc_table(block);
+    std::fill_n(&memory.table[first + 1], kBlock - 1, dc_table(block) + kEntries);
+    for (const auto [end, count] : {std::pair<int, int>(kBlock, 1), {Leap::kThenEnds, kBlock}}) {
+      std::fill_n(&memory.table[first + end], count, dc_table(next));
+      std::fill_n(&memory.settled[first + end], count, next * kStateStride);
+      std::fill_n(&memory.has_ended[first + end], count, 1);
+    }
+  }
 }
 
 void fill_tables(const Header& header, SkimMemory& memory) {
-  memory.transitions.fit(header, kEntries);
+  fill_states(header, memory);
   Leap* const shorter = memory.shorter_leaps.data();
   for (std::size_t table = 0; table < (header.components == 1 ? 2 : kTables); table += 2) {
     const Codes& codes = header.codes[table / 2];
@@ -74,11 +101,7 @@ struct Lane {
 class Skimmer {
  public:
   Skimmer(const Header& header, Scan scan, SkimMemory& memory)
-      : header_(header),
-        scan_(scan),
-        memory_(memory),
-        transitions_(memory.transitions),
-        unit_blocks_(header.unit_blocks()) {}
+      : header_(header), scan_(scan), memory_(memory), unit_blocks_(header.unit_blocks()) {}
 
   /// Fills `block_starts` for at least `units` units, and the start of the block behind them.
   bool find_blocks(std::size_t units) {
@@ -143,9 +166,14 @@ class Skimmer {
 
  private:
   /// One symbol. A fault is noted and stepped over, as the lane may only be out of step.
-  HWY_NOINLINE Leap slow_leap(std::size_t table, std::size_t position, Lane& lane) const {
-    const Symbol symbol = code_of(header_, table / kEntries).read(bits_at(scan_.data, position));
-    if (symbol.length > 0) return {static_cast<std::uint8_t>(symbol.bits()), symbol.advance};
+  HWY_NOINLINE Leap slow_leap(std::size_t state, std::size_t position, Lane& lane) const {
+    const Code& code = code_of(header_, (memory_.table[state] - memory_.leaps.data()) / kEntries);
+    const Symbol symbol = code.read(bits_at(scan_.data, position));
+    const int left = kBlock - memory_.settled[state] % kStateStride;
+    if (symbol.length > 0) {
+      return {static_cast<std::uint8_t>(symbol.bits()),
+              static_cast<std::uint8_t>(std::min<int>(symbol.advance, left))};
+    }
     lane.past_fault = position + 1;
     lane.first_fault = std::min(lane.first_fault, position);
     return {1, 0};
@@ -154,8 +182,7 @@ class Skimmer {
   /// Takes turns until one of them is at its limit.
   template <std::size_t kCount>
   HWY_NOINLINE Lane& run(Lane* lanes) const {
-    const Leap* const leaps = memory_.leaps.data();
-    const Transitions& transitions = transitions_;
+    const SkimMemory& memory = memory_;
     const std::uint8_t* const data = scan_.data;
     while (true) {
 #pragma GCC unroll 8
@@ -166,23 +193,26 @@ class Skimmer {
         std::uint32_t* next = lane.next;
         if (HWY_UNLIKELY(position >= lane.limit)) return lane;
         std::uint64_t window = bits_at(data, position);
-#pragma GCC unroll 2
-        for (int step = 0; step < 2; ++step) {  // A step takes 31 bits at most.
-          const std::size_t table = transitions.table[state];
-          const Leap* leap = &leaps[table + (window >> (64 - Leap::kBits))];
-          state = transitions.settled[state];
-          std::size_t bits = leap->bits;
-          std::size_t advance = leap->advance;
-          if (HWY_UNLIKELY((state + leap->advance_before_last) & kBlock)) {
-            const Leap one = slow_leap(table, position, lane);
-            bits = one.bits;
-            advance = one.advance;
+        const Leap* table = memory.table[state];
+#pragma GCC unroll 4
+        for (int step = 0; step < kSteps; ++step) {
+          const Leap& leap = table[window >> (64 - Leap::kBits)];
+          const std::size_t bits = leap.bits;
+          const std::size_t before = memory.settled[state];
+          state = before + leap.advance;
+          table = memory.table[state];
+          if (HWY_UNLIKELY(table == nullptr)) {
+            const Leap one = slow_leap(before, position, lane);
+            position += one.bits;
+            state = before + one.advance;
+            table = memory.table[state];
+            window = bits_at(data, position);
+          } else {
+            window <<= bits;
+            position += bits;
           }
-          window <<= bits;
-          position += bits;
-          state += advance;
           *next = static_cast<std::uint32_t>(position);
-          next += (state & kBlock) / kBlock;
+          next += memory.has_ended[state];
         }
         lane.position = position;
         lane.state = state;
@@ -249,9 +279,9 @@ class Skimmer {
   [[nodiscard]] std::size_t first_fault(std::size_t from) const {
     Lane lane{.position = from};
     while (lane.past_fault == 0) {
-      const Leap one = slow_leap(transitions_.table[lane.state], lane.position, lane);
+      const Leap one = slow_leap(lane.state, lane.position, lane);
       lane.position += one.bits;
-      lane.state = transitions_.settled[lane.state] + one.advance;
+      lane.state = memory_.settled[lane.state] + one.advance;
     }
     return lane.past_fault - 1;
   }
@@ -259,7 +289,6 @@ class Skimmer {
   const Header& header_;
   Scan scan_;
   SkimMemory& memory_;
-  const Transitions& transitions_;
   std::size_t unit_blocks_;
 };
 

@@ -12,19 +12,24 @@
 
 namespace ringloader::jpeg {
 
-/// The symbols that a look-up covers. Their block must not end before the last of them.
-struct alignas(4) Leap {
-  static constexpr int kBits = 11;
+/// The symbols that a look-up covers. It holds only if their block does not end before the last.
+struct alignas(2) Leap {
+  static constexpr int kBits = 12;
+  static constexpr std::uint8_t kTooFar = kBlock + 1;  ///< For any block, as is a long code word.
+  static constexpr std::uint8_t kThenEnds = kTooFar + kBlock;  ///< Added if the last ends a block.
   std::uint8_t bits = 0;
-  std::uint8_t advance = 0;
-  std::uint8_t advance_before_last = 0;  ///< kBlock if even the first code word is too long.
-  std::uint8_t unused = 0;
+  std::uint8_t advance = kTooFar;
 };
 
+/// All that a step reads is here, where one register reaches it.
 struct SkimMemory {
+  // By a lane's state, once a leap has been added to it:
+  std::array<const Leap*, kStates> table{};      ///< For the next step. Null if it did not hold.
+  std::array<std::uint16_t, kStates> settled{};  ///< The next block's start, if one has ended.
+  std::array<std::uint8_t, kStates> has_ended{};
+
   std::array<Leap, kTables << Leap::kBits> leaps;
   std::array<Leap, 1 << Leap::kBits> shorter_leaps;
-  Transitions transitions;
   std::array<QuickCode, 2> dc;
   Buffer lanes;
   std::vector<std::uint32_t> block_starts;

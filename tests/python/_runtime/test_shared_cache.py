@@ -139,7 +139,8 @@ def test_a_rank_that_is_killed_at_any_moment_harms_no_other(start):
     job, choose, survivor = new_job(), random.Random(0), start(cache="pixels")
     survivor.epoch(job)
     for _ in range(6):
-        assert (victim := start(cache="pixels")).epoch(job, is_endless=True) == COUNT
+        victim = start(cache="pixels")
+        assert victim.epoch(job, is_endless=True) == COUNT
         time.sleep(choose.uniform(0, 0.03))
         victim.kill()
         assert survivor.epoch(job) == COUNT
@@ -184,7 +185,8 @@ def _descriptors_from(name):
 def test_another_user_gets_nothing_and_is_not_trusted(start):
     job, rank, later = new_job(), start(), [start(), start()]
     rank.epoch(job)
-    assert _descriptors_from(name := _name_held_by(rank)) == 2
+    name = _name_held_by(rank)
+    assert _descriptors_from(name) == 2
     with _as_another_user():
         assert _descriptors_from(name) == 0
     rank.kill()
