@@ -132,6 +132,28 @@ nb::object integers(nb::handle sequence, nb::handle rows) {
   return nb::bytearray(values.data(), count * sizeof(std::int64_t));
 }
 
+/// The items at `rows` of a list or a tuple. None unless each is there.
+nb::object pick(nb::handle sequence, nb::handle rows) {
+  if (!is_sequence(sequence.ptr())) return nb::none();
+  const std::vector<std::int64_t> wanted = to_indices(rows);
+  nb::object picked = checked(PyList_New(std::ssize(wanted)));
+  const auto items = items_of(sequence.ptr());
+  // Shuffled items are in no CPU cache. Asking for all of them first lets the waits overlap.
+  for (const std::int64_t row : wanted) {
+    if (row < 0 || row >= std::ranges::ssize(items)) return nb::none();
+    __builtin_prefetch(items[row], 1);
+  }
+  for (Py_ssize_t at = 0; at < std::ssize(wanted); ++at) {
+    PyObject* const item = items[wanted[at]];
+    PyList_SetItem(picked.ptr(), at, Py_NewRef(item));
+    if (!PyTuple_CheckExact(item) || PyTuple_Size(item) == 0) continue;
+    const auto* const path = reinterpret_cast<const char*>(PyTuple_GetItem(item, 0));
+    __builtin_prefetch(path, 1);
+    __builtin_prefetch(path + 64);
+  }
+  return picked;
+}
+
 /// Whether `look_up` still gives that very value for each owner and key. The list has those three
 /// for one after the other.
 bool all_hold(const nb::list& triples, auto look_up) {
@@ -191,6 +213,7 @@ void bind_containers(nb::module_& module) {
   module.def("namespace_of", [](const nb::type_object& cls) {
     return checked(PyObject_GenericGetDict(cls.ptr(), nullptr));
   });
+  module.def("pick", pick);
   module.def("integers", integers, "sequence"_a, "rows"_a = nb::none());
 }
 

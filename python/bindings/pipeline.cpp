@@ -127,8 +127,9 @@ std::string encode_path(nb::handle path, const std::string& directory) {
     return {};
   }
   const auto bytes = nb::steal<nb::bytes>(encoded);
-  const std::string name(bytes.c_str(), bytes.size());
-  return name.empty() || name.front() == '/' ? name : directory + name;
+  std::string name(bytes.c_str(), bytes.size());
+  if (!name.empty() && name.front() != '/') name.insert(0, directory);
+  return name;
 }
 
 void bind_pipeline(nb::module_& module) {

@@ -151,7 +151,10 @@ class ListItem(Node):
         self.is_row = is_subscript and type(self._key.example) is int
 
     def listed(self, batch: BatchValues) -> list[Any]:
-        items = super().listed(batch)
+        items = None
+        if self.is_row and batch.known_dense.get(self._key) is not None:
+            items = _core.pick(batch.data.resolve(self._source), batch.indices(self._key))
+        items = items or super().listed(batch)
         if not batch.data.is_snapshot:
             require_plain(items)
             if (kind := self._source.item_type) and set(map(type, items)) != {kind}:
