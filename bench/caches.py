@@ -28,9 +28,10 @@ class FirstEpochs:
     def __init__(self, dataset: Any, **options: Any) -> None:
         self._loader = ours(dataset, **options)
 
-    def __iter__(self) -> Iterator[Any]:
+    def epoch_seconds(self, at_least: float) -> float:
         self._loader.cache_bytes = own_room()
-        return iter(self._loader)
+        self._loader.explain()  # It frees the last cache.
+        return epoch_seconds(self._loader, 0)
 
     def stats(self) -> Any:
         return self._loader.stats()
@@ -91,6 +92,7 @@ def default_epochs(name: str, dataset: Any, runs: int = 5) -> Iterator[Row]:
     pairs: list[list[tuple[float, float]]] = [[] for _ in range(FILLING_EPOCHS)]
     for _ in range(runs):
         loader.cache_bytes = own_room()
+        loader.explain()  # It frees the last cache.
         after = epoch_seconds(without, 0)
         for epoch in pairs:
             before, mine, after = after, epoch_seconds(loader, 0), epoch_seconds(without, 0)

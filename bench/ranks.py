@@ -16,7 +16,7 @@ import ringloader
 from inputs import BATCH_SIZE, TRAINING, copied
 from measure import Row, require_path
 
-RANKS, EPOCHS = 4, 6
+RANKS, EPOCHS = 4, 12  # Enough to fill the cache.
 
 
 def _train(root: str, scope: str, results: str) -> None:
@@ -42,10 +42,10 @@ def _train(root: str, scope: str, results: str) -> None:
     dist.destroy_process_group()
 
 
-def _totals(root: Path, scope: str, results: Path) -> dict[str, int]:
+def _totals(root: Path, scope: str, results: Path, ranks: int = RANKS) -> dict[str, int]:
     results.mkdir()
     with socket.create_server(("127.0.0.1", 0)) as free:
-        options = [f"--nproc-per-node={RANKS}", f"--master-port={free.getsockname()[1]}"]
+        options = [f"--nproc-per-node={ranks}", f"--master-port={free.getsockname()[1]}"]
     command = [sys.executable, "-m", "torch.distributed.run", *options, __file__]
     subprocess.run([*command, root, scope, results], check=True)
     each = [json.loads(path.read_text()) for path in results.iterdir()]
@@ -58,9 +58,10 @@ def ranks(source: Path, scratch: Path) -> Iterator[Row]:
     files, peer = len(ImageFolder(root)), 'cache_scope="process"'
     hits = [100 * totals["hits"] / files for totals in (apart, shared)]
     yield Row("four ranks, hits in epoch 2", "%", *hits, hits[1] / hits[0], peer, "auto")
-    sizes = [totals["kB"] * 1024 / 1e6 for totals in (apart, shared)]
+    alone = _totals(root, "job", scratch / "one", ranks=1)
+    sizes = [totals["kB"] * 1024 / 1e6 for totals in (alone, shared)]
     yield Row(
-        f"four ranks, cache after {EPOCHS} epochs", "MB", *sizes, sizes[0] / sizes[1], peer, "auto"
+        f"four ranks, cache after {EPOCHS} epochs", "MB", *sizes, sizes[0] / sizes[1], "one rank", "auto"
     )
 
 

@@ -28,6 +28,7 @@ GROUPS = {
     "filling": "caches:filling",
     "second-run": "caches:second_run",
     "cameras": "cameras:cameras",
+    "large": "cameras:large",
     "ranks": "ranks:ranks",
     "cold": "caches:cold",
     "serial": "serial:serial",

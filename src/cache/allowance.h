@@ -1,42 +1,51 @@
 // The time that a loader may spend on filling its cache.
 //
-// To keep all pixels in one epoch would make that epoch twice as slow as one without a cache. So a
-// loader fills it only with time that it has gained: a small part of all that passes, and most of
-// what the cache has saved so far. It lies in shared memory, and begins as zeros. Thread-safe.
+// To keep all pixels in one epoch would make that epoch three times as slow as one without a cache.
+// So a loader fills it only with time that it has gained: a small part of all that passes, and what
+// the cache has saved so far. It lies in shared memory, and begins as zeros. Thread-safe.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <utility>
+#include <optional>
+
+#include "io/stage_times.h"
 
 namespace ringloader {
 
 class Allowance {
  public:
-  using Seconds = std::chrono::duration<double>;
+  /// What it took to get one sample's pixels, in nanoseconds.
+  struct Cost {
+    std::int64_t actual = 0;
+    std::optional<std::int64_t> without_cache = {};  ///< By default, what is usual.
+  };
 
-  [[nodiscard]] bool has_time() const { return spent_.load(std::memory_order_relaxed) < kMost; }
+  [[nodiscard]] bool has_time() const { return spent_.load(kRelaxed) < kMostSavedUp; }
 
-  /// Once for each sample. What the sample has cost beyond the usual is a negative gain.
-  void gain(Seconds saved) {
-    thread_local Clock::time_point last = Clock::now();
-    const Clock::time_point now = Clock::now();
-    const Seconds passed = std::min<Seconds>(now - std::exchange(last, now), kLongestSample);
-    const auto gained = std::chrono::duration_cast<Ticks>(saved + kFreeShare * passed).count();
+  void count(Cost cost) {
+    thread_local Stopwatch since_last_sample;
+    const std::int64_t passed = std::min(since_last_sample.lap(), kLongestSample);
+    std::int64_t usual = usual_.load(kRelaxed);
+    if (cost.without_cache) {
+      usual_.store(usual == 0 ? *cost.without_cache : usual + (*cost.without_cache - usual) / 64,
+                   kRelaxed);
+      usual = *cost.without_cache;
+    }
     // Most samples come when there is nothing left to fill, and then write nothing here.
-    const Ticks::rep change = std::min(gained, spent_.load(std::memory_order_relaxed));
-    if (change != 0) spent_.fetch_sub(change, std::memory_order_relaxed);
+    const std::int64_t gained =
+        std::min(passed / kFreePart + usual - cost.actual, spent_.load(kRelaxed));
+    if (gained != 0) spent_.fetch_sub(gained, kRelaxed);
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  using Ticks = std::chrono::nanoseconds;
-  static constexpr double kFreeShare = 0.09;
-  static constexpr Seconds kLongestSample{0.2};
-  static constexpr Ticks::rep kMost = 20'000'000;  ///< So much can be saved up.
+  static constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
+  static constexpr std::int64_t kFreePart = 12;
+  static constexpr std::int64_t kLongestSample = 200'000'000;
+  static constexpr std::int64_t kMostSavedUp = 20'000'000;
 
-  std::atomic<Ticks::rep> spent_;
+  std::atomic<std::int64_t> spent_;
+  std::atomic<std::int64_t> usual_;
 };
 
 }  // namespace ringloader

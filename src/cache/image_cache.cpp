@@ -191,13 +191,11 @@ bool ImageCache::wants_index(const Candidate& file) const {
          memory_->map_.has_room(Key(Key::index, file.digest), sizeof(CacheEntry) + file.bytes / 32);
 }
 
-const CacheEntry* ImageCache::keep_pixels(const Candidate& file, View image,
-                                          Allowance::Seconds without) {
+const CacheEntry* ImageCache::keep_pixels(const Candidate& file, View image) {
   const CacheEntry* kept = nullptr;
   const std::size_t bytes = pixel_bytes(file.info, file.prefix);
   memory_->map_.put(Key(Key::pixels, file.digest), bytes, [&](std::byte* value) {
-    kept = new (value) CacheEntry{
-        .info = file.info, .seconds = static_cast<float>(without.count()), .prefix = file.prefix};
+    kept = new (value) CacheEntry{.info = file.info, .prefix = file.prefix};
     pack(image, channels_of(file.info),
          reinterpret_cast<std::uint8_t*>(value + sizeof(CacheEntry)));
   });
@@ -222,10 +220,10 @@ void ImageCache::keep_index(const Candidate& file, SeekIndex index) {
   }
 }
 
-void ImageCache::count_sample(bool was_helped, Allowance::Seconds saved) {
+void ImageCache::count_sample(bool was_helped, Allowance::Cost cost) {
   memory_->notes().samples.fetch_add(1, std::memory_order_relaxed);
   if (was_helped) account().hits.fetch_add(1, std::memory_order_relaxed);
-  if (terms_.mode == CacheMode::automatic) account().allowance.gain(saved);
+  if (terms_.mode == CacheMode::automatic) account().allowance.count(cost);
 }
 
 std::uint32_t ImageCache::note_use(const CacheEntry& kept, std::size_t bytes) {

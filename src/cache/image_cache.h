@@ -31,7 +31,6 @@ struct CacheEntry {
   mutable std::uint32_t last_period = 0;  ///< In which it was used.
   mutable bool is_stored = false;         ///< In an IndexFolder.
   std::uint32_t words = 0;                ///< Of the index.
-  float seconds = 0;                      ///< That a sample would take to get without the pixels.
   CachedPrefix prefix = {};  ///< What has been done to the pixels. Missing without them.
 
   [[nodiscard]] bool has_info() const { return info.size.area() > 0; }
@@ -130,12 +129,12 @@ class ImageCache {
   [[nodiscard]] bool wants_pixels(const Candidate& file) const;
   [[nodiscard]] bool wants_index(const Candidate& file) const;
   /// Null if there is no room after all.
-  const CacheEntry* keep_pixels(const Candidate& file, View image, Allowance::Seconds without);
+  const CacheEntry* keep_pixels(const Candidate& file, View image);
   /// Also with an empty one, which notes that the file has been seen.
   void keep_index(const Candidate& file, SeekIndex index);
 
-  /// Once for each sample. What it has cost beyond the usual is a negative saving.
-  void count_sample(bool was_helped, Allowance::Seconds saved);
+  /// Once for each sample.
+  void count_sample(bool was_helped, Allowance::Cost cost);
   void count_use_of_index(const Candidate& file, const CacheEntry& kept);
   void count_use_of_pixels(const CacheEntry& kept);
 

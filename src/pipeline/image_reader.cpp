@@ -9,10 +9,8 @@ namespace {
 /// A longer file is left to the fallback decoder, which looks at the header before it reads on.
 constexpr std::size_t kLongestFile = std::size_t{256} << 20;
 
-using Seconds = Allowance::Seconds;
-
-/// For each second that decoding takes with one. Measured, it is 0.5 to 0.9.
-constexpr double kSavedByIndex = 0.45;
+/// How much longer decoding takes without an index. Measured, it is 1.3 to 1.7.
+constexpr double kWithoutIndex = 1.35;
 
 /// The steps that all views begin with, up to where the image is smallest. Those of pixels that
 /// were kept before count too, or two uses of one file would replace each other's for ever.
@@ -66,31 +64,15 @@ std::optional<SourcePixels> decode_for(Recipes& recipes, Rect region, const Open
   return SourcePixels{narrow, trace(recipes)};
 }
 
-Seconds lap_of(Stopwatch& watch) { return std::chrono::nanoseconds(watch.lap()); }
-
-/// Takes from `saved` what that has cost beyond decoding the `needed` part.
 const CacheEntry* keep_pixels(ImageCache& cache, const ImageCache::Candidate& file,
-                              const OpenImage& image, Rect needed, Workspace& workspace,
-                              Seconds& saved) {
+                              const OpenImage& image, Workspace& workspace) {
   Recipes recipes{Recipe(file.info.size)};
   Recipe& first = recipes.front();
   for (const auto& step : std::span(file.prefix.steps).first(file.prefix.count)) {
     std::visit([&](const auto& kind) { first.add(kind); }, step);
   }
-  Stopwatch watch;
-  const Rect region = first.trace();
-  const auto source = decode_for(recipes, region, image, false, workspace);
-  if (!source) return nullptr;
-  const View result = first.render(source->view, workspace.scratch);
-  const Seconds decoding = lap_of(watch);
-  // Without an index, most of a file is decoded for any part of it.
-  const double share = index_of(image).empty()
-                           ? 0.8
-                           : (1 + kSavedByIndex) * static_cast<double>(needed.size().area()) /
-                                 static_cast<double>(region.size().area());
-  const CacheEntry* const kept = cache.keep_pixels(file, result, decoding * std::min(share, 1.0));
-  saved -= lap_of(watch) + decoding * (1 - std::min(share, 1.0));
-  return kept;
+  const auto source = decode_for(recipes, first.trace(), image, false, workspace);
+  return source ? cache.keep_pixels(file, first.render(source->view, workspace.scratch)) : nullptr;
 }
 
 Digest digest_of(const Buffer& file) { return ringloader::digest_of(std::as_bytes(file.bytes())); }
@@ -162,30 +144,30 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
       (!InputFile(path).read(kLongestFile, image.file) || digest_of(image.file) != image.digest)) {
     return std::nullopt;
   }
-  const Rect region = kept == nullptr ? trace(recipes) : Rect();
-  if (!cache) return decode_for(recipes, region, image, false, workspace);
+  if (!cache) return decode_for(recipes, trace(recipes), image, false, workspace);
 
   const ImageCache::Candidate candidate{
       image.digest, image.file.bytes().size(), image.info,
       kept != nullptr ? kept->prefix : best_prefix(recipes, image), image.found};
   if (image.found.index != nullptr) cache->count_use_of_index(candidate, *image.found.index);
   const bool was_helped = kept != nullptr || !index_of(image).empty();
-  Seconds saved(kept != nullptr ? kept->seconds : 0);
-  if (kept == nullptr && cache->wants_pixels(candidate)) {
-    kept = keep_pixels(*cache, candidate, image, region, workspace, saved);
-  }
   Stopwatch watch;
+  if (kept == nullptr && cache->wants_pixels(candidate)) {
+    kept = keep_pixels(*cache, candidate, image, workspace);
+  }
   if (kept != nullptr) {
     const SourcePixels source = from_kept(*kept, recipes, workspace.scratch);
     cache->count_use_of_pixels(*kept);
-    cache->count_sample(was_helped, saved - lap_of(watch));
+    cache->count_sample(was_helped, {watch.lap()});
     return source;
   }
 
   const bool makes_index = cache->wants_index(candidate);
-  const auto source = decode_for(recipes, region, image, makes_index, workspace);
-  saved += lap_of(watch) * (was_helped ? kSavedByIndex : -workspace.jpeg.share_of_indexing());
-  cache->count_sample(was_helped, saved);
+  const auto source = decode_for(recipes, trace(recipes), image, makes_index, workspace);
+  const std::int64_t took = watch.lap();
+  const double factor = was_helped ? kWithoutIndex : 1 - workspace.jpeg.share_of_indexing();
+  cache->count_sample(was_helped,
+                      {took, static_cast<std::int64_t>(factor * static_cast<double>(took))});
   if (source && makes_index) cache->keep_index(candidate, workspace.jpeg.new_index());
   return source;
 }

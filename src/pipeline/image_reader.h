@@ -6,7 +6,7 @@
 #include "augment/chain.h"
 #include "cache/image_cache.h"
 #include "image/orientation.h"
-#include "pipeline/stage_times.h"
+#include "io/stage_times.h"
 
 namespace ringloader {
 

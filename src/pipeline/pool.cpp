@@ -11,7 +11,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "pipeline/stage_times.h"
+#include "io/stage_times.h"
 #include "pipeline/task_runner.h"
 
 namespace ringloader {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "pipeline/stage_times.h"
+#include "io/stage_times.h"
 
 namespace ringloader {
 
