@@ -81,12 +81,13 @@ gpu-kit: wheel $(VENV)/.environment
 	rm -rf dist/gpu-kit
 	$(PYTHON) -m pip download --quiet --no-deps --dest dist/gpu-kit --only-binary :all: \
 		--python-version 3.12 --platform manylinux_2_28_x86_64 \
-		torchvision==0.26.0 numpy pillow braceexpand tqdm pytest-timeout dist/ringloader-*-abi3-*.whl
+		torchvision==0.26.0 numpy pillow braceexpand tqdm backports.zstd pytest-timeout dist/ringloader-*-abi3-*.whl
 	$(if $(DATA),cp -rL "$(DATA)",$(PYTHON) examples/photographs.py) dist/gpu-kit/photographs
 	du -sh dist/gpu-kit
 
 bench: setup
 	$(PYTHON) -m pip install --quiet -r bench/requirements.txt
+	$(PYTHON) -m pip install --quiet --no-deps mosaicml-streaming
 	cmake --build build/dev --target loader_benchmarks
 	build/dev/bench/cpp/micro_benchmarks --benchmark_out=build/micro.json
 	$(PYTHON) bench/run.py $(if $(DATA),--data "$(DATA)") --json build/bench.json $(ROWS)

@@ -155,8 +155,6 @@ def connector(keys: list[tuple[str, int]]) -> Any:
 
 
 def files(source: Path, scratch: Path) -> Iterator[Row]:
-    import webdataset
-
     from ringloader import datasets
 
     ours: Callable[..., Any] = functools.partial(with_workers, ringloader.DataLoader, cache=None)
@@ -173,13 +171,6 @@ def files(source: Path, scratch: Path) -> Iterator[Row]:
         peers = at_its_best("s3torchconnector", connector(keys), MANY_WORKERS)
         yield from race_all("S3", FILES, peers, ours(on_s3, 2), ROUNDS)
         del peers
-
-        pattern = f"{url}/{{00..{SHARDS - 1}}}.tar"
-        theirs = webdataset.WebDataset(pattern, shardshuffle=SHARDS).shuffle(100)
-        theirs = theirs.decode("pil").to_tuple("jpg", "cls").map_tuple(TRAINING, None)
-        shards = ours(datasets.TarShards(pattern, TRAINING, shuffle=100), 2)
-        peers = at_its_best("webdataset", theirs, (2, 4, 8))
-        yield from race_all("tar shards over HTTP", FILES, peers, shards, ROUNDS, "hybrid")
 
 
 def https(source: Path, scratch: Path) -> Iterator[Row]:

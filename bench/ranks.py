@@ -32,9 +32,7 @@ def _train(root: str, scope: str, results: str) -> None:
         hits.append(loader.stats().cache_hits)
     require_path(loader)
     maps = Path("/proc/self/smaps").read_text().split("/memfd:ringloader")[1:]
-    fields = [
-        dict(itertools.pairwise(text[:600].split())) for text in maps
-    ]
+    fields = [dict(itertools.pairwise(text[:600].split())) for text in maps]
     cache = max(fields, key=lambda field: int(field["Size:"]))  # The rings are smaller.
     figures = {"hits": hits[1] - hits[0], "kB": int(cache["Pss:"])}
     Path(results, f"{dist.get_rank()}.json").write_text(json.dumps(figures))
@@ -61,7 +59,12 @@ def ranks(source: Path, scratch: Path) -> Iterator[Row]:
     alone = _totals(root, "job", scratch / "one", ranks=1)
     sizes = [totals["kB"] * 1024 / 1e6 for totals in (alone, shared)]
     yield Row(
-        f"four ranks, cache after {EPOCHS} epochs", "MB", *sizes, sizes[0] / sizes[1], "one rank", "auto"
+        f"four ranks, cache after {EPOCHS} epochs",
+        "MB",
+        *sizes,
+        sizes[0] / sizes[1],
+        "one rank",
+        "auto",
     )
 
 

@@ -49,12 +49,13 @@ GROUPS = {
     "cpp": "libtorch:cpp",
     "gpu": "gpu:gpu",
     "network": "network:files",
+    "shards": "shards:shards",
     "https": "network:https",
     "waiting": "network:waiting",
     "remote": "remote:remote",
 }
 # These run others' clients and servers, some of which would contact outside addresses.
-ON_LOOPBACK = {"libraries", "network", "https", "waiting", "remote"}
+ON_LOOPBACK = {"libraries", "network", "shards", "https", "waiting", "remote"}
 
 
 def default_photographs(scratch: Path) -> Path:

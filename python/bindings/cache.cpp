@@ -73,7 +73,7 @@ void bind_cache(nb::module_& module) {
            })
       .def("usage", [](const CacheKeeper& self) {
         const CacheKeeper::Usage usage = self.usage();
-        return nb::make_tuple(usage.bytes, usage.capacity, usage.hits);
+        return nb::make_tuple(usage.bytes, usage.capacity, usage.hits, usage.is_cut_off);
       });
 }
 

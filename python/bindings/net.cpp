@@ -41,7 +41,9 @@ nb::list members_in(TarReader& reader, nb::handle chunk) {
   try {
     while (const auto member = reader.next(input)) {
       const nb::bytes contents(member->contents.data(), member->contents.size());
-      members.append(nb::make_tuple(path_of(member->name), contents));
+      members.append(nb::make_tuple(path_of(member->name),
+                                    member->target.empty() ? nb::object(contents) : nb::none(),
+                                    path_of(member->target), member->offset));
     }
   } catch (const BadArchive& error) {
     members.append(text_of(error.what()));
@@ -101,11 +103,15 @@ void bind_storage(nb::module_& module) {
            [](SharedDownloads* self, const SharedStorage& shared) {
              new (self) SharedDownloads{std::make_shared<Downloads>(shared.storage)};
            })
-      .def("add",
-           [](const SharedDownloads& self, nb::handle url, std::uint64_t offset,
-              std::uint64_t length) {
-             return SharedDownload{self.queue->add({encode_path(url), offset, length})};
-           })
+      .def(
+          "add",
+          [](const SharedDownloads& self, nb::handle url, std::uint64_t offset,
+             std::uint64_t length, const Response* like) {
+            const std::string redirect = like != nullptr ? like->redirect : "";
+            return SharedDownload{
+                self.queue->add({encode_path(url), offset, length, {}, redirect})};
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg("like") = nb::none())
       .def("appetite", [](const SharedDownloads& self) { return self.queue->appetite(); });
   nb::class_<S3Listing>(module, "S3Listing")
       .def("__init__",
@@ -136,7 +142,7 @@ void bind_net(nb::module_& module) {
   bind_storage(module);
   module.def("redacted", [](nb::handle url) { return text_of(redacted(encode_path(url))); });
   nb::class_<TarReader>(module, "TarReader")
-      .def(nb::init<std::uint64_t>())
+      .def(nb::init<std::uint64_t, std::uint64_t>())
       .def("members_in", members_in)
       .def("flaw_at_end", [](const TarReader& self) -> nb::object {
         try {

@@ -7,7 +7,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
+
 #include "bindings.h"
+#include "borrowed.h"
 #include "capsule.h"
 
 namespace ringloader::python {
@@ -22,8 +25,16 @@ void submit(Pipeline& pipeline, const nb::list& paths, const nb::list& chains, s
   std::vector<SampleRequest> requests;
   requests.reserve(paths.size());
   for (std::size_t i = 0; i < paths.size(); ++i) {
-    requests.push_back(
-        {encode_path(paths[i], prefix), nb::cast<const SharedChain&>(chains[i]).chain});
+    SampleRequest& request = requests.emplace_back();
+    request.chain = nb::cast<const SharedChain&>(chains[i]).chain;
+    if (const nb::object path = paths[i]; PyMemoryView_Check(path.ptr())) {
+      const Borrowed memory(path, PyBUF_SIMPLE);
+      const auto contents = std::make_shared<Buffer>();
+      std::memcpy(contents->reset(memory.view().len), memory.view().buf, memory.view().len);
+      request.contents = contents;
+    } else {
+      request.path = encode_path(path, prefix);
+    }
   }
   for (const auto& [place, download] : downloads) {
     SampleRequest& request = requests.at(nb::cast<std::size_t>(place));

@@ -8,12 +8,22 @@ from ringloader import _libraries
 _libraries.load_core()
 
 from ringloader._check.comparison import check  # noqa: E402
-from ringloader._install import convert, install, uninstall  # noqa: E402
+from ringloader._install import convert, install, load_state_dict, state_dict, uninstall  # noqa: E402
 from ringloader._interleave import interleave  # noqa: E402
 from ringloader._loader import DataLoader  # noqa: E402
 from ringloader._ray.cluster import Ray  # noqa: E402
 
-__all__ = ["DataLoader", "Ray", "check", "convert", "install", "interleave", "uninstall"]
+__all__ = [
+    "DataLoader",
+    "Ray",
+    "check",
+    "convert",
+    "install",
+    "interleave",
+    "load_state_dict",
+    "state_dict",
+    "uninstall",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """Ties a loader to its engine."""
 
-from typing import Any, TypeVar
+from collections.abc import Sized
+from typing import Any, TypeVar, cast
 
 import torch.utils.data
 
@@ -8,6 +9,7 @@ from ringloader._compat.loader import Loader, iterator_maker, set_iterator_maker
 from ringloader._compat.scheduler import why_plain_stock
 from ringloader._engine import Engine
 from ringloader._runtime.reports import Explanation, Stats
+from ringloader._storage.shares import count_batches, is_shards
 
 T_co = TypeVar("T_co", covariant=True)
 STOCKS_ITERATOR_MAKER = iterator_maker(torch.utils.data.DataLoader)
@@ -31,6 +33,13 @@ class BaseLoader(torch.utils.data.DataLoader[T_co]):
 
     def __iter__(self) -> Any:
         return engine_of(self).iterate(self) if why_plain_stock(self) else super().__iter__()
+
+    def __len__(self) -> int:
+        """For `TarShards` it counts each worker's last, shorter batch too, which stock does not."""
+        length, dataset = super().__len__(), cast(Sized, self.dataset)
+        if not is_shards(dataset):
+            return length
+        return count_batches(len(dataset), self.num_workers, self.batch_size, self.drop_last)
 
     def explain(self) -> Explanation:
         """Which path the next `iter()` takes, and why. It draws no random numbers.

@@ -52,6 +52,7 @@ from ringloader._runtime.options import Options
 from ringloader._runtime.ranks import note_ranks
 from ringloader._runtime.reports import DECODED, Explanation
 from ringloader._runtime.resources import Resources
+from ringloader._storage.shares import is_shards
 
 if TYPE_CHECKING:
     from ringloader._python.deferred.hooks import DeferredHooks
@@ -68,6 +69,12 @@ def _new_hooks() -> "DeferredHooks":
 
 def _may_load_images() -> bool:
     return "PIL.Image" in sys.modules or ("cv2" in sys.modules and find_spec("PIL") is not None)
+
+
+def pass_epochs_on(loader: Loader) -> None:
+    """Frameworks call `set_epoch` only on samplers, and an IterableDataset's has none."""
+    if is_shards(loader.dataset):
+        loader.sampler.set_epoch = loader.dataset.set_epoch  # type: ignore[attr-defined]
 
 
 class Engine:
@@ -138,7 +145,11 @@ class Engine:
 
     def _iterate(self, loader: Loader) -> LoaderIterator:
         journal = Journal() if self._loaded is None else state.resume(self._loaded[1])
-        journal.is_kept = hasattr(type(loader), "_has_state")
+        journal.is_kept = self._options is None  # Otherwise it is an actor's, or a check's.
+        if self._epochs == 1:
+            pass_epochs_on(loader)
+        if is_shards(loader.dataset) and (epoch := lightning.starting_epoch()):
+            loader.dataset.set_epoch(epoch)  # type: ignore[attr-defined]
         try:
             iterator = _Launch(self, loader, journal).iterator()
         except Exception as error:  # A sampler's own `load_state_dict` may raise anything.
@@ -149,12 +160,14 @@ class Engine:
             self._loaded = None
             return self._iterate(loader)
         self._journal, self._loaded = journal, None
+        if lightning.will_read_ahead() and hasattr(loader, "state_dict"):
+            iterator.before_batch = state.place_keeper(loader, journal)
         return iterator
 
     def save(self, loader: Loader) -> dict[str, Any]:
         if self._loaded is not None:
-            return copy.deepcopy(dict(self._loaded[0]))
-        return state.save(loader, self._journal)
+            return state.with_other_ranks(copy.deepcopy(dict(self._loaded[0])))
+        return state.with_other_ranks(state.save(loader, self._journal))
 
     def load(self, loader: Loader, given: Mapping[str, Any]) -> None:
         if isinstance(given, dict) and not given:  # As torchdata takes it.
@@ -250,10 +263,15 @@ class _Launch:
     def _backend(self, path: Path) -> Backend:
         loader, resources = self._loader, self._resources
         if isinstance(path, NativePath):
+            with_workers, without = snapshot_backend, LiveBackend
+            if is_shards(loader.dataset):
+                from ringloader._native import shards  # It needs torchvision.
+
+                with_workers, without = shards.ShardsBackend, shards.LiveShardsBackend  # type: ignore[assignment]
             if loader.num_workers:
-                return snapshot_backend(self._setup(), path)
+                return with_workers(self._setup(), path)
             current = functools.partial(self._engine.resources, self._arguments)
-            return LiveBackend(path.plan, self._pulls(), resources, current)
+            return without(path.plan, self._pulls(), resources, current)
         if isinstance(path, ScriptPath):
             return script_backend(self._setup(), path)
         if isinstance(path, StockPath):

@@ -2,15 +2,17 @@
 
 import functools
 import os
+from collections.abc import Mapping
 from types import EllipsisType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import torch.utils.data
 
 from ringloader._accelerate import follow_accelerate
-from ringloader._base_loader import BaseLoader, make_iterator
+from ringloader._base_loader import BaseLoader, engine_of, make_iterator
 from ringloader._compat import lightning
 from ringloader._compat.loader import drop_persistent_iterator, iterator_maker, set_iterator_maker
+from ringloader._engine import Engine
 from ringloader._loader import DataLoader
 from ringloader._ray.cluster import Ray, checked_remote
 from ringloader._resume import state
@@ -41,6 +43,26 @@ def uninstall() -> None:
         set_iterator_maker(_Stock, _replaced.pop())
         for name in _ADDED:
             delattr(_Stock, name)
+
+
+def _engine_for_states(loader: object) -> Engine:
+    cls = type(loader)
+    if not issubclass(cls, _Stock) or iterator_maker(cls) is not make_iterator:
+        raise TypeError(
+            f"a {cls.__name__} does not load through ringloader, so it has no state. It has to be "
+            "a DataLoader with torch's own iterators, and install() has to be in force."
+        )
+    return engine_of(cast(Any, loader))
+
+
+def state_dict(loader: torch.utils.data.DataLoader[Any]) -> dict[str, Any]:
+    """As `DataLoader.state_dict`, for any loader under `install()`. Those have no such method."""
+    return _engine_for_states(loader).save(loader)
+
+
+def load_state_dict(loader: torch.utils.data.DataLoader[Any], state: Mapping[str, Any]) -> None:
+    """As `DataLoader.load_state_dict`, for any loader under `install()`."""
+    _engine_for_states(loader).load(loader, state)
 
 
 @functools.cache

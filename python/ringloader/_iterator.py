@@ -1,6 +1,7 @@
 """The iterator of every path, and what it asks of a backend."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
@@ -34,6 +35,8 @@ class Backend(Protocol):
 
 
 class LoaderIterator(IteratorBase):
+    before_batch: Callable[[], None] | None = None
+
     def __init__(
         self,
         loader: Loader,
@@ -99,6 +102,8 @@ class LoaderIterator(IteratorBase):
     def _deliver(self, weight: int) -> Batch:
         if (delivery := self._delivery) is not None:
             delivery.begin()
+        if self.before_batch is not None:
+            self.before_batch()
         try:
             batch = self.backend.take(weight)
         except StopIteration:

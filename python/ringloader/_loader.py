@@ -11,11 +11,13 @@ from ringloader._accelerate import NotYetPrepared, follow_accelerate
 from ringloader._base_loader import BaseLoader, engine_of
 from ringloader._compat import lightning
 from ringloader._compat.names import PREPARED_BY_ACCELERATE
+from ringloader._engine import pass_epochs_on
 from ringloader._ray.cluster import Ray, checked_remote
 from ringloader._ray.remote_dataset import is_factory
 from ringloader._resume import state
 from ringloader._runtime import options
 from ringloader._runtime.options import Mode, Scope
+from ringloader._storage.shares import is_shards
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -55,7 +57,6 @@ class DataLoader(BaseLoader[T_co]):
     cache_scope: Scope = "job"
     fetch_threads: int = 1
     remote: Ray | None = None
-    _has_state = True
 
     def __init__(
         self,
@@ -102,6 +103,7 @@ class DataLoader(BaseLoader[T_co]):
             in_order=in_order,
         )
         self.num_threads, self.on_error, self.fetch_threads = num_threads, on_error, fetch_threads
+        pass_epochs_on(self)
         if device is not None:  # Otherwise the name stays free: code for stock often takes it.
             self._moves = True
             self.device = device
@@ -112,6 +114,8 @@ class DataLoader(BaseLoader[T_co]):
         if options.checked_scope(cache_scope) != "job":
             self.cache_scope = cache_scope
         if index_dir is not None:
+            if cache is None:
+                raise ValueError("index_dir needs a cache, but cache is None")
             self._keeps_index = True
             self.index_dir = index_dir
         if remote is not None:
@@ -130,10 +134,11 @@ class DataLoader(BaseLoader[T_co]):
         elif name == "on_error":
             if value not in ("raise", "skip"):
                 raise ValueError(f'on_error should be "raise" or "skip", but got {value!r}')
-            if value == "skip" and isinstance(self.dataset, IterableDataset):
+            is_iterable = isinstance(self.dataset, IterableDataset)
+            if value == "skip" and is_iterable and not is_shards(self.dataset):
                 raise ValueError(
-                    'on_error="skip" needs a map-style dataset: '
-                    "an IterableDataset cannot go on after it has raised"
+                    'on_error="skip" needs a map-style dataset or TarShards: '
+                    "another IterableDataset cannot go on after it has raised"
                 )
         elif name == "cache" and isinstance(value, str) and type(self) is DataLoader:
             options.checked_mode(value)

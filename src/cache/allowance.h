@@ -40,7 +40,7 @@ class Allowance {
 
  private:
   static constexpr std::memory_order kRelaxed = std::memory_order_relaxed;
-  static constexpr std::int64_t kFreePart = 12;
+  static constexpr std::int64_t kFreePart = 20;
   static constexpr std::int64_t kLongestSample = 200'000'000;
   static constexpr std::int64_t kMostSavedUp = 20'000'000;
 

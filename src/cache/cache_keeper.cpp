@@ -103,13 +103,8 @@ void CacheKeeper::leave() {
   shared_.reset();
 }
 
-void CacheKeeper::count_files(std::size_t files) {
-  const std::size_t before = std::exchange(counted_by_, getpid()) == getpid() ? files_ : 0;
-  shared_->memory->change_file_count(before, files_ = files);
-}
-
 void CacheKeeper::close_account() {
-  count_files(0);
+  if (account_ && opener_ == getpid()) shared_->memory->note_files(*account_, 0);
   if (account_) earlier_hits_ += shared_->memory->hits(*account_);
   account_.reset();
 }
@@ -123,18 +118,20 @@ std::shared_ptr<ImageCache> CacheKeeper::for_epoch(std::size_t files) {
   try {
     if (!shared_ || shared_->group != group) join(group);
     if (!shared_) return nullptr;
-    count_files(files);
+    files_ = files;
+    for (const CacheKeeper* keeper : shared_->keepers) {
+      if (keeper->account_) shared_->memory->note_files(*keeper->account_, keeper->files_);
+    }
     shared_->memory->retire_if_worn_out();
     if (shared_->memory->is_retired()) {
-      std::map<CacheKeeper*, std::size_t> counts;
-      for (CacheKeeper* keeper : shared_->keepers) {
-        counts[keeper] = keeper->files_;
-        keeper->close_account();
-      }
+      for (CacheKeeper* keeper : shared_->keepers) keeper->close_account();
       shared_->open();
-      for (const auto [keeper, count] : counts) keeper->count_files(count);
     }
-    if (!account_) account_ = shared_->memory->open_account();
+    if (!account_) {
+      account_ = shared_->memory->open_account();
+      opener_ = getpid();
+    }
+    shared_->memory->note_files(*account_, files);
     return std::make_shared<ImageCache>(
         shared_->memory, ImageCache::Terms{choice_.mode, files, *account_, choice_.index_folder});
   } catch (const std::exception& error) {
@@ -150,7 +147,8 @@ CacheKeeper::Usage CacheKeeper::usage() const {
   const std::scoped_lock guard(per_process<Caches>().lock);
   const CacheMemory& memory = *shared_->memory;
   return {memory.map().used(), memory.map().budget(),
-          earlier_hits_ + (account_ ? memory.hits(*account_) : 0)};
+          earlier_hits_ + (account_ ? memory.hits(*account_) : 0),
+          !shared_->group.empty() && !shared_->socket};
 }
 
 }  // namespace ringloader

@@ -35,7 +35,8 @@ class CacheKeeper {
   struct Usage {
     std::size_t bytes = 0;  ///< For all loaders that share the cache.
     std::size_t capacity = 0;
-    std::size_t hits = 0;  ///< Of this loader.
+    std::size_t hits = 0;     ///< Of this loader.
+    bool is_cut_off = false;  ///< From the other processes of its scope.
   };
   /// Before the first epoch, the capacity is what it would be now.
   [[nodiscard]] Usage usage() const;
@@ -46,7 +47,6 @@ class CacheKeeper {
   [[nodiscard]] std::size_t capacity_for(std::size_t available) const;
   void join(const std::string& group);
   void leave();
-  void count_files(std::size_t files);
   void close_account();
 
   Choice choice_;
@@ -54,7 +54,7 @@ class CacheKeeper {
   std::optional<std::size_t> account_;  ///< In the memory that `shared_` has now.
   std::size_t earlier_hits_ = 0;
   std::size_t files_ = 0;
-  pid_t counted_by_ = 0;  ///< The process that added those to the memory's.
+  pid_t opener_ = 0;  ///< Of the account, which a forked child leaves open.
 };
 
 }  // namespace ringloader

@@ -55,10 +55,10 @@ ByteImage CacheEntry::pixels() const {
 
 struct CacheMemory::Notes {
   std::atomic<std::size_t> accounts_opened;
-  std::atomic<std::size_t> files;
   std::atomic<std::size_t> bytes_from_disk;  ///< A new memory would take them in again.
   std::atomic<std::uint32_t> periods_ended;
   std::atomic<bool> is_retired;
+  std::atomic<bool> has_pixels;  ///< Until then, to look for some would only touch new pages.
   // In the current period:
   std::atomic<std::size_t> samples;
   std::atomic<std::size_t> bytes_in_use;
@@ -66,6 +66,8 @@ struct CacheMemory::Notes {
 
 struct CacheMemory::Account {
   std::atomic<std::size_t> hits;
+  std::atomic<std::size_t> files;
+  std::atomic<std::uint32_t> last_period;  ///< In which it was used.
   Allowance allowance;
   // Of the files that it was the first to use: their number, and the bytes of both kinds for them.
   std::atomic<std::size_t> seen;
@@ -90,15 +92,21 @@ std::size_t CacheMemory::open_account() {
 
 std::size_t CacheMemory::hits(std::size_t number) const { return account(number).hits; }
 
-void CacheMemory::change_file_count(std::size_t before, std::size_t now) {
-  notes().files += now - before;
+void CacheMemory::note_files(std::size_t number, std::size_t files) {
+  account(number).files = files;
+  account(number).last_period = notes().periods_ended + 1;
 }
 
 void CacheMemory::retire_if_worn_out() {
   Notes& all = notes();
+  std::size_t files = 0;
+  for (std::size_t i = 0; i < std::min(all.accounts_opened.load(), accounts_in(map_.capacity()));
+       ++i) {
+    files += account(i).last_period > all.periods_ended ? account(i).files.load() : 0;
+  }
   std::size_t samples = all.samples;
   // Of several ranks that come at once, only one may end the period.
-  if (samples < std::max<std::size_t>(all.files, 1) ||
+  if (samples < std::max<std::size_t>(files, 1) ||
       !all.samples.compare_exchange_strong(samples, 0)) {
     return;
   }
@@ -124,7 +132,8 @@ ImageCache::Found ImageCache::find(const Digest& file) const {
   const auto kept = [&](Key::Kind kind) {
     return reinterpret_cast<const CacheEntry*>(memory_->map_.find(Key(kind, file)).data());
   };
-  Found found{kept(Key::index), terms_.mode == CacheMode::index ? nullptr : kept(Key::pixels)};
+  const bool may_have_pixels = terms_.mode != CacheMode::index && memory_->notes().has_pixels;
+  Found found{kept(Key::index), may_have_pixels ? kept(Key::pixels) : nullptr};
   found.has_come_before = found.pixels != nullptr ||
                           (found.index != nullptr && std::atomic_ref(found.index->last_period) > 0);
   return found;
@@ -194,6 +203,7 @@ bool ImageCache::wants_index(const Candidate& file) const {
 const CacheEntry* ImageCache::keep_pixels(const Candidate& file, View image) {
   const CacheEntry* kept = nullptr;
   const std::size_t bytes = pixel_bytes(file.info, file.prefix);
+  memory_->notes().has_pixels = true;
   memory_->map_.put(Key(Key::pixels, file.digest), bytes, [&](std::byte* value) {
     kept = new (value) CacheEntry{.info = file.info, .prefix = file.prefix};
     pack(image, channels_of(file.info),
@@ -222,6 +232,8 @@ void ImageCache::keep_index(const Candidate& file, SeekIndex index) {
 
 void ImageCache::count_sample(bool was_helped, Allowance::Cost cost) {
   memory_->notes().samples.fetch_add(1, std::memory_order_relaxed);
+  const std::uint32_t period = memory_->notes().periods_ended + 1;
+  if (account().last_period != period) account().last_period = period;
   if (was_helped) account().hits.fetch_add(1, std::memory_order_relaxed);
   if (terms_.mode == CacheMode::automatic) account().allowance.count(cost);
 }

@@ -54,8 +54,9 @@ class CacheMemory {
   std::size_t open_account();
   [[nodiscard]] std::size_t hits(std::size_t account) const;
 
-  /// For one loader's part in the number of files that all have.
-  void change_file_count(std::size_t before, std::size_t now);
+  /// They count for the current period, and for each later one in which the account is used. So
+  /// those of a process that was killed soon count no longer.
+  void note_files(std::size_t account, std::size_t files);
 
   /// Once as many files have been looked up as the loaders have, this ends a period. It retires the
   /// memory if half then holds what was not used in it, as after changes to files or transforms.

@@ -66,13 +66,6 @@ std::optional<TarReader::Member> TarReader::next(std::span<const std::uint8_t>& 
   };
   while (true) {
     if (std::exchange(has_handed_out_held_, false)) held_.clear();
-    if (part_ == Part::end) {
-      // Samples behind the end, as after `cat a.tar b.tar`, must not go missing unnoticed.
-      const std::size_t zeros = text_of(input).find_first_not_of('\0');
-      take(zeros);
-      if (!input.empty()) refuse("there is more behind the archive's end marker");
-      return std::nullopt;
-    }
     padding_ -= take(padding_).size();
     std::string_view whole = take(wanted_ - held_.size());
     if (!held_.empty() || whole.size() < wanted_) {
@@ -85,19 +78,35 @@ std::optional<TarReader::Member> TarReader::next(std::span<const std::uint8_t>& 
     padding_ = (kBlock - std::exchange(wanted_, kBlock) % kBlock) % kBlock;
     if (part == Part::header) read_header(whole);
     if (part == Part::long_name) next_name_ = until_nul(whole);
+    if (part == Part::long_target) next_target_ = until_nul(whole);
     if (part == Part::pax) read_pax(whole);
     if (part == Part::file) {
-      return Member{name_, {reinterpret_cast<const std::uint8_t*>(whole.data()), whole.size()}};
+      return Member{name_,
+                    {reinterpret_cast<const std::uint8_t*>(whole.data()), whole.size()},
+                    target_,
+                    offset_};
     }
   }
 }
 
-void TarReader::read_header(std::string_view block) {
+/// Zeros may also be damage, and the samples behind those must not go missing unnoticed.
+bool TarReader::passes_over(std::string_view block) {
   if (block.find_first_not_of('\0') == block.npos) {
     if (next_name_ || next_size_) refuse("a long name has no member");
-    part_ = Part::end;
-    return;
+    zero_blocks_ = std::min(zero_blocks_ + 1, 2);
+    if (has_junk_ && zero_blocks_ == 2) refuse("there is a second end marker, behind damage");
+    return true;
   }
+  if (zero_blocks_ == 0 && !has_junk_) return false;
+  const bool is_header = has_right_checksum(block);
+  if (has_junk_ ? is_header : zero_blocks_ < 2) refuse("a header is damaged, or all zeros");
+  zero_blocks_ = 0;
+  return has_junk_ = !is_header;
+}
+
+void TarReader::read_header(std::string_view block) {
+  if (passes_over(block)) return;
+  if (!std::exchange(has_begun_member_, true)) offset_ = position_ - kBlock;
   const std::optional<std::uint64_t> size = number_in(block.substr(124, 12));
   if (!size || !has_right_checksum(block)) {
     refuse(position_ == kBlock ? "it is not a tar archive" : "a header is damaged");
@@ -105,7 +114,10 @@ void TarReader::read_header(std::string_view block) {
   const char type = block[156];
   if (type == 'L' || type == 'x' || type == 'K' || type == 'g') {
     if (*size > kLongestExtension) refuse("an extended header is over 1 MiB long");
-    part_ = type == 'L' ? Part::long_name : type == 'x' ? Part::pax : Part::ignored;
+    part_ = type == 'L'   ? Part::long_name
+            : type == 'K' ? Part::long_target
+            : type == 'x' ? Part::pax
+                          : Part::ignored;
     wanted_ = *size;
     return;
   }
@@ -115,9 +127,24 @@ void TarReader::read_header(std::string_view block) {
   name_ += until_nul(block.substr(0, 100));
   name_ = std::exchange(next_name_, {}).value_or(name_);
   const std::uint64_t bytes = std::exchange(next_size_, {}).value_or(*size);
-  if (type == '5' || (type == '\0' && name_.ends_with('/'))) return;
+  const std::string target =
+      std::exchange(next_target_, {}).value_or(std::string(until_nul(block.substr(157, 100))));
+  has_begun_member_ = false;
+  target_.clear();
+  if (std::string_view("3456V").find(type) != std::string_view::npos ||
+      (type == '\0' && name_.ends_with('/'))) {
+    return;
+  }
+  if (type == '1' || type == '2') {  // A symbolic link leads from its own folder.
+    if (target.empty()) refuse("the link " + name_ + " has no target");
+    const bool is_relative = type == '2' && !target.starts_with('/');
+    target_ = (is_relative ? name_.substr(0, name_.rfind('/') + 1) : "") + target;
+    part_ = Part::file;
+    wanted_ = 0;
+    return;
+  }
   if (type != '0' && type != '\0' && type != '7') {
-    refuse("the member " + name_ + " is a link or another special file");
+    refuse("the member " + name_ + " is a sparse file, or of another special type");
   }
   if (bytes > longest_member_) {
     refuse("the member " + name_ + " has " + std::to_string(bytes) +
@@ -137,6 +164,7 @@ void TarReader::read_pax(std::string_view records) {
     records.remove_prefix(length);
     if (record.starts_with("GNU.sparse.")) refuse("a member is a sparse file");
     if (record.starts_with("path=")) next_name_ = record.substr(5);
+    if (record.starts_with("linkpath=")) next_target_ = record.substr(9);
     if (record.starts_with("size=")) {
       next_size_ = record.size() > 5 ? parse(record.substr(5), 10) : std::nullopt;
       if (!next_size_) refuse("a pax header is damaged");
@@ -145,7 +173,7 @@ void TarReader::read_pax(std::string_view records) {
 }
 
 void TarReader::finish() const {
-  if (part_ == Part::end) return;
+  if (zero_blocks_ > 0 || has_junk_) return;
   const std::string where = part_ == Part::file ? "inside " + name_ : "before its end marker";
   throw BadArchive("it is truncated: it ends after " + std::to_string(position_) + " bytes, " +
                    where);

@@ -16,6 +16,7 @@ namespace {
 using Kind = Problem::Kind;
 
 constexpr int kMostDetours = 10;
+constexpr Seconds kLongestQuotaWait{600};
 constexpr int kRetriesOfAStranger = 2;
 constexpr std::size_t kLongestListing = std::size_t{64} << 20;
 
@@ -193,6 +194,10 @@ void Fetch::on_outcome(Outcome outcome) {
   }
   if (outcome.status == 416 && request_.offset == 0) return deliver({});  // The file is empty.
   if (moves_to_region(outcome) || asks_for_region(outcome) || follows(outcome)) return;
+  if (!redirect_.empty() && redirect_ == request_.redirect && detours_++ == 0) {
+    redirect_.clear();
+    return send();
+  }
   on_refusal(outcome);
 }
 
@@ -228,6 +233,7 @@ void Fetch::on_body(Outcome outcome) {
   }
   response->body = std::move(outcome.body);
   response->seconds = outcome.taken.count();
+  response->redirect = redirect_;
   if (!outcome.etag.empty()) {
     response->validator = "If-None-Match: " + outcome.etag;
   } else if (!outcome.last_modified.empty()) {
@@ -300,6 +306,12 @@ void Fetch::on_refusal(const Outcome& outcome) {
   if ((status >= 500 && status != 501) || status == 429 || status == 408 ||
       code == "RequestTimeout") {
     was_throttled_ |= status == 429 || status == 503;
+    if (status == 429 && outcome.quota_renews_in > Seconds() &&
+        outcome.quota_renews_in <= kLongestQuotaWait) {
+      // Such a quota is for minutes, and asking earlier cannot help.
+      began_ += std::chrono::duration_cast<Clock::duration>(outcome.quota_renews_in);
+      return retry(std::move(problem), settings_.retries, outcome.quota_renews_in);
+    }
     return retry(std::move(problem), settings_.retries, outcome.retry_after);
   }
   const bool is_stale = is_among(code, {"ExpiredToken", "TokenRefreshRequired", "InvalidToken",

@@ -43,7 +43,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   Clock::time_point began_ = Clock::now();
   std::optional<Response> kept_;  ///< From the cache, until the server has confirmed it.
   std::string url_;               ///< Of the last try.
-  std::string redirect_;
+  std::string redirect_ = request_.redirect;
   Signer signer_;  ///< Of the last try.
   int retries_ = 0;
   int detours_ = 0;  ///< To other URLs, regions and credentials.

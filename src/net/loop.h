@@ -53,6 +53,7 @@ struct Outcome {
   std::string text;  ///< The start of any other.
   std::string etag, last_modified, content_range, bucket_region, redirect;
   Seconds retry_after{};
+  Seconds quota_renews_in{};  ///< From a RateLimit header.
   Seconds taken{};
 };
 

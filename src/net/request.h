@@ -12,10 +12,11 @@
 namespace ringloader::net {
 
 struct Request {
-  std::string url;           ///< http(s) or s3.
-  std::uint64_t offset = 0;  ///< Of a part.
-  std::uint64_t length = 0;  ///< 0 for the whole file.
-  std::string query = {};    ///< For an S3 bucket, encoded. It is never cached.
+  std::string url;            ///< http(s) or s3.
+  std::uint64_t offset = 0;   ///< Of a part.
+  std::uint64_t length = 0;   ///< 0 for the whole file.
+  std::string query = {};     ///< For an S3 bucket, encoded. It is never cached.
+  std::string redirect = {};  ///< Where another part of the file came from. It may have expired.
 };
 
 struct Problem {
@@ -29,6 +30,7 @@ struct Response {
   std::optional<Problem> problem;
   std::uint64_t total = 0;  ///< The size of the whole file. It all comes if ranges are ignored.
   std::string validator;    ///< A header line that asks whether it has changed, or nothing.
+  std::string redirect;     ///< Where it came from, if not from its own URL. It may hold a secret.
   bool was_throttled = false;
   bool is_deferred = false;  ///< It was not admitted, and there is no body or problem.
   double seconds = 0;        ///< Of the last try. 0 if the network was not used.

@@ -1,6 +1,7 @@
 #include "net/transfer.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/erase.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <cmath>
 #include <cstring>
@@ -169,6 +170,10 @@ Outcome Transfer::finish(CURLcode code) {
     const char* const redirect = info<const char*>(CURLINFO_REDIRECT_URL);
     outcome_.redirect = redirect != nullptr ? redirect : "";
     outcome_.retry_after = Seconds(info<curl_off_t>(CURLINFO_RETRY_AFTER));
+    const std::string limit = boost::algorithm::erase_all_copy(fields_["ratelimit"], " ");
+    if (const std::size_t at = limit.find(";t="); at != std::string::npos) {  // "api";r=0;t=55
+      outcome_.quota_renews_in = Seconds(std::strtol(&limit[at + 3], nullptr, 10));
+    }
   }
   return std::move(outcome_);
 }

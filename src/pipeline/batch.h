@@ -17,6 +17,7 @@ struct SampleRequest {
   std::string path;
   std::shared_ptr<const Chain> chain;            ///< All of a batch have views of the same types.
   std::shared_ptr<net::Download> download = {};  ///< If `path` is a URL.
+  std::shared_ptr<const Buffer> contents = {};   ///< If the file has been read already.
 };
 
 struct Failure {

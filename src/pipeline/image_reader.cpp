@@ -9,9 +9,6 @@ namespace {
 /// A longer file is left to the fallback decoder, which looks at the header before it reads on.
 constexpr std::size_t kLongestFile = std::size_t{256} << 20;
 
-/// How much longer decoding takes without an index. Measured, it is 1.3 to 1.7.
-constexpr double kWithoutIndex = 1.35;
-
 /// The steps that all views begin with, up to where the image is smallest. Those of pixels that
 /// were kept before count too, or two uses of one file would replace each other's for ever.
 CachedPrefix best_prefix(const Recipes& recipes, const OpenImage& image) {
@@ -71,7 +68,9 @@ const CacheEntry* keep_pixels(ImageCache& cache, const ImageCache::Candidate& fi
   for (const auto& step : std::span(file.prefix.steps).first(file.prefix.count)) {
     std::visit([&](const auto& kind) { first.add(kind); }, step);
   }
-  const auto source = decode_for(recipes, first.trace(), image, false, workspace);
+  const bool makes_index = !cache.terms().index_folder.empty() && cache.wants_index(file);
+  const auto source = decode_for(recipes, first.trace(), image, makes_index, workspace);
+  if (source && makes_index) cache.keep_index(file, workspace.jpeg.new_index());
   return source ? cache.keep_pixels(file, first.render(source->view, workspace.scratch)) : nullptr;
 }
 
@@ -165,7 +164,7 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
   const bool makes_index = cache->wants_index(candidate);
   const auto source = decode_for(recipes, trace(recipes), image, makes_index, workspace);
   const std::int64_t took = watch.lap();
-  const double factor = was_helped ? kWithoutIndex : 1 - workspace.jpeg.share_of_indexing();
+  const double factor = workspace.jpeg.cost_without_index();
   cache->count_sample(was_helped,
                       {took, static_cast<std::int64_t>(factor * static_cast<double>(took))});
   if (source && makes_index) cache->keep_index(candidate, workspace.jpeg.new_index());

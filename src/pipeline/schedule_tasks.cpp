@@ -26,6 +26,16 @@ bool render_sample(Sample& sample, const std::string& path, const Chain& chain,
   return source.has_value();
 }
 
+/// False without the memory for it. The original stays, for another attempt.
+bool copy_to(Buffer& file, Bytes contents) noexcept {
+  try {
+    std::ranges::copy(contents, file.reset(contents.size()));
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Work::Claim Schedule::claim(int number) noexcept {
@@ -114,8 +124,10 @@ void Schedule::read(int task_slot) noexcept {
   Sample& sample = self.attempt->sample(self.index);
   const Job& job = self.attempt->job();
   StageTimes times;
-  if (const SampleRequest& request = job.requests[self.index]; request.download) {
-    self.readable = job.reader->open_given(sample.image, times);
+  if (const SampleRequest& request = job.requests[self.index];
+      request.download || request.contents) {
+    self.readable = (request.download || copy_to(sample.image.file, request.contents->bytes())) &&
+                    job.reader->open_given(sample.image, times);
     self.has_waited = false;
   } else {
     const WaitWatch watch;

@@ -14,6 +14,8 @@ RANKS = {
     "lightning": 1,
     "lightning_on_two_ranks": 2,
     "lightning_resumes": 1,
+    "lightning_resumes_streams": 1,
+    "lightning_resumes_each_rank": 1,
     "lightning_goes_on_without_the_place": 1,
     "spawned_ranks": 1,
     "torchrun": 2,

@@ -1,12 +1,14 @@
 """Trains with a real framework, under stock and through ringloader. `test_frameworks` runs it."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import multiprocessing
 import os
 import random
 import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -19,6 +21,7 @@ os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.data import default_collate
 from torchvision.datasets import ImageFolder
 
 import ringloader
@@ -26,6 +29,7 @@ from parity import assert_same, training_chain
 from ringloader import _core
 from ringloader._engine import Engine
 from servers import free_port
+from tar_files import archive
 
 Stock = torch.utils.data.DataLoader
 
@@ -159,6 +163,98 @@ def lightning_resumes(root, scratch):
     assert_same(*(train(cls, f"{scratch}/epoch=0.ckpt") for cls in (ringloader.DataLoader, Stock)))
 
 
+def _fit_and_note(make, folder, checkpoint=None, ranks=1, epochs=2, estimates=False):
+    """Returns each rank's batches by epoch. `make` gives the loader."""
+    import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model, self.batches = nn.Linear(1, 1), [[] for _ in range(epochs)]
+
+        def train_dataloader(self):
+            return make()
+
+        def training_step(self, batch):
+            self.batches[self.current_epoch].append([field.clone() for field in batch])
+            return self.model(torch.ones(1)).sum()
+
+        def configure_optimizers(self):
+            assert not estimates or self.trainer.estimated_stepping_batches
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+        def on_train_end(self):
+            torch.save(self.batches, f"{folder}/{self.global_rank}.pt")
+
+    lightning.seed_everything(1, workers=True, verbose=False)
+    by_step = ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=2)
+    by_epoch = ModelCheckpoint(folder, "{epoch}", save_top_k=-1, every_n_epochs=1)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    place = {
+        "accelerator": "cpu",
+        "devices": ranks,
+        "strategy": "ddp_fork" if ranks > 1 else "auto",
+    }
+    trainer = lightning.Trainer(max_epochs=epochs, callbacks=[by_step, by_epoch], **quiet, **place)
+    trainer.fit(Module(), ckpt_path=checkpoint and f"{folder}/{checkpoint}.ckpt")
+    return [torch.load(f"{folder}/{rank}.pt") for rank in range(ranks)]
+
+
+def _numbered(root, scratch):
+    """The photographs as a folder and as a shard. Each one's label is its number."""
+    dataset = ImageFolder(root, training_chain())
+    dataset.samples = [(path, number) for number, (path, _) in enumerate(dataset.samples)]
+    pairs = (
+        [(f"{n}.jpg", Path(path).read_bytes()), (f"{n}.cls", b"%d" % n)]
+        for path, n in dataset.samples
+    )
+    (shard := Path(scratch, "0.tar")).write_bytes(archive(itertools.chain(*pairs)))
+    return dataset, shard
+
+
+def lightning_resumes_streams(root, scratch):
+    """Without a length it reads a batch ahead. With one, the model may ask for the steps early."""
+    shard = _numbered(root, scratch)[1]
+    for counts, collate_fn in [(None, None), (None, lambda b: default_collate(b)), (45, None)]:
+
+        def make(counts=counts, collate_fn=collate_fn):
+            dataset = ringloader.datasets.TarShards(
+                shard, training_chain(), shuffle=9, seed=1, counts=counts
+            )
+            return ringloader.DataLoader(dataset, 8, num_workers=1, collate_fn=collate_fn)
+
+        fit = functools.partial(
+            _fit_and_note, make, tempfile.mkdtemp(dir=scratch), estimates=bool(counts)
+        )
+        ((first, second),) = fit()
+        labels = [[batch[1].tolist() for batch in epoch] for epoch in (first, second)]
+        assert labels[0] != labels[1]
+        assert_same(fit("step=2")[0][0], first[2:])
+        assert_same(fit("step=8")[0][1], second[2:])
+        assert [batch[1].tolist() for batch in fit("epoch=0")[0][1]] == labels[1]
+
+
+def lightning_resumes_each_rank(root, scratch):
+    """Exactly on as many ranks, and with each remaining sample on fewer."""
+    dataset, shard = _numbered(root, scratch)
+    makers = [
+        lambda: ringloader.DataLoader(dataset, 4, True, num_workers=2),
+        lambda: ringloader.DataLoader(
+            ringloader.datasets.TarShards(shard, training_chain(), shuffle=9), 4, num_workers=2
+        ),
+    ]
+    for make in makers:
+        fit = functools.partial(_fit_and_note, make, tempfile.mkdtemp(dir=scratch), epochs=1)
+        whole = fit(ranks=2)
+        assert_same(fit("step=2", ranks=2), [[batches[2:]] for (batches,) in whole])
+        before = [batch for (batches,) in whole for batch in batches[:2]]
+        ((after,),) = fit("step=2")
+        labels = torch.cat([batch[1] for batch in before + after]).tolist()
+        assert set(labels) == set(range(45))
+        assert len(labels) <= 46
+
+
 def lightning_goes_on_without_the_place(root, scratch):
     """With other arguments, a sampler that does not repeat itself, or a stream that has shrunk."""
     import lightning
@@ -202,7 +298,7 @@ def lightning_goes_on_without_the_place(root, scratch):
         return module.steps
 
     cases = [
-        lambda cls, later: cls(range(20), 2, num_workers=later),
+        lambda cls, later: cls(range(20 + later), 2),
         lambda cls, later: cls(range(10**6), 2, sampler=Unseeded(range(20))),
         lambda cls, later: cls(Stream(4 if later else 20), 2),
         lambda cls, later: cls(Stream(4 if later else 20), 2, num_workers=1),

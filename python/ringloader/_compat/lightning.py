@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .fallbacks import logger
+from .fallbacks import logger, tolerating
 from .features import expect
 
 SAMPLER_WRAPPER = "_DatasetSamplerWrapper"
@@ -24,7 +24,8 @@ _SEEDING_NAMES = {
     *("torch", "initial_seed", "manual_seed", "random", "seed", "numpy", "np", "SeedSequence"),
     *("generate_state", "spawn", "uint64", "astype", "object", "sum"),
 }
-_MOST_FRAMES = 10
+_MOST_FRAMES = 24
+_PACKAGES = "lightning.pytorch", "pytorch_lightning"
 
 
 def _caller_named(name: str) -> FrameType | None:
@@ -43,6 +44,57 @@ def is_loading() -> bool:
 
 def is_saving() -> bool:
     return _caller_named("_state_dicts") is not None
+
+
+def _self_in(name: str) -> Any:
+    """That of the nearest calling method with this name, or None."""
+    is_there = any(package in sys.modules for package in _PACKAGES)
+    frame = _caller_named(name) if is_there else None
+    return None if frame is None else frame.f_locals.get("self")
+
+
+def saves_on_every_rank() -> bool:
+    """As ModelCheckpoint does, except after an exception, which may be one rank's alone."""
+    return is_saving() and _self_in("_save_checkpoint") is not None and sys.exc_info()[0] is None
+
+
+def will_read_ahead() -> bool:
+    """Whether Lightning is calling `iter()`, and has no length, so that it takes a batch early."""
+    frame = inspect.currentframe() if any(name in sys.modules for name in _PACKAGES) else None
+    for _ in range(_MOST_FRAMES):
+        if frame is None:
+            break
+        if frame.f_code.co_name == "__iter__":
+            fetcher = frame.f_locals.get("self")
+            if type(fetcher).__name__ == "_PrefetchDataFetcher":
+                with tolerating(TypeError, NotImplementedError, AttributeError):
+                    return len(fetcher.combined_loader) < 0  # type: ignore[union-attr]
+                return True
+        frame = frame.f_back
+    return False
+
+
+def holds_an_unused_batch() -> bool:
+    """While Lightning saves."""
+    fetcher = getattr(_self_in("on_save_checkpoint"), "_data_fetcher", None)
+    return is_saving() and bool(getattr(fetcher, "batches", None))
+
+
+def starting_epoch() -> int:
+    """That of a run which Lightning is setting up. It tells samplers only after their `iter()`."""
+    with tolerating(AttributeError):
+        return int(_self_in("setup_data").epoch_progress.current.processed)
+    return 0
+
+
+def count_as_done(batches: int) -> None:
+    """Lightning ends an epoch by its count of batches, which is of the layout that was saved."""
+    with tolerating(AttributeError):
+        loop = _self_in("_load_combined_loader_states")
+        current = loop.epoch_loop.batch_progress.current
+        shift = batches - current.ready if len(loop._combined_loader.flattened) == 1 else 0
+        for name in ("ready", "started", "processed", "completed"):
+            setattr(current, name, getattr(current, name) + shift)
 
 
 def goes_on_to_the_next_epoch() -> bool:
@@ -65,12 +117,31 @@ def report_lost_place(cause: object) -> None:
 
 
 def follow_lightning(is_ours: Callable[[object], bool]) -> None:
-    """Lets a run go on with other loaders than were saved, if each saved state `is_ours`."""
-    for package in ("lightning.pytorch", "pytorch_lightning"):
+    """Mends two ways in which it loads states, for checkpoints in which each state `is_ours`."""
+    for package in _PACKAGES:
+        loop: Any = getattr(sys.modules.get(f"{package}.loops.fit_loop"), "_FitLoop", None)
+        if (set_up := getattr(loop, "setup_data", None)) and not hasattr(set_up, "is_ours"):
+            loop.setup_data = _loading_late(set_up, is_ours)
         module = sys.modules.get(f"{package}.utilities.combined_loader")
         combined: Any = getattr(module, "CombinedLoader", None)
         if (load := getattr(combined, "_load_state_dicts", None)) and not hasattr(load, "is_ours"):
             combined._load_state_dicts = _whatever_the_count(load, is_ours)
+
+
+def _loading_late(original: Callable[..., None], is_ours: Callable[[object], bool]) -> object:
+    """`estimated_stepping_batches` sets the loaders up before the checkpoint's states are there."""
+
+    @functools.wraps(original)
+    def setup_data(self: Any) -> None:
+        original(self)
+        states = getattr(self, "_combined_loader_states_to_load", None)
+        if states and all(map(is_ours, states)) and hasattr(self, "_load_combined_loader_states"):
+            self._load_combined_loader_states()
+            if not self._combined_loader_states_to_load:
+                iter(self._data_fetcher)
+
+    setup_data.is_ours = True  # type: ignore[attr-defined]
+    return setup_data
 
 
 def _whatever_the_count(original: Callable[..., None], is_ours: Callable[[object], bool]) -> object:

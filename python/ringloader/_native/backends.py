@@ -119,6 +119,16 @@ class LiveBackend(InNext):
             self._executor.close()
         self._executor = None
 
+    def _plan_anew(self) -> Plan:
+        return make_plan(*self._code)
+
+    def _open_executor(self) -> BatchExecutor:
+        return _open(self._plan, self._plan.sources.live(), [_core.Stream(0)], self._resources)
+
+    def _make_in_python(self, given: Index) -> object:
+        given = as_given(given) if self._cursor.is_quick else given
+        return fetch_here(*self._code, given, self._resources)
+
     def _current_executor(self) -> BatchExecutor:
         if not self._plan.guards.hold():
             self.close()
@@ -126,16 +136,14 @@ class LiveBackend(InNext):
             self._plans_left -= self._plan.decoding is None
             if self._plans_left < 0:
                 raise NotNative("the dataset keeps changing")
-            self._plan = make_plan(*self._code)
+            self._plan = self._plan_anew()
             self.stage = _stage_of(self._plan)
         # A batch is left over after Ctrl-C. As under stock, it is lost and the next one follows.
         key = os.getpid(), torch.get_num_threads()
         if self._executor is None or self._executor_key != key or self._executor.count():
             self.close()
             self._resources = self._current_resources()
-            self._executor = _open(
-                self._plan, self._plan.sources.live(), [_core.Stream(0)], self._resources
-            )
+            self._executor = self._open_executor()
             self._executor_key = key
             self._executor.expect(self._pulls.known_order)
         return self._executor
@@ -147,8 +155,7 @@ class LiveBackend(InNext):
             note_fallback(refusal)
             executor = None
         if executor is None:
-            given = as_given(given) if self._cursor.is_quick else given
-            return fetch_here(*self._code, given, self._resources)
+            return self._make_in_python(given)
 
         if not executor.plan.random:
             return executor.make_now(request)

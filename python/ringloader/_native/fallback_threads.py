@@ -73,7 +73,7 @@ class FallbackThreads:
         self.attend()
         if question.file is not None:
             path = question.file
-        elif self._directory and path:
+        elif self._directory and path and type(path) is not memoryview:
             path = os.path.join(self._directory, os.fsdecode(path))
         start, had_its_settings = time.perf_counter(), self._decoding.has_its_settings()
         pixels = self._decoding.fallback(path)

@@ -30,24 +30,32 @@ _Kind = _core.FailureKind
 
 
 @dataclass
-class _Submission:
+class Submission:
     request: Any
     stream: int
     files: BatchFiles
     fields: list[Any] | None = None  # All but the images. None if it has no native form.
+    rest: Any = None  # For a subclass.
 
 
 class FileExecutor(BatchExecutor):
     def __init__(
-        self, plan: Plan, data: SourceData, streams: list[Stream], resources: Resources
+        self,
+        plan: Plan,
+        data: SourceData,
+        streams: list[Stream],
+        resources: Resources,
+        files: int | None = None,
     ) -> None:
+        """`files` is how many there are, where the plan cannot tell."""
         super().__init__(plan, data, resources)
+        self._files = files
         assert plan.decoding is not None
         (self._images,) = self._image_fields
         directory = _working_directory() if data.is_snapshot else ""
         self._directory = os.fsencode(os.path.join(directory, ""))
         # The pipeline alone keeps the order, so that Ctrl-C cannot put two lists out of step.
-        self._submissions: dict[int, _Submission] = {}
+        self._submissions: dict[int, Submission] = {}
         threads, limits = resources.threads, plan.decoding.limits()
         options = threads, resources.depth, resources.skip, limits
         self._pipeline = _core.Pipeline(resources.ring, streams, *options)
@@ -61,7 +69,8 @@ class FileExecutor(BatchExecutor):
         self.begin_epoch()
 
     def begin_epoch(self) -> None:
-        self._pipeline.set_cache(self._resources.cache.for_epoch(self._images.file_count()))
+        files = self._files or self._images.file_count()
+        self._pipeline.set_cache(self._resources.cache.for_epoch(files))
 
     def count(self) -> int:
         return self._pipeline.pending()
@@ -86,7 +95,7 @@ class FileExecutor(BatchExecutor):
         return None if self._last_number is None else (self._last_number, self._last_stream)
 
     def submit(self, request: Request, stream: int) -> None:
-        submitted = _Submission(request, stream, BatchFiles([]))
+        submitted = Submission(request, stream, BatchFiles([]))
         chains: list[_core.Chain] = []
         downloads: dict[int, _core.Download] = {}
         with tolerating(*FAILURES):
@@ -97,13 +106,18 @@ class FileExecutor(BatchExecutor):
                 downloads = self._ahead.claim((paths, storages))
                 self._resources.meter.uses_network |= bool(downloads)
             submitted.files.paths, chains, submitted.fields = paths, found, fields
-        number = self._pipeline.submitted()
-        self._submissions[number], self._fallbacks.batches[number] = submitted, submitted.files
-        self._pipeline.submit(submitted.files.paths, chains, stream, self._directory, downloads)
+        self._submit(submitted, chains, downloads)
 
-    def is_ready(self) -> bool:
+    def _submit(
+        self, submitted: Submission, chains: list[_core.Chain], downloads: dict[int, _core.Download]
+    ) -> None:
+        number, files = self._pipeline.submitted(), submitted.files
+        self._submissions[number], self._fallbacks.batches[number] = submitted, files
+        self._pipeline.submit(files.paths, chains, submitted.stream, self._directory, downloads)
+
+    def is_ready(self, patience: float = 0.0) -> bool:
         self._fallbacks.attend()
-        return self._pipeline.wait(0.0)
+        return self._pipeline.wait(patience)
 
     def wait(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -125,9 +139,7 @@ class FileExecutor(BatchExecutor):
         seconds["augmenting"] += augmenting
         self._resources.meter.locked_seconds += self._pipeline.collect_locked_seconds()
         error = batch.error
-        is_unbatchable = NotBatchable in map(type, submitted.files.errors.values())
-        is_degenerate = error is not None and error.kind is _Kind.degenerate
-        if submitted.fields is None or is_unbatchable or is_degenerate:
+        if self._is_left_to_python(submitted, batch):
             return self._make_by_sample(submitted.request, submitted.stream, batch.stream_before)
         if not wanted:
             return None
@@ -136,13 +148,22 @@ class FileExecutor(BatchExecutor):
             raise with_source(cause, source, self._advice(error, cause))
 
         fields = self._without_skipped(submitted, batch) if batch.skipped else submitted.fields
+        assert fields is not None
         meter = self._resources.meter
         meter.native_batches += 1
         meter.fallback_files += batch.fallbacks
         self._images.release(batch, fields)
+        return self._arrange(submitted, fields)
+
+    def _is_left_to_python(self, submitted: Submission, batch: _core.Batch) -> bool:
+        is_unbatchable = NotBatchable in map(type, submitted.files.errors.values())
+        is_degenerate = batch.error is not None and batch.error.kind is _Kind.degenerate
+        return submitted.fields is None or is_unbatchable or is_degenerate
+
+    def _arrange(self, submitted: Submission, fields: list[Any]) -> Batch:
         return self.plan.collation.arrange(fields)
 
-    def _without_skipped(self, submitted: _Submission, batch: _core.Batch) -> list[Any]:
+    def _without_skipped(self, submitted: Submission, batch: _core.Batch) -> list[Any]:
         failures = [self._explain(submitted, failure) for failure in batch.skipped]
         for error, source in failures:
             if isinstance(error, NEVER_SKIPPED):
@@ -150,14 +171,18 @@ class FileExecutor(BatchExecutor):
         if batch.count == 0:
             raise with_source(*failures[0], NO_GOOD_SAMPLE)
         count_skips((None, [describe_skip(*each) for each in failures]), self._resources.meter)
-        bad = {failure.sample for failure in batch.skipped}
+        return self._fields_without(submitted, {failure.sample for failure in batch.skipped})
+
+    def _fields_without(self, submitted: Submission, bad: set[int]) -> list[Any]:
         good = [index for at, index in enumerate(as_given(submitted.request)) if at not in bad]
         values = self.plan.collation.begin(as_request(good), self.data, self._gatherer)
         return self.plan.collation.start(values, ahead=False)
 
-    @staticmethod
-    def _explain(submitted: _Submission, failure: _core.Failure) -> tuple[Exception, str]:
-        source = describe(submitted.files.paths[failure.sample], submitted.request[failure.sample])
+    def _source_of(self, submitted: Submission, at: int) -> str:
+        return describe(submitted.files.paths[at], submitted.request[at])
+
+    def _explain(self, submitted: Submission, failure: _core.Failure) -> tuple[Exception, str]:
+        source = self._source_of(submitted, failure.sample)
         if failure.kind is _Kind.undecodable:
             return submitted.files.errors[failure.sample], source
         if failure.kind is _Kind.unsuitable:

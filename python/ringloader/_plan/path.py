@@ -11,6 +11,7 @@ from ringloader._compat.scheduler import why_plain_stock
 from ringloader._runtime.options import Remote
 from ringloader._runtime.requests import gives_ints
 from ringloader._runtime.resources import Resources
+from ringloader._storage.shares import is_shards
 from .guards import name_of
 from .planner import Plan, start_method
 from .program.sources import SourceData, room_for_copies
@@ -79,6 +80,8 @@ def choose_path(
     # This starts the sampler, which may change the dataset before stock's workers start.
     base_seed = launch.draw_base_seed() if launch and loader.num_workers else 0
     plan, path = planner.plan_for(loader), None
+    if plan is None and has_iterable_dataset(loader):
+        return PythonPath(cast(NotNative, planner.plan.refusal).reason())
     if plan is None or not planner.is_faster_than_a_script(plan, loader, resources):
         path = _script_path(loader, planner, resources, base_seed)
     if plan is None or isinstance(path, ScriptPath):
@@ -102,6 +105,8 @@ def _native_path(
         return NativePath(plan)
     data = _snapshot(loader, plan, resources)
     streams = planner.seeding.streams(loader, plan, data, base_seed)
+    if streams is None and has_iterable_dataset(loader):
+        raise NotNative(f"the worker_init_fn {name_of(loader.worker_init_fn)} has to run")
     if launch is None:
         return NativePath(plan, data, streams)
     if streams is None:
@@ -158,7 +163,7 @@ def _python_path(loader: Loader, planner: Planner, resources: Resources) -> Pyth
 
 def _require_native_arguments(loader: Loader) -> None:
     """Stock's iterator also has to raise its own errors about arguments."""
-    if has_iterable_dataset(loader):
+    if has_iterable_dataset(loader) and not is_shards(loader.dataset):
         raise NotNative(f"{name_of(loader.dataset)} is an IterableDataset")
     if loader.batch_sampler is None:
         raise NotNative("batch_size is None")

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from ringloader._compat.fallbacks import NotNative, note_fallback
 from ringloader._compat.loader import Loader
 from ringloader._runtime.resources import Resources
+from ringloader._storage.shares import is_shards
 from .guards import Guards
 from .planner import Plan, make_plan
 from .script.placement import batch_size_of
@@ -42,10 +43,18 @@ class _Proof(Generic[T]):
         return self.value
 
 
+def _make_any_plan(dataset: object, collate_fn: object, guards: Guards) -> Plan:
+    if not is_shards(dataset):
+        return make_plan(dataset, collate_fn, guards)
+    from .shards import make_plan_of_shards  # It needs torchvision.
+
+    return make_plan_of_shards(dataset, collate_fn, guards)
+
+
 class Planner:
     def __init__(self) -> None:
         self.seeding = Seeding()
-        self.plan, self.script = _Proof(make_plan), _Proof(make_script)
+        self.plan, self.script = _Proof(_make_any_plan), _Proof(make_script)
         self.samples = _Proof(make_script)
         """For a collate function that is not understood."""
         self._judged: tuple[Plan | None, bool] = None, False

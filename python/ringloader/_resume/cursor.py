@@ -46,6 +46,7 @@ class Cursor:
     ending: object  # Keeps alive what will drop the `source`.
     is_quick = False  # Whether the source gives requests, and not what the sampler gives.
     last: Any = None  # The request that was pulled last.
+    rest: dict[str, Any] | None = None  # If it gives what another layout has left. See orders.py.
 
     def __init__(self, sampler: Any, is_kept: bool) -> None:
         self.pending: dict[int, Any] = {}
@@ -129,7 +130,7 @@ class Cursor:
             "digests": [digest(self._first), digest(self._newest)],
         }
         if handles.is_torchs(self._sampler):
-            return place
+            return place | ({"rest": self.rest} if self.rest else {})
         if isinstance(self._inner, Exception):
             raise self._inner
         part, place["inner"] = self._part, self._inner

@@ -12,7 +12,7 @@ from ringloader._compat import generators
 from ringloader._compat.loader import EpochStart, Loader, has_iterable_dataset, index_sampler
 from ringloader._runtime.requests import known_order, requests_of
 from ringloader._runtime.resources import Resources
-from . import handles
+from . import handles, orders
 from .cursor import Cursor
 from .recorder import Record, Recorder, merge
 
@@ -20,11 +20,13 @@ from .recorder import Record, Recorder, merge
 class Journal:
     """A new one is for a fresh start. `state.py` fills one from a state dict."""
 
-    is_kept = False  # Whether the loader has a `state_dict`. Workers report only then.
+    is_kept = False  # Whether a state may be asked for. Workers report only then.
     base_seed: int | None = None
     place: dict[str, Any] | None = None  # Where the next epoch's cursor has to go.
     cursor: Cursor | None = None  # None for an IterableDataset.
     is_finished = False
+    before_last: Any = None
+    """The place before the latest batch, or why that is unknown, for a trainer that reads ahead."""
     next_worker = 0
     recorder: Recorder | None = None  # Of an IterableDataset without workers.
     with_python = False  # Whether the `streams` draw as Python's `random` too.
@@ -84,7 +86,7 @@ class Pulls:
     def begin_epoch(self, loader: Loader, as_requests: bool) -> int:
         """Returns how many batches a saved state skips. See `requests_of` for `as_requests`."""
         journal, start, cursor, self._coming = self.journal, self.start, self._coming, None
-        journal.is_finished = False
+        journal.is_finished, journal.before_last = False, None
         if loader.num_workers:
             cursor = self._new_cursor(loader)
             if journal.place is None:
@@ -92,10 +94,13 @@ class Pulls:
         if cursor is None:
             return 0
         self._drawn, place = [], journal.place
-        quick = requests_of(start.sampler, self._drawn) if as_requests else None
+        cursor.rest = place and place.get("rest")
+        quick = requests_of(start.sampler, self._drawn) if as_requests and not cursor.rest else None
         cursor.is_quick = quick is not None
         if place is None:
             cursor.source = quick or start.indices()
+        elif cursor.rest:
+            cursor.catch_up(place, functools.partial(orders.batches_of, start.sampler, cursor.rest))
         else:
             cursor.catch_up(place, lambda: quick or iter(start.sampler))
         start.replace_indices(cursor)
@@ -109,6 +114,9 @@ class Pulls:
 
     def known_order(self) -> Sequence[int]:
         """The indices from the last pull on, where to look has no effect. Otherwise none."""
+        if self.cursor.rest:
+            done: int = self.cursor.number * getattr(self.start.sampler, "batch_size", 1)
+            return orders.share_of(self.start.sampler, self.cursor.rest)[done:]
         return known_order(self.start.sampler, self._drawn, self.cursor.number)
 
 

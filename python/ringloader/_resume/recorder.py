@@ -10,16 +10,16 @@ A record is a dict. The trainer builds it from the changes that come with delive
     start     the handles at that state, or else before iter(); `first` has them before next()
     index     the batch size, or None without collation
     digest    of the first batch
+    shards    how far a `TarShards` has come, as its `Progress` records it
     was_left  whether the last pass was left early
     flaw      why it is of no use
 
 A change may also have `turn`, at the end of an epoch, and `notes`: warnings for the trainer.
 """
 
-import contextlib
 import pickle
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from torch.utils.data import IterableDataset, IterDataPipe
@@ -28,6 +28,7 @@ from ringloader._compat.fallbacks import note_fallback, pass_on_interruption, to
 from ringloader._compat.lightning import report_lost_place
 from ringloader._compat.loader import Batch, Fetcher, Index
 from ringloader._runtime.errors import warn
+from ringloader._storage.shares import is_shards
 from . import handles
 from .cursor import Misfit
 from .encoding import digest
@@ -99,6 +100,7 @@ class Recorder:
         self._counts = {"fetched": 0, "failed": 0, "since": 0, "ended": False}
         self._next_save = 0.0
         self._again: list[Any] = []
+        self._progress: Any = None  # Of a `TarShards`.
 
     def _find_handles(self) -> handles.Handles:
         found = handles.GLOBALS | handles.of_code(self._dataset, self._collate_fn)
@@ -110,6 +112,8 @@ class Recorder:
         saved, self._saved = self._saved, {}
         self._counts = {"fetched": 0, "failed": 0, "since": 0, "ended": False}
         self._iterator = None
+        if is_shards(self._dataset):
+            self._progress = self._dataset._follow_next_pass(saved.get("shards"))
         if missing := saved.get("dials", {}).keys() - self._handles.keys():
             self._warn(
                 f"The dataset no longer has the generators that it had ({', '.join(missing)}), so "
@@ -166,33 +170,32 @@ class Recorder:
         if "iterator" in saved:
             fetcher.dataset_iter.load_state_dict(pickle.loads(saved["iterator"]))
         handles.write(self._handles, saved.get("start" if has_state else "first", {}))
-        self._replay(fetcher, saved, saved["since" if has_state else "fetched"], not has_state)
+        if self._progress is None:
+            self._replay(fetcher, saved, saved["since" if has_state else "fetched"], not has_state)
         return fetcher
 
     def _replay(self, fetcher: Fetcher, saved: Record, count: int, is_from_start: bool) -> None:
         index, failures, early = saved["index"], saved.get("failed", 0), {}
-        with contextlib.ExitStack() as stack:
-            for number in range(count):
-                try:
-                    batch = fetcher.fetch(index and [None] * index)
-                except StopIteration:
-                    raise Misfit(
-                        f"the state does not fit this loader: its dataset ends after {number} "
-                        f"batches, but had given {count}"
-                    ) from None
-                except Exception as error:
-                    note_fallback(error)
-                    if (failures := failures - 1) < 0:
-                        raise
-                    continue
-                if number == 0 and is_from_start:
-                    early = handles.read(handles.GLOBALS)
-                    if saved.get("digest") not in (None, digest(batch)):
-                        self._warn(
-                            "The dataset begins the saved epoch with another batch than it did, "
-                            f"so the rest of it will not be what it would have been. {_ADVICE}"
-                        )
-                    stack.enter_context(_skimming(self._dataset, fetcher))
+        for number in range(count):
+            try:
+                batch = fetcher.fetch(index and [None] * index)
+            except StopIteration:
+                raise Misfit(
+                    f"the state does not fit this loader: its dataset ends after {number} "
+                    f"batches, but had given {count}"
+                ) from None
+            except Exception as error:
+                note_fallback(error)
+                if (failures := failures - 1) < 0:
+                    raise
+                continue
+            if number == 0 and is_from_start:
+                early = handles.read(handles.GLOBALS)
+                if saved.get("digest") not in (None, digest(batch)):
+                    self._warn(
+                        "The dataset begins the saved epoch with another batch than it did, "
+                        f"so the rest of it will not be what it would have been. {_ADVICE}"
+                    )
         if early and not self._is_worker:
             self._check_sharing(early, saved.get("dials", {}))
 
@@ -232,6 +235,8 @@ class Recorder:
         # What is slow to get is saved less often, and the batches since then are replayed.
         if is_due and (took := time.perf_counter() - start) > _QUICK and self._is_slow_to_save:
             self._next_save = start + took / _SHARE_FOR_SAVING
+        if self._progress is not None and not is_turn:
+            news["shards"] = self._progress.record()
         self._news = {}
         return news | (self._counts if self._is_iterable else {}) | unrecorded(is_turn)
 
@@ -255,19 +260,6 @@ class Recorder:
         present = ((key, owner) for key, owner in owners.items() if owner is not None)
         self._news.update({key: pickle.dumps(owner.state_dict()) for key, owner in present})
         self._counts["since"] = 0
-
-
-@contextlib.contextmanager
-def _skimming(dataset: Any, fetcher: Any) -> Iterator[None]:
-    """TarShards can pass over samples without decoding them."""
-    if "_is_skimming" not in vars(type(dataset)):
-        yield
-        return
-    collate_fn, fetcher.collate_fn, dataset._is_skimming = fetcher.collate_fn, id, True
-    try:
-        yield
-    finally:
-        fetcher.collate_fn, dataset._is_skimming = collate_fn, False
 
 
 class _Counting:

@@ -2,10 +2,11 @@
 
 import copy
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, cast
 
 import torch
+import torch.distributed as dist
 from torch.utils.data import IterableDataset
 
 from ringloader._compat import lightning
@@ -14,13 +15,14 @@ from ringloader._compat.loader import Loader, index_sampler
 from ringloader._compat.scheduler import why_plain_stock
 from ringloader._runtime.errors import warn
 from ringloader._runtime.ranks import rank_and_world_size
-from . import encoding, handles, recorder
+from ringloader._storage.shares import is_shards
+from . import encoding, handles, layouts, orders, recorder
 from .cursor import stateful_parts, states_of
 from .journal import Journal
 
 State: TypeAlias = dict[str, Any]
-VERSION = 1
-_REPLAYED = ("fetched", "failed", "index")
+VERSION = 2
+_REPLAYED = ("fetched", "failed", "index", "shards")
 
 
 def _length(sized: Any) -> int | None:
@@ -65,6 +67,38 @@ def _seeds_of(loader: Loader) -> list[int]:
     return [each.initial_seed() for each in sources or [torch.default_generator]]
 
 
+def _progress(journal: Journal, workers: int, is_between: bool) -> State:
+    journal.settle()
+    records = [dict(journal.record(worker)) for worker in range(max(workers, 1))]
+    for record in records:
+        if "flaw" in record:
+            raise RuntimeError(record["flaw"])
+        if is_between:
+            recorder.turn(record)
+    state: State = {"workers": records}
+    if not is_between or workers:
+        state["base_seed"] = journal.base_seed
+    if not is_between:
+        cursor = journal.cursor
+        turn = journal.next_worker if cursor is None else cursor.next_number()
+        state["next_worker"], state["place"] = turn % len(records), cursor and cursor.save()
+    return state
+
+
+def place_keeper(loader: Loader, journal: Journal) -> Callable[[], None]:
+    """To be called before each batch, if the trainer may save while it holds one unused."""
+    own, workers = own_handles(loader), loader.num_workers
+
+    def keep() -> None:
+        try:
+            journal.before_last = {"dials": handles.read(own), **_progress(journal, workers, False)}
+        except Exception as error:
+            note_fallback(error)
+            journal.before_last = error
+
+    return keep
+
+
 def _describe(loader: Loader, journal: Journal | None) -> State:
     if reason := why_plain_stock(loader):
         raise RuntimeError(reason)
@@ -73,29 +107,22 @@ def _describe(loader: Loader, journal: Journal | None) -> State:
         "rank": rank_and_world_size()[0],
         "seeds": _seeds_of(loader),
         "dials": handles.read(own_handles(loader)),
+        "order": orders.describe(index_sampler(loader)),
     }
-    is_between = journal is None or journal.is_finished
+    if is_shards(dataset := cast(Any, loader.dataset)):
+        state["split"], state["counts"] = list(dataset._rank()), dataset.counts
+    earlier = journal.before_last if journal and lightning.holds_an_unused_batch() else None
+    if isinstance(earlier, Exception):
+        raise earlier
+    is_between = journal is None or (journal.is_finished and earlier is None)
     if is_between:
         state["samplers"] = states_of(stateful_parts(index_sampler(loader)))
     if journal is None or (is_between and loader.num_workers and not loader.persistent_workers):
         return state
     if not recorder.can_record(loader.dataset):
         raise NotImplementedError("the place in an IterDataPipe cannot be saved")
-    journal.settle()
-    records = [dict(journal.record(worker)) for worker in range(max(loader.num_workers, 1))]
-    for record in records:
-        if "flaw" in record:
-            raise RuntimeError(record["flaw"])
-        if is_between:
-            recorder.turn(record)
-    state["workers"] = [recorder.unpacked(record) for record in records]
-    if not is_between or loader.num_workers:
-        state["base_seed"] = journal.base_seed
-    if not is_between:
-        cursor = journal.cursor
-        turn = journal.next_worker if cursor is None else cursor.next_number()
-        state["next_worker"], state["place"] = turn % len(records), cursor and cursor.save()
-    return state
+    state |= earlier or _progress(journal, loader.num_workers, is_between)
+    return state | {"workers": [*map(recorder.unpacked, state["workers"])]}
 
 
 def _report(message: str, is_unasked: bool, stacklevel: int) -> None:
@@ -120,36 +147,44 @@ def save(loader: Loader, journal: Journal | None) -> State:
     return {encoding.STATE_KEY: VERSION, **state}
 
 
-def _decoded(given: object) -> State:
+def _decoded(given: object, loader: Loader) -> State:
     if not isinstance(given, Mapping):
         raise TypeError(f"state_dict should be a dict, but is a {type(given).__name__}")
     if encoding.STATE_KEY not in given:
         raise ValueError("state_dict is not one that a ringloader.DataLoader has saved")
-    if (version := given[encoding.STATE_KEY]) != VERSION:
+    if (version := given[encoding.STATE_KEY]) not in (1, VERSION):
         raise ValueError(
-            f"state_dict has format {version!r}, but this ringloader reads only {VERSION}"
+            f"state_dict has format {version!r}, but this ringloader reads only up to {VERSION}"
         )
-    return cast(State, encoding.decode(dict(given)))
+    state = cast(State, encoding.decode(dict(given)))
+    return _from_format_1(state, loader) if version == 1 else state
 
 
-def _require_fit(loader: Loader, saved: dict[str, Any]) -> None:
-    for name, value in _shape_of(loader).items():
-        if saved[name] != value:
-            raise ValueError(
-                f"the state does not fit this loader: it was saved with {name} = {saved[name]}, "
-                f"which is now {value}"
-            )
+def _from_format_1(state: State, loader: Loader) -> State:
+    """It does not describe the order, and counts only the batches of a `TarShards`."""
+    if "unsaved" in state:
+        return state
+    saved, order = state["loader"], orders.describe(index_sampler(loader))
+    if order is not None and saved["sampler"] == _shape_of(loader)["sampler"]:
+        is_split = order["kind"] == "distributed" and saved["world size"] > 1
+        split = [state["rank"], saved["world size"]] if is_split else order["split"]
+        state["order"] = order | {"split": split}
+    for record in state.get("workers", ()) if is_shards(loader.dataset) else ():
+        record["shards"] = {"given": record.get("fetched", 0) * (record.get("index") or 1)}
+    return state
 
 
 def _keep_only_the_place(state: State, loader: Loader, rank: int) -> None:
     """What is the other rank's own would give this one the same samples or draws as that."""
-    warn(
-        f"Rank {rank} is loading the loader's state of rank {state['rank']}. It goes on at the "
-        "same batch, but with other augmentations than an uninterrupted run, and in another order "
-        "if the ranks' seeds differ. To be exact, save a state on each rank.",
-        stacklevel=6,
-    )
     is_alike, own = state["seeds"] == _seeds_of(loader), own_handles(loader)
+    message = (
+        f"Rank {rank} is loading the loader's state of rank {state['rank']}. It goes on at the "
+        "same batch, but with other augmentations than an uninterrupted run"
+    )
+    if "place" in state and not (is_alike or layouts.is_the_same_for_any_seed(loader)):
+        warn(f"{message}, and in another order. Save a state on each rank, or seed them alike.", 6)
+    elif "place" in state:
+        logger.info("%s.", message)
     shared = {"generator", *handles.of_sampler(index_sampler(loader))} if is_alike else set()
     shared |= {name for name, handle in own.items() if type(handle) is handles.Counter}
     for values in (state["dials"], *(state.get("place") or {}).get("marks", ())):
@@ -160,10 +195,15 @@ def _keep_only_the_place(state: State, loader: Loader, rank: int) -> None:
     state.pop("samplers", None)
     records = state.get("workers", [])
     records[:] = [{key: record[key] for key in _REPLAYED if key in record} for record in records]
+    for record in records:
+        for key in ("mark", "has_failed"):
+            record.get("shards", {}).pop(key, None)
     if place := state.get("place"):
         place["digests"] = None
         for key in ("indices", "state", "inner"):
             place.pop(key, None)
+        if "rest" in place and not (is_alike or layouts.is_the_same_for_any_seed(loader)):
+            place["rest"] = {"seed": state["base_seed"], "start": place["rest"]["start"]}
 
 
 def _journal_of(state: State) -> Journal:
@@ -191,15 +231,35 @@ def load(loader: Loader, given: object) -> State | None:
     return state
 
 
+def with_other_ranks(state: State) -> State:
+    """Lightning keeps only the first rank's state, so that one takes the others along."""
+    if not (lightning.saves_on_every_rank() and dist.is_available() and dist.is_initialized()):
+        return state
+    states: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(states, {key: state[key] for key in state.keys() - {"other_ranks"}})
+    return state | {"other_ranks": states[1:]} if dist.get_rank() == 0 else state
+
+
+def _own_part(given: object, loader: Loader) -> tuple[State, list[State]]:
+    """The state that this rank starts from, and those of all ranks if they are known."""
+    state = _decoded(given, loader)
+    states = [state, *state.pop("other_ranks", ())]
+    if any("unsaved" in each for each in states):
+        return state, []
+    rank, world_size = rank_and_world_size()
+    is_whole = len(states) == state["loader"]["world size"]
+    return states[rank] if is_whole and len(states) == world_size else state, states * is_whole
+
+
 def _load(loader: Loader, given: object) -> State | None:
     try:
-        state = _decoded(given)
+        state, others = _own_part(given, loader)
         if reason := state.get("unsaved") or why_plain_stock(loader):
             _report(
                 f"The loader begins its epoch again, since {reason}.", lightning.is_loading(), 5
             )
             return None
-        _require_fit(loader, state["loader"])
+        batches_left = layouts.refit(state, others, loader, _shape_of(loader), own_handles(loader))
         if state["rank"] != (rank := rank_and_world_size()[0]):
             _keep_only_the_place(state, loader, rank)
         _journal_of(state)
@@ -219,6 +279,8 @@ def _load(loader: Loader, given: object) -> State | None:
         with handles.put_back(handles.GLOBALS):
             handles.load_at_end(part, saved)
     handles.write(own, values)
+    if batches_left is not None and (length := _length(loader)) is not None:
+        lightning.count_as_done(max(length - batches_left, 0))
     return state
 
 

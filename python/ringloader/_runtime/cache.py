@@ -20,6 +20,7 @@ class Usage(NamedTuple):
     held: int = 0
     capacity: int = 0
     hits: int = 0
+    is_cut_off: bool = False  # From the other processes of its scope.
 
 
 class Cache:
@@ -44,11 +45,12 @@ class Cache:
         return self._keeper.for_epoch(files) if self._keeper else None
 
     def usage(self) -> Usage:
-        held, capacity, hits = self._keeper.usage() if self._keeper else Usage()
-        return Usage(held, capacity, self._earlier_hits + hits)
+        usage = Usage(*self._keeper.usage()) if self._keeper else Usage()
+        return usage._replace(hits=self._earlier_hits + usage.hits)
 
     def describe(self) -> str:
         mode, usage = self._choice[0], self.usage()
         if mode is None:
             return "none"
-        return f"{_CONTENTS[mode]} ({usage.held / 1e6:,.1f} of {usage.capacity / 1e6:,.1f} MB used)"
+        used = f"{usage.held / 1e6:,.1f} of {usage.capacity / 1e6:,.1f} MB used"
+        return f"{_CONTENTS[mode]} ({used})" + "; it could not be shared" * usage.is_cut_off

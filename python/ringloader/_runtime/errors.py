@@ -21,6 +21,11 @@ def describe(path: FilePath, index: object) -> str:
     return f"{name} (sample {index})" if name else f"sample {index}"
 
 
+def add_note(error: Exception, note: str) -> None:
+    """As `error.add_note` of Python 3.11 and later."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
 def with_source(error: Exception, source: str, advice: str = "") -> Exception:
     """An error of the same type whose message says which sample it is about."""
     pass_on_interruption(error)
@@ -31,13 +36,15 @@ def with_source(error: Exception, source: str, advice: str = "") -> Exception:
         renewed = type(error)(*((system.errno, message, system.filename) if system else (message,)))
     except TypeError:  # It takes other arguments, as UnicodeEncodeError does.
         error.__cause__ = RuntimeError(message)
+        add_note(error, f"It is about {source}. {advice}".rstrip())
         return error
     renewed.__cause__ = error
     return renewed
 
 
 def describe_skip(error: Exception, source: str) -> str:
-    return f"ringloader skipped {source}: {type(error).__name__}: {error}"
+    notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()) if source not in note)
+    return f"ringloader skipped {source}: {type(error).__name__}: {error}{notes}"
 
 
 def warn(message: str, stacklevel: int = 2) -> None:

@@ -2,11 +2,12 @@
 
 import bisect
 import contextlib
+import functools
 import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
 from ringloader._compat.fallbacks import note_fallback, tolerating
 from ringloader._compat.loader import Batch, CollateFn, Index, InitFn, Loader, MapFetcher
-from .errors import NO_GOOD_SAMPLE, describe, describe_skip, warn, with_source
+from .errors import NO_GOOD_SAMPLE, add_note, describe, describe_skip, warn, with_source
 from .meter import Meter
 from .resources import Resources
 from .this_thread import this_thread
@@ -70,6 +71,33 @@ def takes_whole_batches(dataset: object) -> bool:
     return bool(getattr(dataset, "__getitems__", None))
 
 
+class _Bad(NamedTuple):
+    """It takes a sample's place, so that a stream gives as many batches as without it."""
+
+    error: Exception
+
+
+def or_bad(decode: Callable[[Any], Any], sample: object) -> object:
+    try:
+        with _undo_draws_on_error():
+            return decode(sample)
+    except NEVER_SKIPPED:
+        raise
+    except Exception as error:
+        note_fallback(error)
+        return _Bad(error)
+
+
+def sort_out(samples: list[Any]) -> tuple[list[Any], list[str]]:
+    """The good ones, and a description of each other. Their errors name them."""
+    errors = [sample.error for sample in samples if type(sample) is _Bad]
+    if errors and len(errors) == len(samples):
+        add_note(errors[0], NO_GOOD_SAMPLE)
+        raise errors[0]
+    good = [sample for sample in samples if type(sample) is not _Bad]
+    return good, [describe_skip(error, "a sample") for error in errors]
+
+
 class Skipping:
     """Stands in for a dataset, its collate function and its init function under stock's fetcher.
 
@@ -84,6 +112,12 @@ class Skipping:
         object.__setattr__(get_worker_info(), "dataset", self.dataset)
         if self._worker_init_fn is not None:
             self._worker_init_fn(worker_id)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Only `TarShards` can go on after a bad sample."""
+        samples = iter(self.dataset)
+        samples.decode = functools.partial(or_bad, samples.decode)
+        return samples  # type: ignore[no-any-return]
 
     def __getitems__(self, indices: Sequence[Index]) -> tuple[Any, list[str]]:
         fetch_many = getattr(self.dataset, "__getitems__", None)
@@ -113,8 +147,9 @@ class Skipping:
             raise with_source(*failures[0], NO_GOOD_SAMPLE)
         return samples, [describe_skip(*failure) for failure in failures]
 
-    def collate(self, fetched: tuple[Any, list[str]]) -> tuple[Any, list[str]]:
-        return self._collate_fn(fetched[0]), fetched[1]
+    def collate(self, fetched: Any) -> tuple[Any, list[str]]:
+        samples, skipped = sort_out(fetched) if type(fetched) is list else fetched
+        return self._collate_fn(samples), skipped
 
 
 def with_skipping(loader: Loader, collate_fn: CollateFn, skip: bool) -> dict[str, object]:

@@ -1,39 +1,46 @@
-"""Streams the samples of WebDataset shards as undecoded bytes, and divides them among readers."""
+"""Streams the samples of one WebDataset shard as undecoded bytes."""
 
 import itertools
-import zlib
+import posixpath
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ringloader import _core
 from ringloader._runtime.errors import describe_location
+from .compression import compression_of, decompressed
 from .connection import is_url
 from .storage import Storage
 
 RawSample = dict[str, Any]  # Members by their endings, and `__key__` and `__url__`.
 PART_BYTES = 2 << 20
 _MOST_PARTS = 16
-_MOST_SHARDS_AHEAD = 4
+_LONGEST_CHAIN_OF_LINKS = 8
 
 
 class _Parts:
-    """A remote file as ranges, several of which are under way. The first starts at once."""
+    """A remote file from `offset` on, as ranges. The first starts at once, then several."""
 
-    def __init__(self, url: str, storage: Storage) -> None:
+    has_ranges = True
+
+    def __init__(self, url: str, storage: Storage, offset: int) -> None:
         self._url, self._connection = url, storage._connection_for(url)
         self._size = min(PART_BYTES, storage.max_bytes)
         self._most = min(_MOST_PARTS, max(storage.buffer_bytes // self._size, 1))
-        self._started = deque([self._connection.start(url, 0, self._size)])
+        self._unwanted = offset % self._size  # The disk cache knows only whole parts.
+        self._start = offset - self._unwanted
+        self._started = deque([self._connection.start(url, self._start, self._size)])
 
     def __iter__(self) -> Iterator[bytes]:
         connection, url, started = self._connection, self._url, self._started
-        first = connection.finish(started.popleft(), url)
+        part = first = connection.finish(started.popleft(), url)
         body = first.body()
-        offsets = iter(range(len(body), first.total, self._size))
+        self.has_ranges = len(body) < first.total
+        offsets = iter(range(self._start + len(body), first.total, self._size))
+        body = body[self._unwanted :]
         while True:
             for offset in itertools.islice(offsets, self._most - len(started)):
-                started.append(connection.start(url, offset, self._size))
+                started.append(connection.start(url, offset, self._size, like=part))
             yield body
             if not started:
                 return
@@ -43,106 +50,110 @@ class _Parts:
             body = part.body()
 
 
-def _local_chunks(path: str) -> Iterator[bytes]:
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(PART_BYTES):
-            yield chunk
+class _File:
+    has_ranges = True
+
+    def __init__(self, path: str, offset: int) -> None:
+        self._path, self._offset = path, offset
+
+    def __iter__(self) -> Iterator[bytes]:
+        with open(self._path, "rb", buffering=0) as file:
+            self.has_ranges = file.seekable()
+            if self._offset:
+                file.seek(self._offset)
+            while chunk := file.read(PART_BYTES):
+                yield chunk
 
 
-def _inflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same chunks, unless they are gzip's."""
-    inflater = None
-    for number, chunk in enumerate(chunks):
-        if number == 0 and chunk.startswith(b"\x1f\x8b\x08"):
-            inflater = zlib.decompressobj(31)
-        if inflater is None:
-            yield chunk
-            continue
-        while chunk:
-            if inflater.eof:
-                if not (chunk := chunk.lstrip(b"\0")):  # Some writers pad to a block.
-                    break
-                inflater = zlib.decompressobj(31)
-            yield inflater.decompress(chunk, PART_BYTES)
-            chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-    if inflater is not None:
-        yield inflater.flush()
-        if not inflater.eof:
-            raise zlib.error("it is truncated")
+class _Member(NamedTuple):
+    path: str
+    contents: bytes | None  # None for a link.
+    target: str  # Of a link, from the archive's top.
+    offset: int | None  # Where to begin to get it again. None if that cannot be done.
 
 
-def _members(chunks: Iterable[bytes], name: str, max_bytes: int) -> Iterator[tuple[str, bytes]]:
-    reader = _core.TarReader(max_bytes)
-    try:
-        for chunk in _inflated(chunks):
+class Shard:
+    """It begins to fetch when it is made. `offset` is 0, or one that came with a sample."""
+
+    def __init__(self, location: str, storage: Storage, offset: int = 0) -> None:
+        self._location, self._storage, self._offset = location, storage, offset
+        self.name = describe_location(location)
+        is_remote = is_url(location)
+        self._source = _Parts(location, storage, offset) if is_remote else _File(location, offset)
+        self._linked: dict[str, bytes] | None = None
+
+    def _members(self) -> Iterator[_Member]:
+        source = iter(self._source)
+        first = next(source, b"")
+        chunks: Iterator[bytes] = itertools.chain([first], source)
+        if compression := None if self._offset else compression_of(first):
+            chunks = decompressed(chunks, compression, self.name)
+        can_seek = self._source.has_ranges and not compression
+        reader = _core.TarReader(self._storage.max_bytes, self._offset)
+        for chunk in chunks:
             for member in reader.members_in(chunk):
                 if isinstance(member, str):
-                    raise OSError(f"{name}: {member}")
-                yield member
-    except zlib.error as error:
-        raise OSError(f"{name}: its gzip stream cannot be read: {error}") from None
-    if (flaw := reader.flaw_at_end()) is not None:
-        raise OSError(f"{name}: {flaw}")
+                    raise OSError(f"{self.name}: {member}")
+                path, contents, target, offset = member
+                yield _Member(path, contents, target, offset if can_seek else None)
+        if (flaw := reader.flaw_at_end()) is not None:
+            raise OSError(f"{self.name}: {flaw}")
+
+    def _members_anew(self) -> Iterator[_Member]:
+        return Shard(self._location, self._storage)._members()
+
+    def _read_links(self) -> dict[str, bytes]:
+        """A link may lead ahead or back, so this takes two more passes."""
+        normal = posixpath.normpath
+        links = {normal(m.path): normal(m.target) for m in self._members_anew() if m.target}
+        for _ in range(_LONGEST_CHAIN_OF_LINKS):
+            links = {path: links.get(target, target) for path, target in links.items()}
+        wanted, found, room = set(links.values()), {}, self._storage.max_bytes
+        for member in self._members_anew():
+            if member.contents is not None and normal(member.path) in wanted:
+                found[normal(member.path)] = member.contents
+                if (room := room - len(member.contents)) < 0:
+                    raise OSError(
+                        f"{self.name}: with {member.path}, the members that its links lead to are "
+                        f"over the limit, max_bytes={self._storage.max_bytes}"
+                    )
+        return {path: found[target] for path, target in links.items() if target in found}
+
+    def _follow(self, link: _Member) -> bytes:
+        if self._linked is None:
+            self._linked = self._read_links()
+        if (contents := self._linked.get(posixpath.normpath(link.path))) is None:
+            raise OSError(
+                f"{self.name}: {link.path} is a link to {link.target}, which is no file in the "
+                "shard. Make it with `tar --dereference`."
+            )
+        return contents
+
+    def samples(self, endings: Collection[str] | None) -> Iterator[tuple[int | None, RawSample]]:
+        """Each with its offset, once it is known to be whole. Other `endings` are passed over."""
+        sample: RawSample = {}
+        offset, strays = None, dict[str, None]()
+        for member in self._members():
+            folder, slash, file = member.path.rpartition("/")
+            stem, dot, ending = file.partition(".")
+            top, ending = member.path.partition("/")[0], ending.lower()
+            if not stem or not dot or (top.startswith("__") and top.endswith("__")):
+                continue
+            if endings is not None and ending not in endings:
+                strays.update({ending: None} if len(strays) < 8 else {})
+                continue
+            if (key := folder + slash + stem) != sample.get("__key__"):
+                if sample:
+                    yield offset, sample
+                offset, sample = member.offset, {"__key__": key, "__url__": self.name}
+            if ending in sample:
+                raise OSError(f"{self.name}: it holds {member.path} twice")
+            sample[ending] = self._follow(member) if member.contents is None else member.contents
+        if sample:
+            yield offset, sample
+        elif strays:
+            raise ValueError(f"{self.name}: it has {_any_of(endings)}, only {', '.join(strays)}")
 
 
-def _samples(members: Iterable[tuple[str, bytes]], name: str) -> Iterator[RawSample]:
-    """A sample comes only once it is known to be whole."""
-    sample: RawSample = {}
-    for path, contents in members:
-        folder, slash, file = path.rpartition("/")
-        stem, dot, ending = file.partition(".")
-        top = path.partition("/")[0]
-        if not stem or not dot or (top.startswith("__") and top.endswith("__")):
-            continue
-        if (key := folder + slash + stem) != sample.get("__key__"):
-            if sample:
-                yield sample
-            sample = {"__key__": key, "__url__": name}
-        if (ending := ending.lower()) in sample:
-            raise OSError(f"{name}: it holds {path} twice")
-        sample[ending] = contents
-    if sample:
-        yield sample
-
-
-def read_shards(shards: Iterable[str], storage: Storage) -> Iterator[Iterator[RawSample]]:
-    """The first part of each of the next few is fetched ahead."""
-    waiting = iter(shards)
-    opened: deque[Iterator[RawSample]] = deque()
-    while True:
-        for shard in itertools.islice(waiting, _MOST_SHARDS_AHEAD - len(opened)):
-            chunks = _Parts(shard, storage) if is_url(shard) else _local_chunks(shard)
-            name = describe_location(shard)
-            opened.append(_samples(_members(chunks, name, storage.max_bytes), name))
-        if not opened:
-            return
-        yield opened.popleft()
-
-
-class Stretch(NamedTuple):
-    shard: int
-    start: int = 0
-    stop: int | None = None
-
-
-def per_rank(counts: Sequence[int], world_size: int) -> int:
-    return -(-sum(counts) // world_size)
-
-
-def share_of(
-    order: Sequence[int], counts: Sequence[int], rank: tuple[int, int], worker: tuple[int, int]
-) -> Iterator[Stretch]:
-    """`rank` and `worker` are each a number and how many there are.
-
-    The shards are laid end to end and cut into equal lengths. Like DistributedSampler, that goes
-    round to the start for the last rank's last few.
-    """
-    length = per_rank(counts, rank[1])
-    start, stop = (rank[0] * length + length * w // worker[1] for w in (worker[0], worker[0] + 1))
-    position = 0
-    while position < stop:
-        for shard in order:
-            first, last = max(start - position, 0), min(stop - position, counts[shard])
-            if first < last:
-                yield Stretch(shard, first, last)
-            position += counts[shard]
+def _any_of(endings: Iterable[str] | None) -> str:
+    return f"no member that ends in {' or '.join(endings or ())}"

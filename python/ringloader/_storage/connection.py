@@ -80,9 +80,12 @@ class Connection:
                     self._given = hash(found)
                 self._next_look = time.monotonic() + 1
 
-    def start(self, url: str, offset: int = 0, length: int = 0) -> _core.Download:
+    def start(
+        self, url: str, offset: int = 0, length: int = 0, like: _core.Response | None = None
+    ) -> _core.Download:
+        """It goes straight to where `like`, another part of the file, was redirected to."""
         self.attend()
-        return self.downloads.add(url, offset, length)
+        return self.downloads.add(url, offset, length, like)
 
     def finish(self, download: _core.Download, url: str | None) -> _core.Response:
         """An error names the `url`, if there is one."""

@@ -1,9 +1,7 @@
 """The dataset for WebDataset's format."""
 
-import itertools
 import math
 import os
-import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,12 +11,13 @@ from braceexpand import braceexpand
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ringloader._compat.fallbacks import logger
-from ringloader._runtime.errors import describe_location
 from ringloader._runtime.options import whole_number
 from ringloader._runtime.ranks import rank_and_world_size
-from .archives import RawSample, Stretch, per_rank, read_shards, share_of
-from .opener import decode_sample
+from .archives import RawSample, Shard
+from .members import decode_sample, endings_of
+from .passes import Progress, ShardPass, ShardSet
 from .progress import progress_bar
+from .shares import Part, per_rank
 from .storage import Storage, checked_storage
 
 Location = str | os.PathLike[str]
@@ -40,8 +39,6 @@ class TarShards(IterableDataset[Any]):
             equal shares, and count them by reading every shard if they are not given.
         rank: With `world_size`, it comes from `torch.distributed` or torchrun by default.
     """
-
-    _is_skimming = False  # Set while a loader that resumes passes over the samples that it has had.
 
     def __init__(
         self,
@@ -112,10 +109,14 @@ class TarShards(IterableDataset[Any]):
         self._count_if_needed()
         if self.counts is None:
             raise TypeError("TarShards has no length unless it is given counts")
-        return per_rank(self.counts, self._rank()[1])
+        return per_rank(sum(self.counts), self._rank()[1])
 
     def _count_if_needed(self) -> None:
-        if self.counts is not None or self._rank()[1] == 1:
+        if self._rank()[1] > 1:
+            self._count()
+
+    def _count(self) -> None:
+        if self.counts is not None:
             return
         if get_worker_info() is not None:
             logger.warning(
@@ -124,7 +125,7 @@ class TarShards(IterableDataset[Any]):
             )
 
         def count(shard: str) -> int:
-            return sum(1 for _ in next(read_shards([shard], self._storage)))
+            return sum(1 for _ in Shard(shard, self._storage).samples(endings_of(self._fields)))
 
         counts = []
         threads = ThreadPoolExecutor(_COUNTED_AT_ONCE)
@@ -137,56 +138,36 @@ class TarShards(IterableDataset[Any]):
             threads.shutdown(cancel_futures=True)
         self.counts = counts
 
-    def _fresh_seed(self) -> int:
+    def _shard_set(self) -> ShardSet:
+        endings = endings_of(self._fields)
+        return ShardSet(self.shards, self.counts, endings, self._shuffle, self._seed, self._storage)
+
+    def _follow_next_pass(self, saved: dict[str, Any] | None) -> Progress:
+        """That goes on from the `saved` record, if there is one."""
+        self._next_progress = Progress(saved)
+        return self._next_progress
+
+    def _fresh_seed(self, base_seed: int | None) -> int:
         """The same in all workers of a loader."""
         self._passes += 1
-        if (worker := get_worker_info()) is None:
+        if base_seed is None:
             return int(torch.empty((), dtype=torch.int64).random_())
-        return worker.seed - worker.id + (self._passes << 64)
+        return base_seed + (self._passes << 64)
 
     def __iter__(self) -> Iterator[Any]:
+        if (info := get_worker_info()) is None:
+            return self._begin_pass((0, 1), None)
+        return self._begin_pass((info.id, info.num_workers), info.seed - info.id)
+
+    def _begin_pass(self, worker: Part, base_seed: int | None) -> ShardPass:
         self._count_if_needed()
-        seed = self._fresh_seed() if self._shuffle and self._seed is None else self._seed or 0
-        samples = self._raw_samples(seed, int(self._epoch))
-        return (
-            None if self._is_skimming else decode_sample(sample, self._fields, self.transform)
-            for sample in samples
+        progress = vars(self).pop("_next_progress", None) or Progress()
+        is_seeded = self._seed is not None or not self._shuffle
+        seed = self._seed or 0 if is_seeded else self._fresh_seed(base_seed)
+        progress.saved = {"seed": seed, "epoch": int(self._epoch), **progress.saved}
+        return ShardPass(
+            self._shard_set().read(progress, self._rank(), worker), self._decode, progress
         )
 
-    def _raw_samples(self, seed: int, epoch: int) -> Iterator[RawSample]:
-        info, rank = get_worker_info(), self._rank()
-        worker = (info.id, info.num_workers) if info else (0, 1)
-        order = list(range(len(self.shards)))
-        if self._shuffle:  # Ranks have to agree on it, and torch's seed may differ among them.
-            random.Random(f"{seed if rank[1] == 1 else self._seed or 0} {epoch}").shuffle(order)
-        if self.counts is None:
-            stretches = [Stretch(shard) for shard in order[worker[0] :: worker[1]]]
-        else:
-            stretches = list(share_of(order, self.counts, rank, worker))
-        shards = read_shards([self.shards[stretch.shard] for stretch in stretches], self._storage)
-        samples = itertools.chain.from_iterable(map(self._within, stretches, shards))
-        generator = random.Random(f"{seed} {epoch} {rank[0]} {worker[0]}")
-        return _shuffled(samples, self._shuffle, generator) if self._shuffle > 1 else samples
-
-    def _within(self, stretch: Stretch, samples: Iterator[RawSample]) -> Iterator[RawSample]:
-        seen = 0
-        for seen, sample in enumerate(itertools.islice(samples, stretch.stop), 1):
-            if seen > stretch.start:
-                yield sample
-        if self.counts is not None:
-            stated = self.counts[stretch.shard]
-            seen += sum(1 for _ in samples) if stretch.stop == stated else 0
-            if seen != stretch.stop:
-                name = describe_location(self.shards[stretch.shard])
-                raise ValueError(f"{name}: it has {seen} samples, but counts says {stated}")
-
-
-def _shuffled(samples: Iterator[object], length: int, generator: random.Random) -> Iterator[Any]:
-    buffer = list(itertools.islice(samples, length))
-    for sample in samples:
-        place = generator.randrange(length)
-        yield buffer[place]
-        buffer[place] = sample
-    generator.shuffle(buffer)
-    while buffer:
-        yield buffer.pop()
+    def _decode(self, sample: RawSample) -> object:
+        return decode_sample(sample, self._fields, self.transform)

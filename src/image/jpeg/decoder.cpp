@@ -61,6 +61,11 @@ jpeg::Planes make_planes(const Header& header, Rect units, Buffer& storage) {
   return planes;
 }
 
+/// Of two numbers of units that are passed over. Those that are decoded count several times.
+double ratio_of_work(std::size_t one, std::size_t other, std::int64_t decoded) {
+  return static_cast<double>(one + decoded) / static_cast<double>(other + decoded);
+}
+
 void thin_out(Checkpoints all, std::size_t scan_bytes, std::vector<std::uint64_t>& index) {
   const std::size_t words = scan_bytes / kScanBytesPerWord;
   if (words < 2) return;
@@ -123,12 +128,9 @@ bool JpegDecoder::decode_baseline(Rect units, Seeking seeking, const Sink& sink)
     if (!skim(header, scan, first, end, memory.skim, memory.checkpoints)) return false;
     starts = {memory.checkpoints, first};
   }
-  if (makes_index) {
-    thin_out(starts, scan.bits / 8, new_index_);
-    // To decode a unit takes about three times as long as to skim it.
-    share_of_indexing_ = static_cast<double>(all_units - (end_needed - first_needed)) /
-                         static_cast<double>(all_units + 3 * units.size().area());
-  }
+  if (makes_index) thin_out(starts, scan.bits / 8, new_index_);
+  const std::size_t skimmed = is_known ? 0 : makes_index ? all_units : end_needed - first_needed;
+  cost_without_index_ = ratio_of_work(end_needed - first_needed, skimmed, 4 * units.size().area());
 
   memory.runs.clear();
   for (int row = units.rows.begin; row < units.rows.end; ++row) {
@@ -146,10 +148,12 @@ bool JpegDecoder::decode_progressive(Rect units, Seeking seeking, const Sink& si
   const bool makes_index = seeking.makes_index && seeking.known.empty() &&
                            8 * lines * sizeof(std::uint64_t) < header.scan.size();
   const Size all = header.units();
-  if (makes_index) {
-    share_of_indexing_ = static_cast<double>(all.height - units.rows.end) * all.width /
-                         static_cast<double>(all.area() + units.size().area());
-  }
+  const std::size_t needed = Size{units.rows.end, all.width}.area();
+  const Size with_index{units.rows.length(), units.columns.end};
+  const std::size_t read = seeking.known.size() == lines ? with_index.area()
+                           : makes_index                 ? all.area()
+                                                         : needed;
+  cost_without_index_ = ratio_of_work(needed, read, 3 * units.size().area());
   const jpeg::ProgressiveRequest request{
       units, seeking.known.size() == lines ? seeking.known : SeekIndex(),
       makes_index ? &new_index_ : nullptr};
@@ -158,7 +162,7 @@ bool JpegDecoder::decode_progressive(Rect units, Seeking seeking, const Sink& si
 
 bool JpegDecoder::decode_samples(Bytes file, Rect region, Seeking seeking) {
   new_index_.clear();
-  share_of_indexing_ = 0;
+  cost_without_index_ = 1;
   if (!jpeg::has_kernels() || file.size() * 8 >> Checkpoint::kPositionBits != 0 ||
       !has_sound_header(file)) {
     return false;

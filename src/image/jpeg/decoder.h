@@ -39,12 +39,12 @@ class JpegDecoder {
   /// Whether it is a file of this decoder's kind, and its tables are whole.
   bool has_sound_header(Bytes file);
 
-  /// The one that the last call made, or none. It takes about 3% of the file's size, and a file too
-  /// small for that gets none.
+  /// The one that the last call made, or none. It takes about 3% of the file's size, or up to an
+  /// eighth if that is progressive. A file too small for that gets none.
   [[nodiscard]] SeekIndex new_index() const { return new_index_; }
 
-  /// Roughly, the part of the last call's time that only went into making that index.
-  [[nodiscard]] double share_of_indexing() const { return share_of_indexing_; }
+  /// About how many times as long the last call would have taken with no index to use or to make.
+  [[nodiscard]] double cost_without_index() const { return cost_without_index_; }
 
  private:
   using Sink = std::function<void(std::size_t row, const std::int16_t* blocks)>;
@@ -54,7 +54,7 @@ class JpegDecoder {
 
   std::unique_ptr<Memory> memory_;
   std::vector<std::uint64_t> new_index_;
-  double share_of_indexing_ = 0;
+  double cost_without_index_ = 1;
 };
 
 }  // namespace ringloader

@@ -25,6 +25,8 @@ from resumable import (
 from resuming import events, seed_all, stop
 from ringloader import DataLoader
 from ringloader._resume import encoding
+from ringloader.datasets import TarShards
+from tar_files import archive
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -32,10 +34,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"batch_size": 4}, "batch_size = 3, which is now 4"),
-        ({"num_workers": 1}, "num_workers = 0"),
-        ({"shuffle": False}, "BatchSampler of RandomSampler"),
-        ({"drop_last": True}, "drop_last"),
+        ({"shuffle": None, "sampler": Eager()}, "BatchSampler of RandomSampler"),
         ({"generator": seeded()}, "generator"),
         ({"dataset": Noisy(23)}, r"len\(dataset\) = 22"),
         ({"dataset": Stream(), "shuffle": None}, "map-style"),
@@ -65,7 +64,7 @@ def test_a_sampler_that_gives_another_order_is_refused():
     [
         (lambda state: [state], TypeError, "should be a dict"),
         (lambda state: {"_num_yielded": 3}, ValueError, "not one that"),
-        (lambda state: state | {"ringloader": 2}, ValueError, "format 2"),
+        (lambda state: state | {"ringloader": 3}, ValueError, "format 3"),
         (lambda state: state | {"loader": {}}, ValueError, "damaged"),
         (lambda state: state | {"place": {"pulled": 1}}, ValueError, "damaged"),
         (lambda state: state | {"dials": {"$": ["bytes", "AAAA"]}}, ValueError, "damaged"),
@@ -108,8 +107,7 @@ def test_another_ranks_state_gives_the_place(monkeypatch):
     drain(first := loader_of(0), limit=2)
     state, second = first.state_dict(), loader_of(1)
     expected = [batch[0] for batch in second][2:]
-    with pytest.warns(RuntimeWarning, match="state of rank 0"):
-        second.load_state_dict(state)
+    second.load_state_dict(state)
     assert_same([batch[0] for batch in second], expected)
 
 
@@ -172,8 +170,9 @@ def up_to_the_fixture(loader):
     return iterator
 
 
-def test_states_of_format_1_load():
-    states = json.loads((TESTS / "fixtures" / "states-1.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_states_of_each_format_load(version):
+    states = json.loads((TESTS / "fixtures" / f"states-{version}.json").read_text())
     ours = released_loaders(DataLoader)
     for name, stock in released_loaders(data.DataLoader).items():
         iterator = up_to_the_fixture(stock)
@@ -181,3 +180,34 @@ def test_states_of_format_1_load():
         ours[name].load_state_dict(copy.deepcopy(states[name]))
         assert_same(list(ours[name]), expected, name)
         stop(stock)
+
+
+def stored_loader(kind, folder, size=3, workers=2):
+    """As above, but from after the third batch of the first epoch."""
+    if kind == "sampler":
+        sampler = data.DistributedSampler(range(22), 1, 0, seed=3)
+        return DataLoader(
+            data.TensorDataset(torch.arange(22)), size, sampler=sampler, num_workers=workers
+        )
+    for shard in range(2):
+        members = ((f"{n}.cls", b"%d" % n) for n in range(11 * shard, 11 * shard + 11))
+        (folder / f"{shard}.tar").write_bytes(archive(members))
+    dataset = TarShards(folder / "{0,1}.tar", fields=["cls"], shuffle=4)
+    return DataLoader(dataset, size, num_workers=workers)
+
+
+@pytest.mark.parametrize("kind", ["sampler", "shards"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_states_of_shards_and_samplers_load(tmp_path, version, kind):
+    state = json.loads((TESTS / "fixtures" / f"layouts-{version}.json").read_text())[kind]
+    seed_all(0)
+    expected = list(stored_loader(kind, tmp_path))[3:]
+    (same := stored_loader(kind, tmp_path)).load_state_dict(state)
+    assert_same(list(same), expected)
+    other = stored_loader(kind, tmp_path, 5, 0)
+    if (version, kind) == (1, "shards"):
+        with pytest.raises(ValueError, match="batch_size = 3, which is now 5"):
+            other.load_state_dict(state)
+    else:
+        other.load_state_dict(state)
+        assert_same(*(torch.cat([b[0] for b in each]).sort()[0] for each in (other, expected)))

@@ -63,6 +63,12 @@ def test_what_another_loader_has_indexed_is_stored_too(root, tmp_path):
     assert first_epochs_hits(root, tmp_path / "index") == COUNT
 
 
+def test_a_run_that_keeps_pixels_stores_the_index_too(root, tmp_path):
+    options = {"cache": "pixels", "index_dir": tmp_path / "index"}
+    drain(ringloader.DataLoader(ImageFolder(root, training_chain()), 4, **options))
+    assert first_epochs_hits(root, tmp_path / "index") == COUNT
+
+
 def test_an_index_of_format_1_still_serves(tmp_path):
     index = shutil.copytree(FIXTURE / "index", tmp_path / "index")
     assert first_epochs_hits(FIXTURE / "files", index) == 3
@@ -94,6 +100,8 @@ def test_a_bad_folder_is_named(root, tmp_path):
     dataset = ImageFolder(root, training_chain())
     with pytest.raises(TypeError, match="index_dir should be a path or None, but got 3"):
         ringloader.DataLoader(dataset, index_dir=3)
+    with pytest.raises(ValueError, match="index_dir needs a cache"):
+        ringloader.DataLoader(dataset, cache=None, index_dir=tmp_path)
     (tmp_path / "taken").touch()
     with pytest.raises(ValueError, match=r"index_dir .*taken: (File exists|Not a directory)"):
         iter(ringloader.DataLoader(dataset, index_dir=tmp_path / "taken"))

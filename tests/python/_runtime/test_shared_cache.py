@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -135,15 +136,28 @@ def test_the_cache_outlives_any_rank_but_not_the_last(start):
     assert start().epoch(job) == 0
 
 
-def test_a_rank_that_is_killed_at_any_moment_harms_no_other(start):
-    job, choose, survivor = new_job(), random.Random(0), start(cache="pixels")
-    survivor.epoch(job)
-    for _ in range(6):
-        victim = start(cache="pixels")
-        assert victim.epoch(job, is_endless=True) == COUNT
-        time.sleep(choose.uniform(0, 0.03))
+def test_a_rank_that_is_killed_at_any_moment_harms_no_other(start, root):
+    job, choose = new_job(), random.Random(0)
+    options = {"cache": "pixels", "cache_bytes": 3 * COUNT * PIXEL_BYTES}  # It is soon outdated.
+    survivor = start(**options)
+    for _ in range(8):
+        (victim := start(**options)).epoch(job, is_endless=True)
+        for _ in range(choose.randrange(1, 40)):  # So that the victim keeps writing.
+            with open(root / "a" / f"{choose.randrange(COUNT):02}.jpg", "ab") as file:
+                file.write(b"\0")
+            time.sleep(0.001)
         victim.kill()
-        assert survivor.epoch(job) == COUNT
+        assert COUNT in [survivor.epoch(job) for _ in range(3)]
+
+
+def test_the_files_of_a_killed_job_do_not_keep_an_outdated_cache_in_use(start, root):
+    job, room = new_job(), int(1.5 * COUNT * PIXEL_BYTES)
+    killed, survivor = (start(cache="pixels", cache_bytes=room) for _ in range(2))
+    for rank in (killed, survivor, *[survivor] * 2):
+        rank.epoch(job)
+    killed.kill()
+    write_files(root, 50, format="PNG")
+    assert [survivor.epoch(job) for _ in range(4)][-1] == COUNT
 
 
 def test_ranks_go_on_to_one_new_cache_when_theirs_is_outdated(start, root):
@@ -175,27 +189,34 @@ def _as_another_user():
 def _descriptors_from(name):
     with socket.socket(socket.AF_UNIX) as client:
         client.connect(name)
-        descriptors = socket.recv_fds(client, 1, 2)[1]
-    for descriptor in descriptors:
-        os.close(descriptor)
-    return len(descriptors)
+        return socket.recv_fds(client, 1, 2)[1]
 
 
 @needs_root
-def test_another_user_gets_nothing_and_is_not_trusted(start):
-    job, rank, later = new_job(), start(), [start(), start()]
+@pytest.mark.parametrize("is_another_user", [False, True])
+def test_another_user_gets_nothing_and_is_not_trusted(start, is_another_user):
+    job, rank, later = new_job(), start(), start()
+    user = _as_another_user if is_another_user else contextlib.nullcontext
     rank.epoch(job)
-    name = _name_held_by(rank)
-    assert _descriptors_from(name) == 2
-    with _as_another_user():
-        assert _descriptors_from(name) == 0
+    listener, memory = _descriptors_from(name := _name_held_by(rank))
+    with user():
+        given = _descriptors_from(name)
+    assert len(given) == (0 if is_another_user else 2)
+    for descriptor in (listener, *given):
+        os.close(descriptor)
     rank.kill()
-    with socket.socket(socket.AF_UNIX) as server:
-        with _as_another_user():
+
+    def offer_the_filled_memory():
+        with contextlib.suppress(OSError), server.accept()[0] as connection:
+            socket.send_fds(connection, [b"1"], [server.fileno(), memory])
+
+    with socket.socket(socket.AF_UNIX) as server, ThreadPoolExecutor(1) as thread:
+        with user():
             server.bind(name)
             server.listen()
-        assert [each.epoch(job) for each in later] == [0, 0]
-        assert later[0].epoch(job) == COUNT
+        thread.submit(offer_the_filled_memory)
+        assert later.epoch(job) == (0 if is_another_user else COUNT)
+    os.close(memory)
 
 
 SCRIPT = """

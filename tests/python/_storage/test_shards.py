@@ -1,36 +1,31 @@
 """`TarShards`, with the webdataset package as the oracle for the format."""
 
 import gzip
+import http.server
 import io
 import json
-import random
+import re
 import tarfile
+import threading
+import time
+import uuid
 
 import numpy as np
 import pytest
 import torch
 import webdataset
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from PIL import UnidentifiedImageError
 from torch.utils import data
 
-from parity import assert_same, compare, drain, training_chain
+from image_files import encoded
+from parity import assert_same, compare, drain, epochs, training_chain
 from resuming import check_resuming
-from ringloader import DataLoader, _core
+from ringloader import DataLoader
 from ringloader._storage import archives
 from ringloader.datasets import Storage, TarShards
+from tar_files import archive
 
 COUNTS = [13, 4, 0, 21, 7]
-
-
-def archive(members, form=tarfile.GNU_FORMAT):
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w", format=form) as tar:
-        for name, contents in members:
-            info = tarfile.TarInfo(name)
-            info.size, info.type = len(contents or ""), b"5" if contents is None else b"0"
-            tar.addfile(info, io.BytesIO(contents or b""))
-    return file.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -79,11 +74,101 @@ def test_samples_are_webdatasets(shards):
     assert_same(*([dict(sorted(sample.items())) for sample in each] for each in (ours, theirs)))
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_batches_equal_stocks_with_native_transforms(shards, workers):
-    dataset = TarShards(shards, training_chain(), fields=("jpg;png;webp", "cls", "txt"), shuffle=9)
-    loader, _ = compare(dataset, path="hybrid", batch_size=4, num_workers=workers)
-    assert loader.stats().decoded_files == 90
+WORKERS = [{}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}]
+
+
+def own_collate(samples):
+    return data.default_collate(samples)
+
+
+@pytest.mark.parametrize("workers", WORKERS, ids=str)
+@pytest.mark.parametrize("counts", [None, COUNTS])
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_batches_equal_stocks_on_the_native_path(shards, workers, counts, drop_last):
+    fields = ("txt", "jpg;png;webp", "cls", "npy", "meta.json", "bin")
+    dataset = TarShards(shards, training_chain(), fields=fields, shuffle=9, counts=counts)
+
+    def program(loader):
+        return [drain(loader, limit=1), *epochs()(loader)]
+
+    loader, _ = compare(dataset, program, batch_size=4, drop_last=drop_last, **workers)
+    assert loader.stats().fallback_files == 0
+
+
+@pytest.mark.sanitized
+def test_several_views_are_native_and_the_cache_serves_them(shards):
+    chain = training_chain()
+    dataset = TarShards(shards, lambda image: {"a": chain(image), "b": [chain(image)]})
+    loader, _ = compare(dataset, ours={"cache": "pixels"}, batch_size=4, num_workers=2)
+    assert loader.stats().cache_hits == 45
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        ({}, {"collate_fn": own_collate}),
+        ({"fields": ("jpg;png;webp", "jpg;png;webp")}, {}),
+        ({}, {"num_workers": 1, "worker_init_fn": print}),
+    ],
+)
+def test_other_code_takes_the_hybrid_path(shards, options, arguments):
+    dataset = TarShards(shards, training_chain(), **options)
+    compare(dataset, path="hybrid", batch_size=4, **arguments)
+
+
+@pytest.fixture
+def flawed(tmp_path):
+    """Two shards of 20 samples, with bad ones at 5, 6, 11 and 27."""
+    members = {}
+    for number in range(40):
+        kind = {3: "GIF", 9: "BMP"}.get(number, "JPEG")
+        members |= {f"{number}.jpg": encoded(kind), f"{number}.cls": b"%d" % number}
+    members |= {"5.jpg": b"<html>", "6.cls": b"cat", "27.jpg": members["27.jpg"][:700]}
+    del members["11.cls"]
+    for shard in range(2):
+        own = (item for item in members.items() if int(item[0][:-4]) // 20 == shard)
+        (tmp_path / f"{shard}.tar").write_bytes(archive(own))
+    return str(tmp_path / "{0,1}.tar")
+
+
+@pytest.mark.parametrize("workers", WORKERS, ids=str)
+def test_a_bad_sample_ends_its_workers_pass_as_under_stock(flawed, workers):
+    dataset = TarShards(flawed, training_chain())
+    _, events = compare(dataset, batch_size=2, is_partly_native=True, **workers)
+    assert UnidentifiedImageError in events[1]
+
+
+@pytest.mark.parametrize("workers", WORKERS[:2], ids=str)
+def test_bad_samples_can_be_skipped_and_the_batches_stay_as_many(flawed, workers):
+    results = []
+    for path, collate_fn in [("native", None), ("hybrid", own_collate)]:
+        torch.manual_seed(0)
+        dataset = TarShards(flawed, training_chain(), counts=20)
+        loader = DataLoader(dataset, 4, on_error="skip", collate_fn=collate_fn, **workers)
+        with pytest.warns(RuntimeWarning) as caught:
+            results.append(list(loader))
+        named = {re.search(r"[01].tar \((\d+)", str(each.message))[1] for each in caught}
+        assert (named, loader.stats().skipped) == ({"5", "6", "11", "27"}, 4)
+        assert (len(results[-1]), loader.explain().path) == (len(loader), path)
+    assert_same(*results)
+    labels = torch.cat([labels for _, labels in results[0]]).tolist()
+    assert sorted(labels) == sorted(set(range(40)) - {5, 6, 11, 27})
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize(("size", "workers"), [(4, 0), (4, 3), (7, 2), (None, 2)])
+def test_the_length_is_the_number_of_batches(shards, size, workers, drop_last):
+    dataset = numbers(shards, counts=COUNTS, rank=1, world_size=2)
+    loader = DataLoader(dataset, size, num_workers=workers, drop_last=drop_last and bool(size))
+    assert len(loader) == len(list(loader))
+
+
+def test_the_epoch_can_be_set_through_the_sampler(shards):
+    loader, orders = DataLoader(numbers(shards, shuffle=9, seed=1), 45), []
+    for number in (0, 1, 0):
+        loader.sampler.set_epoch(number)
+        orders += [batch[0].tolist() for batch in loader]
+    assert orders[0] == orders[2] != orders[1]
 
 
 @pytest.mark.parametrize("faults", [0, 0.05])
@@ -170,87 +255,6 @@ def test_a_wrong_count_is_an_error(shards, count):
         list(numbers(shards, counts=[count, *COUNTS[1:]]))
 
 
-@pytest.mark.parametrize("zipped", [False, True])
-def test_a_shard_cut_anywhere_is_an_error_and_gives_no_partial_sample(tmp_path, zipped):
-    whole = archive((f"{n}.{kind}", b"1" * 300) for n in range(3) for kind in ("txt", "bin"))
-    end, path = 12 * 512 + 511, tmp_path / "cut.tar"
-    if zipped:
-        whole = gzip.compress(whole)
-    for length in range(len(whole)) if zipped else [*range(0, end, 128), end]:
-        path.write_bytes(whole[:length])
-        seen = []
-        with pytest.raises(OSError, match=r"cut.tar: .*truncated"):
-            seen.extend(TarShards(path, fields=("txt", "bin")))
-        assert set(seen) <= {("1" * 300, b"1" * 300)}
-
-
-def test_a_truncated_remote_shard_is_named(s3, minio):
-    minio.put("data", {"cut.tar": archive([("a.bin", bytes(5000))])[:3000], "empty.tar": b""})
-    with pytest.raises(
-        OSError, match=r"s3://data/cut.tar: it is truncated: .* 3000 bytes, inside a"
-    ):
-        list(TarShards("s3://data/cut.tar"))
-    with pytest.raises(OSError, match=r"s3://data/empty.tar: it is truncated"):
-        list(TarShards("s3://data/empty.tar"))
-    with pytest.raises(FileNotFoundError, match=r"s3://data/absent.tar: HTTP 404"):
-        list(TarShards("s3://data/absent.tar"))
-
-
-def with_a_link():
-    link = tarfile.TarInfo("a.cls")
-    link.type = tarfile.SYMTYPE
-    return link.tobuf() + bytes(1024)
-
-
-def pickled():
-    np.save(file := io.BytesIO(), np.array([{}]))
-    return archive([("a.npy", file.getvalue())])
-
-
-@pytest.mark.parametrize(
-    ("contents", "words"),
-    [
-        (b"<html>" * 200, "it is not a tar archive"),
-        (
-            archive([("a.bin", bytes(2001))]),
-            "a.bin has 2001 bytes, which is over the limit, max_bytes",
-        ),
-        (archive([("a.cls", b"1")]) * 2, "there is more behind the archive's end marker"),
-        (
-            archive([("a.cls", b"1"), ("b.cls", b"2")]).replace(b"b.cls", b"c.cls"),
-            "header is damaged",
-        ),
-        (archive([("a.cls", b"1"), ("a.cls", b"2")]), "it holds a.cls twice"),
-        (archive([("a.cls", b"cat")]), r"\(a.cls\): invalid literal"),
-        (archive([("a.jpg", b"cat")]), r"\(a.jpg\): cannot identify image"),
-        (archive([("a.txt", b"cat")]), r"\(a\): it has no cls;jpg;npy, only txt"),
-        (with_a_link(), "a.cls is a link"),
-        (pickled(), "allow_pickle"),
-    ],
-    ids=range(10),
-)
-def test_a_bad_shard_is_named_with_the_cause(tmp_path, contents, words):
-    (tmp_path / "bad.tar").write_bytes(contents)
-    with pytest.raises((OSError, ValueError), match=f"bad.tar.*{words}"):
-        list(
-            TarShards(tmp_path / "bad.tar", fields=["cls;jpg;npy"], storage=Storage(max_bytes=2000))
-        )
-
-
-@settings(max_examples=100)
-@given(
-    st.lists(st.tuples(st.text("ab é.", min_size=1, max_size=300), st.integers(0, 1100))),
-    st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),
-    st.integers(1, 3000),
-)
-def test_the_reader_gives_what_tarfile_wrote_in_any_pieces(files, form, step):
-    members = [(name, random.Random(size).randbytes(size)) for name, size in files]
-    whole, reader = archive(members, form), _core.TarReader(1100)
-    pieces = (whole[start : start + step] for start in range(0, len(whole), step))
-    assert [member for piece in pieces for member in reader.members_in(piece)] == members
-    assert reader.flaw_at_end() is None
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -266,14 +270,79 @@ def test_a_bad_argument_is_named(shards, options, words):
         TarShards(shards, **options)
 
 
-@pytest.mark.parametrize("workers", [{}, {"num_workers": 2, "persistent_workers": True}], ids=str)
-def test_a_loader_resumes_without_decoding_what_it_skips(shards, workers):
+@pytest.mark.parametrize("workers", WORKERS, ids=str)
+@pytest.mark.parametrize(("path", "counts"), [("native", None), ("hybrid", COUNTS)])
+def test_a_loader_resumes_exactly(shards, workers, path, counts):
     def make(cls):
-        return cls(TarShards(shards, training_chain(), shuffle=5), 4, **workers)
+        dataset = TarShards(shards, training_chain(), shuffle=5, counts=counts)
+        return cls(dataset, 4, collate_fn=own_collate if path == "hybrid" else None, **workers)
 
-    check_resuming(make, "hybrid")
-    drain(loader := DataLoader(TarShards(shards, training_chain()), 4), limit=10)
+    check_resuming(make, path, cuts=[1, 7, 11, 12, 13, 14, 15, 19])
+
+
+@pytest.mark.parametrize("counts", [None, COUNTS])
+def test_a_loader_that_resumes_does_not_download_what_it_skips(on_s3, s3, counts):
+    def make():
+        return DataLoader(numbers(on_s3, shuffle=2, seed=1, counts=counts), 4)
+
+    expected, whole = drain(make()), len(s3.requests)
+    drain(loader := make(), limit=10)
+    (resumed := make()).load_state_dict(loader.state_dict())
+    del loader
+    time.sleep(0.2)  # Until what it had fetched ahead has been counted.
+    before = len(s3.requests)
+    assert_same(drain(resumed), expected[10:])
+    assert len(s3.requests) - before < whole / 3
+
+
+def test_a_shard_that_has_changed_since_the_state_was_saved_is_named(tmp_path):
+    (path := tmp_path / "a.tar").write_bytes(archive((f"{n}.cls", b"1") for n in range(9)))
+    drain(loader := DataLoader(numbers(path), 2), limit=2)
+    path.write_bytes(archive((f"{n}.cls", b"1") for n in range(1, 9)))
     loader.load_state_dict(loader.state_dict())
-    before = loader.stats().hybrid_images
-    assert len(list(loader)) == 2
-    assert loader.stats().hybrid_images - before <= 4 + 5
+    with pytest.raises(OSError, match=r"a.tar: 3 is no longer where the state has it"):
+        list(loader)
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """It redirects to addresses that serve `uses` ranges each, after `refusals` for its quota."""
+
+    def do_GET(self):
+        server, body = self.server, b""
+        if self.path == "/resolve/0.tar" and server.refusals:
+            server.refusals -= 1
+            status, headers = 429, {"RateLimit": '"resolvers";r=0;t=1'}
+        elif self.path == "/resolve/0.tar":
+            server.left[target := f"/cdn/{uuid.uuid4()}"] = server.uses
+            status, headers = 302, {"Location": target}
+        elif server.left[self.path] <= 0:
+            status, headers = 403, {}
+        else:
+            server.left[self.path] -= 1
+            first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+            status, body = 206, server.shard[first : last + 1]
+            headers = {"Content-Range": f"bytes {first}-{last}/{len(server.shard)}"}
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.parametrize(("uses", "refusals"), [(99, 0), (20, 0), (99, 1)])
+def test_a_shard_is_resolved_once_unless_its_address_expires(monkeypatch, uses, refusals):
+    monkeypatch.setattr(archives, "PART_BYTES", 2048)
+    monkeypatch.setattr(http.server.HTTPServer, "request_queue_size", 64)
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.shard = archive((f"{n}.cls", b"%d" % n) for n in range(79))
+        server.left, server.uses, server.refusals = {}, uses, refusals
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/resolve/0.tar"
+        start, storage = time.monotonic(), Storage(retries=1, deadline=0.9 if refusals else 60)
+        assert list(numbers(url, storage=storage)) == [(n,) for n in range(79)]
+        server.shutdown()
+    assert (len(server.left) == 1) == (uses == 99)
+    assert time.monotonic() - start >= refusals  # It has waited for the quota, past its deadline.

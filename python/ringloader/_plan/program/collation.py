@@ -117,6 +117,7 @@ class Collation:
                 by_source.setdefault(key, {})[place] = node
         self.images = sorted(map(plan_images, by_source.values()), key=lambda group: group.random)
         """Those that draw come last, as nothing may fail after the draws."""
+        self.field_count = len(self._fields)
         self.views = sum(len(images.places) for images in self.images)
         is_sequence = isinstance(result, Container) and result.kind is not dict
         self._is_flat = is_sequence and Container not in map(type, result.arguments)

@@ -225,6 +225,11 @@ class ImageFields:
         for view, (place, kind) in enumerate(zip(self.places, self._kinds, strict=True)):
             fields[place] = self._field(view, batch.release_images(view, *kind))
 
+    def native_chain(self) -> _core.Chain:
+        """Of a dataset that is no concatenation."""
+        ((_, chain),) = self._parts
+        return chain.native
+
     def file_count(self) -> int:
         """An estimate, from the lists that the paths come from. `__len__` may be the user's."""
         return sum(_longest_source(o.node) or UNKNOWN_FILE_COUNT for o, _ in self._parts)

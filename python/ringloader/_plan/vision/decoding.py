@@ -49,6 +49,8 @@ def _by_pillow(turn: Turn, file: Any) -> Pixels:
         if file.problem is not None:
             raise error_of(file.problem)
         image = open_rgb(file.body())
+    elif type(file) is memoryview:  # A member of a shard.
+        image = open_rgb(bytes(file))
     elif turn is Turn.AS_OPENED:
         with Image.open(file) as opened:
             image = ImageOps.exif_transpose(opened).convert("RGB")

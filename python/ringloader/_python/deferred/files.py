@@ -14,7 +14,7 @@ from ringloader._compat import library_probes, pillow
 from ringloader._compat.fallbacks import tolerating
 from ringloader._plan.guards import Guards
 from ringloader._plan.patch_detection import require_attributes
-from ringloader._runtime.errors import describe_location
+from ringloader._runtime.errors import add_note, describe_location
 from ringloader._runtime.reports import DECODED, DECODED_ELSEWHERE
 from .core import Core, Pixels, refused
 from .images import set_core
@@ -163,7 +163,7 @@ def _load(original: Callable[[Any], object], image: Any) -> object:
         access = original(image)
     except Exception as error:
         if isinstance(name, str | bytes):
-            vars(error).setdefault("__notes__", []).append(f"The file is {describe_location(name)}")
+            add_note(error, f"The file is {describe_location(name)}")
         raise
     finally:
         if pixels is not None:

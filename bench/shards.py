@@ -1,0 +1,122 @@
+"""Shards from the servers of network.py, beside other readers of shards."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from torchvision.datasets import ImageFolder
+
+import ringloader
+from inputs import TRAINING
+from measure import Row, race_all
+from network import (
+    BATCH_SIZE,
+    FILES,
+    ROUNDS,
+    SHARDS,
+    as_sample,
+    at_its_best,
+    clients,
+    served,
+    with_workers,
+    write_shards,
+)
+
+WORKERS = (2, 4, 8)
+SHARD_BYTES = 9 << 20  # About that of a tar shard.
+
+
+def ours(folder: str) -> Any:
+    from ringloader.datasets import TarShards
+
+    dataset = TarShards(f"{folder}/{{00..{SHARDS - 1}}}.tar", TRAINING, shuffle=100)
+    return with_workers(ringloader.DataLoader, dataset, 2, cache=None)
+
+
+def as_record(sample: tuple[str, int]) -> dict[str, Any]:
+    return {"image": Path(sample[0]).read_bytes(), "label": sample[1]}
+
+
+def from_record(record: dict[str, Any]) -> tuple[Any, int]:
+    return as_sample(record["image"]), record["label"]
+
+
+def write_litdata(local: ImageFolder, folder: Path) -> None:
+    import litdata
+
+    litdata.optimize(
+        as_record,
+        local.samples,
+        output_dir=str(folder),
+        chunk_bytes=SHARD_BYTES,
+        num_workers=1,
+        start_method="fork",
+    )
+
+
+def write_mosaic(local: ImageFolder, folder: Path) -> None:
+    import streaming
+
+    columns = {"image": "bytes", "label": "int"}
+    with streaming.MDSWriter(out=str(folder), columns=columns, size_limit=SHARD_BYTES) as writer:
+        for sample in local.samples:
+            writer.write(as_record(sample))
+
+
+def write_tar(local: ImageFolder, folder: Path) -> None:
+    folder.mkdir()
+    write_shards(local, folder)
+
+
+def converted(
+    write: Callable[[ImageFolder, Path], None], local: ImageFolder, folder: Path
+) -> float:
+    """Returns the seconds that writing takes, and puts the result in the bucket."""
+    start = time.perf_counter()
+    write(local, folder)
+    seconds = time.perf_counter() - start
+    for file in folder.iterdir():
+        clients(os.getpid())[0].upload_file(str(file), "data", f"{folder.name}/{file.name}")
+    return seconds
+
+
+def shards(source: Path, scratch: Path) -> Iterator[Row]:
+    os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1", HF_HUB_OFFLINE="1")
+    import litdata
+    import streaming
+    import webdataset
+
+    class Mosaic(streaming.StreamingDataset):
+        def get_item(self, *arguments: Any) -> tuple[Any, int]:
+            return from_record(super().get_item(*arguments))
+
+    with served(source, scratch) as (local, url):
+        theirs = webdataset.WebDataset(f"{url}/{{00..{SHARDS - 1}}}.tar", shardshuffle=SHARDS)
+        theirs = theirs.shuffle(100).decode("pil").to_tuple("jpg", "cls").map_tuple(TRAINING, None)
+        peers = at_its_best("webdataset", theirs, WORKERS)
+        yield from race_all("tar shards over HTTP", FILES, peers, ours(url), ROUNDS)
+
+        # These two read no HTTP. After the warm-up they read their own copies on the local disk.
+        tar = converted(write_tar, local, scratch / "tar")
+        for name, write in [("LitData", write_litdata), ("Mosaic", write_mosaic)]:
+            seconds = converted(write, local, scratch / name)
+            yield Row("writing the shards", "s", seconds, tar, seconds / tar, name)
+        endpoint = os.environ["S3_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL"]
+        theirs = litdata.StreamingDataset(
+            "s3://data/LitData",
+            str(scratch / "LitData's"),
+            shuffle=True,
+            transform=from_record,
+            storage_options={"endpoint_url": endpoint},
+        )
+        peers = at_its_best("LitData", theirs, WORKERS)
+        theirs = Mosaic(
+            remote="s3://data/Mosaic",
+            local=str(scratch / "Mosaic's"),
+            shuffle=True,
+            batch_size=BATCH_SIZE,
+        )
+        peers |= at_its_best("Mosaic", theirs, WORKERS)
+        yield from race_all("shards on S3", FILES, peers, ours("s3://data/tar"), ROUNDS)
