@@ -7,7 +7,7 @@ include(CMakePackageConfigHelpers)
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
 add_library(ringloader_core SHARED ${api_sources})
 add_library(ringloader::core ALIAS ringloader_core)
-target_link_libraries(ringloader_core PRIVATE ringloader_engine)
+target_link_libraries(ringloader_core PRIVATE ringloader_engine deps::z deps::crypto)
 target_compile_features(ringloader_core PUBLIC cxx_std_20)
 target_include_directories(ringloader_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

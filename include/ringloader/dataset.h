@@ -43,6 +43,22 @@ RINGLOADER_API Dataset image_files(const std::vector<std::filesystem::path>& pat
                                    std::vector<std::int64_t> targets,
                                    const transforms::Transform& transform, Storage storage = {});
 
+struct ShardOptions {
+  /// The endings of the member that is the image. The first that a sample has is taken.
+  std::vector<std::string> image = {"jpg", "jpeg", "png", "webp"};
+  /// That of the member that holds an integer as text. If empty, the target is the sample's number.
+  std::string target = "cls";
+  std::size_t shuffle_buffer = 1000;  ///< Its samples. It is used if the loader shuffles.
+  /// The samples in each shard, or one number for all. Without them, all shards are read at once.
+  std::vector<std::size_t> counts = {};
+};
+
+/// Streams images and int64 targets from tar files in WebDataset's format, plain or in gzip. Each
+/// is a path or a URL, and may hold ranges such as `{000..127}`. Throws Error for a bad shard.
+RINGLOADER_API Dataset tar_shards(const std::vector<std::string>& shards,
+                                  const transforms::Transform& transform, ShardOptions options = {},
+                                  Storage storage = {});
+
 /// Sample `i` is row `i` of each array. They are read where they lie, ahead of the consumer, and so
 /// must not change during an epoch.
 RINGLOADER_API Dataset array_dataset(Arrays arrays);

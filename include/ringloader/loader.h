@@ -85,8 +85,16 @@ class RINGLOADER_API Loader {
   /// Batches in an epoch.
   [[nodiscard]] std::size_t size() const;
 
-  /// Which epoch `begin` starts next. They count from 0 by themselves, so this is for resuming.
+  /// Which epoch `begin` starts next. They count from 0 by themselves.
+  [[nodiscard]] std::uint64_t epoch() const;
   void set_epoch(std::uint64_t epoch);
+
+  /// The place behind the last batch that was handed out, as one line of text.
+  [[nodiscard]] std::string state() const;
+
+  /// The next `begin` goes on from there. The ranks, the batch size and the streams may be others,
+  /// and the state may be any rank's. Throws std::invalid_argument if it does not fit.
+  void load_state(const std::string& state);
 
   /// How many samples `OnError::skip` has left out.
   [[nodiscard]] std::size_t skipped() const;

@@ -66,7 +66,10 @@ class DataLoader {
   }
   static std::default_sentinel_t end() { return {}; }
   [[nodiscard]] std::size_t size() const { return core_.size(); }
+  [[nodiscard]] std::uint64_t epoch() const { return core_.epoch(); }
   void set_epoch(std::uint64_t epoch) { core_.set_epoch(epoch); }
+  [[nodiscard]] std::string state() const { return core_.state(); }
+  void load_state(const std::string& state) { core_.load_state(state); }
   [[nodiscard]] std::size_t skipped() const { return core_.skipped(); }
   [[nodiscard]] std::size_t cache_hits() const { return core_.cache_hits(); }
 

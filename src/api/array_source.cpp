@@ -37,7 +37,7 @@ struct Table {
               "images should be uint8 [samples, 1 or 3, rows, columns], but are " +
               describe(array.dtype, array.shape));
         }
-        value_table(*transform, static_cast<int>(axes[1].length));
+        make_chain(*transform, static_cast<int>(axes[1].length));
         std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
       }
       rows.emplace_back(static_cast<const std::byte*>(array.data), axes, size_of(array.dtype));
@@ -61,7 +61,7 @@ class ArrayExecutor final : public BatchExecutor {
         streams_(std::move(streams)) {
     if (table_.transform) {
       chain_ = make_chain(*table_.transform, static_cast<int>(table_.arrays[0].shape[1]),
-                          {resources.hooks, resources.options.pillow});
+                          resources.hooks, resources.options.pillow);
     }
   }
 
@@ -72,7 +72,7 @@ class ArrayExecutor final : public BatchExecutor {
     try {
       for (const Rows& rows : table_.rows) {
         order.fields.push_back(chain_ && order.fields.empty()
-                                   ? start_transformed(*chain_, indices, streams_[stream])
+                                   ? start_transformed(chain_->chain, indices, streams_[stream])
                                    : start_gather(rows, indices, false, *resources_.ring, pool_));
       }
     } catch (const std::runtime_error& error) {
@@ -81,6 +81,7 @@ class ArrayExecutor final : public BatchExecutor {
     } catch (const std::exception&) {
       order.error = std::current_exception();
     }
+    order.drawn = streams_[stream].position();
   }
 
   bool is_ready() override { return true; }
@@ -88,11 +89,12 @@ class ArrayExecutor final : public BatchExecutor {
   Made take() override {
     Order order = std::move(orders_.front());
     orders_.pop_front();
+    drawn = order.drawn;
     if (order.error) std::rethrow_exception(order.error);
     Made made;
     for (MemoryBatch& batch : order.fields) {
       const std::size_t at = made.fields.size();
-      const DType dtype = chain_ && at == 0 ? dtype_of(*chain_) : table_.arrays[at].dtype;
+      const DType dtype = chain_ && at == 0 ? chain_->dtype : table_.arrays[at].dtype;
       batch.work.finish();
       made.fields.push_back(hand_over(std::move(batch.field), dtype, std::move(batch.shape)));
     }
@@ -103,6 +105,7 @@ class ArrayExecutor final : public BatchExecutor {
   struct Order {
     std::vector<MemoryBatch> fields;
     std::exception_ptr error;
+    Stream::Position drawn;
   };
 
   MemoryBatch start_transformed(const Chain& chain, const Indices& indices, Stream& stream) {
@@ -118,7 +121,7 @@ class ArrayExecutor final : public BatchExecutor {
   Resources& resources_;
   Pool& pool_;
   std::vector<Stream> streams_;
-  std::optional<Chain> chain_;
+  std::optional<TypedChain> chain_;
   std::deque<Order> orders_;  ///< Last, as their work reads the chain.
 };
 

@@ -7,33 +7,32 @@
 namespace ringloader::detail {
 
 /// What a step may depend on.
-struct Libraries {
+struct Context {
   const TorchHooks& hooks;
   Pillow pillow;
+  int channels;                                       ///< Of the image that it gets.
+  std::variant<Pixel, std::size_t> erased = Pixel{};  ///< What an erasing step writes.
 };
 
 struct TransformStep {
-  enum class Kind : std::uint8_t { geometry, flip, to_tensor, normalize };
+  enum class Kind : std::uint8_t { pixels, flip, erase, to_tensor, normalize, cast };
   Kind kind{};
-  std::function<Transform(Libraries)> make = {};
-  std::vector<float> mean = {};
+  std::function<Transform(Context)> make = {};
+  std::vector<float> values = {};  ///< The means, or what is erased to.
   std::vector<float> deviation = {};
+  int channels = 0;  ///< If it sets their number.
+  DType dtype = DType::float32;
+};
+
+struct TypedChain {
+  Chain chain;
+  DType dtype;
 };
 
 /// Throws std::invalid_argument unless the steps suit images of that many channels, in their order.
-ValueTable value_table(const transforms::Transform& transform, int channels);
+TypedChain make_chain(const transforms::Transform& transform, int channels,
+                      const TorchHooks& hooks = {}, Pillow pillow = {});
 
-Chain make_chain(const transforms::Transform& transform, int channels, Libraries libraries);
-
-/// The C++ transforms put no query but that for `exp`.
-inline TorchMath torch_math_of(const TorchHooks& hooks) {
-  return [&hooks](const Query& query) -> Answer {
-    return {hooks.exp(static_cast<float>(query.arguments[0]))};
-  };
-}
-
-inline DType dtype_of(const Chain& chain) {
-  return chain.tables[0].element_size == 1 ? DType::uint8 : DType::float32;
-}
+TorchMath torch_math_of(const TorchHooks& hooks);
 
 }  // namespace ringloader::detail

@@ -11,17 +11,19 @@
 namespace ringloader::detail {
 namespace {
 
-std::unique_ptr<OwnedImage> decode_file(const std::string& path, const net::Response* fetched) {
+std::unique_ptr<OwnedImage> decode_file(const FallbackThreads::File& source,
+                                        const net::Response* fetched) {
   constexpr std::size_t kLongestFile = std::size_t{2} << 30;
   if (fetched != nullptr && fetched->problem) throw Undecodable(fetched->problem->cause);
+  const Buffer* given = fetched != nullptr ? &fetched->body : source.contents.get();
   Buffer file;
   errno = 0;
-  if (fetched == nullptr && !InputFile(path).read(kLongestFile, file)) {
+  if (given == nullptr && !InputFile(source.path).read(kLongestFile, file)) {
     throw Undecodable(errno != 0 ? std::generic_category().message(errno)
                                  : "it is no regular file of at most 2 GiB");
   }
   auto image = std::make_unique<OwnedImage>();
-  image->view = decode_any((fetched != nullptr ? fetched->body : file).bytes(), image->storage);
+  image->view = decode_any((given != nullptr ? *given : file).bytes(), image->storage);
   return image;
 }
 
@@ -73,12 +75,12 @@ void FallbackThreads::decode(const Question& question) {
     const auto found = batches_.find(question.batch);
     if (found != batches_.end()) use(found->second);
   };
-  const std::string* path = nullptr;
-  with_files([&](const Files& files) { path = files.paths[question.sample]; });
-  if (path == nullptr) return;
+  std::optional<File> source;
+  with_files([&](const Files& files) { source = files.sources[question.sample]; });
+  if (!source) return;
   std::unique_ptr<OwnedImage> image;
   try {
-    image = decode_file(*path, question.file.get());
+    image = decode_file(*source, question.file.get());
   } catch (const Undecodable& error) {
     with_files([&](Files& files) { files.causes[question.sample] = error.what(); });
   } catch (const std::bad_alloc&) {

@@ -20,8 +20,12 @@ class FallbackThreads {
   FallbackThreads(const FallbackThreads&) = delete;
   FallbackThreads& operator=(const FallbackThreads&) = delete;
 
+  struct File {
+    std::string path;
+    std::shared_ptr<const Buffer> contents;  ///< If it has been read already.
+  };
   struct Files {
-    std::vector<const std::string*> paths;
+    std::vector<File> sources;
     std::map<std::size_t, std::string> causes = {};  ///< Why some could not be decoded.
     bool ran_out_of_memory = false;
   };

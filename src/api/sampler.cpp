@@ -2,47 +2,68 @@
 
 #include <numeric>
 
-namespace ringloader::detail {
+#include "api/python_random.h"
+#include "api/shard_order.h"
 
-Sampler::Sampler(std::size_t dataset_size, const Options& options)
-    : size_(dataset_size), options_(options), generator_(options.seed + options.rank) {}
+namespace ringloader::detail {
+namespace {
+
+/// As DistributedSampler, which pads with the first samples.
+Indices strided_share(Indices all, std::span<const Place::Part> parts, std::size_t rank) {
+  std::size_t start = 0;
+  for (const auto [ranks, samples] : parts.first(parts.size() - 1)) start += ranks * samples;
+  const std::size_t ranks = parts.back().world_size;
+  if (ranks == 1 && start == 0) return all;
+  Indices mine((all.size() - std::min(start, all.size()) + ranks - 1) / ranks);
+  for (std::size_t i = 0; i < mine.size(); ++i)
+    mine[i] = all[(start + rank + i * ranks) % all.size()];
+  return mine;
+}
+
+}  // namespace
+
+Sampler::Sampler(const Source& source, const Options& options)
+    : source_(source), options_(options), generator_(options.seed + options.rank) {}
 
 std::size_t Sampler::share() const {
-  return (size_ + options_.world_size - 1) / options_.world_size;
+  return (source_.size() + options_.world_size - 1) / options_.world_size;
 }
 
-Stream Sampler::generator_before(std::uint64_t epoch) {
-  // An epoch draws an int64 for the seeds. RandomSampler then shuffles twice.
-  const bool shuffles = options_.shuffle && options_.world_size == 1 && size_ > 0;
-  const std::uint64_t drawn = epoch * (2 + (shuffles ? 2 * (size_ - 1) : 0));
+Sampler::Draw Sampler::draw(const Place& place) {
+  const std::size_t size = source_.size();
+  const Sharding* sharding = source_.sharding();
+  // An epoch draws an int64 for the seeds. On one rank, RandomSampler then shuffles twice.
+  const std::uint64_t on_one_rank =
+      2 + (options_.shuffle && !sharding && size > 0 ? 2 * (size - 1) : 0);
+  const std::uint64_t drawn = place.epoch * (options_.world_size == 1 ? on_one_rank : 2);
   if (generator_.position().torch > drawn) generator_ = Stream(options_.seed + options_.rank);
-  return generator_.advanced_to({.torch = drawn});
-}
+  generator_ = generator_.advanced_to({.torch = drawn});
+  const std::uint64_t high = generator_.next() & 0x7FFFFFFF;
+  const std::uint64_t base_seed = (high << 32 | generator_.next()) + place.salt * 0x9E3779B1;
 
-Sampler::Draw Sampler::next_epoch() {
-  generator_ = generator_before(epoch_);
-  generator_.next();  // Only the lower half of a seed counts.
-  const std::uint64_t base_seed = generator_.next();
-  Draw draw{Indices(size_), {}};
-  for (int stream = 0; stream < options_.streams; ++stream) {
-    draw.streams.emplace_back(base_seed + stream);
+  Draw draw;
+  for (const Stream::Position position : place.streams) {
+    Stream stream(base_seed + draw.streams.size());
+    stream.python() = seeded_as_python(base_seed + draw.streams.size());
+    draw.streams.push_back(stream.advanced_to(position));
   }
-
-  if (!options_.shuffle) {
-    std::iota(draw.order.begin(), draw.order.end(), 0);
-  } else if (options_.world_size == 1) {
-    generator_.permute(draw.order);
+  if (sharding != nullptr) {
+    draw.order = share_of_shards(*sharding, place, options_);
   } else {
-    Stream(options_.seed + epoch_).permute(draw.order);
-  }
-  if (options_.world_size > 1) {  // As DistributedSampler, which pads with the first samples.
-    Indices mine(share());
-    for (std::size_t i = 0; i < mine.size(); ++i) {
-      mine[i] = draw.order[(options_.rank + i * options_.world_size) % size_];
+    Indices all(size);
+    if (!options_.shuffle) {
+      std::iota(all.begin(), all.end(), 0);
+    } else if (place.parts.front().world_size > 1) {
+      Stream(options_.seed + place.epoch).permute(all);
+    } else if (options_.world_size == 1) {
+      generator_.permute(all);
+    } else {
+      Stream(options_.seed).advanced_to({.torch = place.epoch * on_one_rank + 2}).permute(all);
     }
-    draw.order = std::move(mine);
+    draw.order = strided_share(std::move(all), place.parts, options_.rank);
   }
-  ++epoch_;
+  const auto done = std::min<std::size_t>(place.parts.back().samples, draw.order.size());
+  draw.order.erase(draw.order.begin(), draw.order.begin() + static_cast<std::ptrdiff_t>(done));
   return draw;
 }
 

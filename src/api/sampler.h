@@ -1,32 +1,28 @@
 // Each epoch's order and seeds, as a Python loader with a generator of its own draws them.
 #pragma once
 
-#include "api/source.h"
+#include "api/place.h"
 
 namespace ringloader::detail {
 
 class Sampler {
  public:
-  /// `options` outlives it.
-  Sampler(std::size_t dataset_size, const Options& options);
+  /// Both outlive it.
+  Sampler(const Source& source, const Options& options);
 
-  /// How many samples this rank gets.
+  /// How many samples this rank gets in a whole epoch.
   [[nodiscard]] std::size_t share() const;
 
-  void set_epoch(std::uint64_t epoch) { epoch_ = epoch; }
-
   struct Draw {
-    Indices order;
+    Indices order;  ///< What this rank has left.
     std::vector<Stream> streams;
   };
-  Draw next_epoch();
+  /// `place` has a part, and a position for each stream.
+  Draw draw(const Place& place);
 
  private:
-  [[nodiscard]] Stream generator_before(std::uint64_t epoch);
-
-  std::size_t size_;
+  const Source& source_;
   const Options& options_;
-  std::uint64_t epoch_ = 0;
   Stream generator_;
 };
 

@@ -48,6 +48,9 @@ class BatchExecutor {
   /// How many batches should be under way.
   [[nodiscard]] virtual std::size_t window() const = 0;
 
+  /// Before the first `submit`: the indices of all batches.
+  virtual void expect(std::span<const std::int64_t> /*indices*/) {}
+
   /// A bad sample's error waits for `take`.
   virtual void submit(Indices indices, std::size_t stream) = 0;
 
@@ -57,6 +60,15 @@ class BatchExecutor {
   // Of the oldest batch.
   virtual bool is_ready() = 0;
   virtual Made take() = 0;
+
+  /// How far its stream is behind the batch that was last taken, also if that threw.
+  std::optional<Stream::Position> drawn;
+};
+
+/// Of a source whose samples lie in shards, which are best read from start to end.
+struct Sharding {
+  std::vector<std::size_t> counts;
+  std::size_t shuffle_buffer = 0;
 };
 
 /// It never changes, so threads may share it.
@@ -70,6 +82,8 @@ class Source {
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+
+  [[nodiscard]] virtual const Sharding* sharding() const { return nullptr; }
 
   virtual std::unique_ptr<BatchExecutor> executor(Resources& resources,
                                                   std::vector<Stream> streams) const = 0;

@@ -23,7 +23,7 @@ Equations equations_for(const Corners& corners, const Corners& moved) {
 
 /// torchvision rounds LAPACK's solution to floats. Empty if LAPACK's errors could change those, as
 /// they do for each coefficient that is truly zero.
-std::optional<std::array<double, kUnknowns>> solve(Equations rows) {
+std::optional<std::array<double, kUnknowns>> solve(Equations rows, long double error = 1e-13L) {
   std::array<long double, kUnknowns> norms{};
   for (std::size_t column = 0; column < kUnknowns; ++column) {
     for (const auto& row : rows) norms[column] = std::hypot(norms[column], row[column]);
@@ -44,7 +44,7 @@ std::optional<std::array<double, kUnknowns>> solve(Equations rows) {
   }
   long double largest = 0;
   for (const auto& row : rows) largest = std::max(largest, std::abs(row.back()));
-  const long double doubt = 1e-13L * largest / least_pivot;  // Hundreds of ulps of a double.
+  const long double doubt = error * largest / least_pivot;  // Hundreds of ulps of a double.
 
   std::array<double, kUnknowns> solution{};
   for (std::size_t i = 0; i < kUnknowns; ++i) {
@@ -55,6 +55,13 @@ std::optional<std::array<double, kUnknowns>> solve(Equations rows) {
 }
 
 }  // namespace
+
+Answer nearest_perspective(const std::vector<double>& points) {
+  std::array<Corners, 2> both{};
+  for (std::size_t i = 0; i < points.size(); ++i) both.at(i / 8)[i / 2 % 4][i % 2] = points[i];
+  const auto solution = solve(equations_for(both[0], both[1]), 0);
+  return solution ? Answer(solution->begin(), solution->end()) : Answer();
+}
 
 Transform distort_perspective(double distortion, const Style& style) {
   return [=](Draws draws, Recipe& recipe) {

@@ -95,6 +95,9 @@ Transform random_affine(const RandomAffineOptions& options, const Style& style);
 /// RandomPerspective, once it applies.
 Transform distort_perspective(double distortion, const Style& style);
 
+/// Stands in for torch's answer to the query that it puts.
+Answer nearest_perspective(const std::vector<double>& points);
+
 /// They apply if `torch.rand(1)` is less than `probability`.
 Transform sometimes(double probability, std::vector<Transform> transforms);
 Transform in_sequence(std::vector<Transform> transforms);

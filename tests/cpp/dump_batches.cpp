@@ -2,9 +2,10 @@
 //
 //   dump_batches OUTPUT SOURCE CHAIN [OPTION=NUMBER]...
 //
-// SOURCE is an image folder, or "table" or "pictures". A batch is a line with its number of fields,
-// and for each field a line with its type and shape, and its bytes. An error is a line that begins
-// with "!".
+// SOURCE is an image folder, shards, "table" or "pictures". The state in OUTPUT.state is loaded,
+// and with `steps` it is saved there after so many batches. A batch is a line with its number of
+// fields, and for each field a line with its type and shape, and its bytes. An error is a line that
+// begins with "!".
 #include <fstream>
 #include <map>
 
@@ -17,6 +18,11 @@ namespace t = ringloader::transforms;
 t::Transform chain_named(const std::string& name) {
   const auto normalize = t::normalize({0.485, 0.456, 0.406}, {0.229, 0.224, 0.225});
   const auto bicubic = t::Interpolation::bicubic;
+  const auto halved = [](ringloader::DType dtype) {
+    return std::vector{t::center_crop(24), t::to_tensor(),
+                       t::normalize({0, 0.5, 0.2}, {1e3, 7e-6, 0.3}),
+                       t::convert_image_dtype(dtype)};
+  };
   const std::map<std::string, std::vector<t::Transform>> chains{
       {"none", {}},
       {"training",
@@ -31,11 +37,41 @@ t::Transform chain_named(const std::string& name) {
        {t::resize(21, {.interpolation = t::Interpolation::nearest, .max_size = 30}),
         t::random_resized_crop({9, 20}, {{0.3, 0.9}, {0.37, 1.9}, bicubic}),
         t::resize({5, 19}, {.interpolation = bicubic})}},
+      {"warps",
+       {t::pad({1, 2}, {.fill = {9, 8, 7}}),
+        t::random_rotation(40, {.interpolation = bicubic, .expand = true, .fill = {1, 2, 3}}),
+        t::random_affine({-5, 20}, {{{0.2, 0.1}}, {{0.7, 1.4}}, {-9, 9, -20, 20}, bicubic}),
+        t::random_affine(0, {.shear = {15}, .center = {{3, 4}}}),
+        t::random_perspective({.distortion_scale = 0.3, .p = 0.8}),
+        t::resize({20, 24}, {.interpolation = t::Interpolation::lanczos})}},
+      {"colours",
+       {t::resize({64, 64}), t::color_jitter({0.4, {0.5, 1.2}, 0, 0.1}), t::random_grayscale(0.2),
+        t::random_invert(), t::random_solarize(99.5, 0.3), t::random_posterize(5),
+        t::random_autocontrast(), t::random_equalize(0.2), t::random_adjust_sharpness(1.7),
+        t::gaussian_blur({5, 9}), t::random_erasing({.value = {1, 20, 3}})}},
+      {"policies",
+       {t::trivial_augment_wide(), t::rand_augment({.num_ops = 3, .fill = {9, 9, 9}}),
+        t::auto_augment(), t::auto_augment({t::AutoAugmentPolicy::cifar10, bicubic}),
+        t::auto_augment({t::AutoAugmentPolicy::svhn}), t::center_crop(24)}},
+      {"choices",
+       {t::grayscale(), t::random_apply({t::random_invert(1), t::random_vertical_flip()}, 0.6),
+        t::random_choice({t::pad({3}), t::compose({t::resize(9), t::pad({1})})}, {0.3, 0.6}),
+        t::random_order(
+            {t::resize({8, 8}), t::color_jitter({.contrast = 0.9}), t::random_invert()}),
+        t::to_tensor(), t::random_erasing(), t::normalize({0.5}, {0.3}),
+        t::random_erasing({.value = {7}})}},
+      {"float16", halved(ringloader::DType::float16)},
+      {"bfloat16", halved(ringloader::DType::bfloat16)},
   };
   return t::compose(chains.at(name));
 }
 
-ringloader::Dataset dataset_named(const std::string& name, const t::Transform& chain) {
+ringloader::Dataset dataset_named(const std::string& name, const t::Transform& chain,
+                                  std::size_t count) {
+  if (name.find(".tar") != std::string::npos) {
+    const std::vector<std::size_t> counts(count > 0 ? 1 : 0, count);
+    return ringloader::tar_shards({name}, chain, {.shuffle_buffer = 7, .counts = counts});
+  }
   const at::Tensor numbers = at::arange(45);
   if (name == "table") {
     return ringloader::tensor_dataset(
@@ -70,7 +106,7 @@ int main(int count, char** given) {
   }
   const auto small = [&](const char* name) { return static_cast<int>(numbers[name]); };
   ringloader::DataLoader loader(
-      dataset_named(arguments[1], chain_named(arguments[2])),
+      dataset_named(arguments[1], chain_named(arguments[2]), numbers["count"]),
       {.batch_size = numbers["batch_size"],
        .shuffle = numbers["shuffle"] != 0,
        .seed = numbers["seed"],
@@ -83,14 +119,21 @@ int main(int count, char** given) {
        .pillow = numbers["pillow"] >= 13 ? ringloader::Pillow::v13 : ringloader::Pillow::v12_3});
   loader.set_epoch(numbers["first_epoch"]);
 
+  if (std::string state; std::getline(std::ifstream(arguments[0] + ".state"), state)) {
+    loader.load_state(state);
+  }
+
   std::ofstream out(arguments[0], std::ios::binary);
-  for (int epoch = 0; epoch < small("epochs"); ++epoch) {
+  while (loader.epoch() < numbers["first_epoch"] + numbers["epochs"]) {
     for (auto batch = loader.begin(); batch != ringloader::DataLoader::end(); ++batch) {
       try {
         write(out, *batch);
       } catch (const ringloader::Error& error) {
         out << '!' << error.what() << '\n';
       }
+      if (--numbers["steps"] != 0) continue;
+      std::ofstream(arguments[0] + ".state") << loader.state();
+      return 0;
     }
   }
 }

@@ -274,5 +274,44 @@ TEST(Loader, PinnedBatchesSurviveLateCopiesAndAFailedRegistration) {
   EXPECT_EQ(warnings, 1);
 }
 
+TEST(Loader, RefusesAStateThatDoesNotFit) {
+  const Dataset dataset = array_dataset({counting(9)});
+  Loader loader(dataset, {.batch_size = 2, .shuffle = true});
+  const std::string between_epochs = loader.state();
+  ++loader.begin();
+  const std::string state = loader.state();
+  Loader other(dataset, {.batch_size = 2, .shuffle = true, .seed = 1});
+  other.load_state(between_epochs);
+  const auto refusal = [&](const std::string& text) {
+    return refusal_of([&] { other.load_state(text); });
+  };
+  EXPECT_TRUE(refusal(state).ends_with("\"seed\" has changed"));
+  EXPECT_TRUE(refusal("ringloader 2").starts_with("the state has format 2"));
+  for (std::size_t length = 0; length < state.size(); ++length) {
+    EXPECT_TRUE(refusal(state.substr(0, length)).starts_with("the state is damaged"));
+  }
+}
+
+TEST(Loader, KeepsALoadedPlaceWhenItsEpochIsSet) {
+  Loader loader(array_dataset({counting(9)}), {.batch_size = 2, .shuffle = true});
+  const std::vector<std::string> whole = epoch_of(loader);
+  loader.set_epoch(0);
+  ++loader.begin();
+  loader.load_state(loader.state());
+  loader.set_epoch(0);
+  EXPECT_EQ(epoch_of(loader), std::vector(whole.begin() + 1, whole.end()));
+}
+
+TEST(Loader, BlursAndWarpsWithoutLibtorch) {
+  std::vector<std::uint8_t> grey(std::size_t{20} * 3 * 16 * 16, 77);
+  const auto chain = transforms::compose(
+      {transforms::gaussian_blur(5), transforms::rand_augment({.num_ops = 0}),
+       transforms::random_perspective({.distortion_scale = 0.2, .p = 1, .fill = {77, 77, 77}})});
+  Loader loader(image_arrays({{grey.data(), DType::uint8, {20, 3, 16, 16}}}, chain),
+                {.batch_size = 20});
+  const Array images = loader.begin()->front();
+  EXPECT_TRUE(std::equal(grey.begin(), grey.end(), static_cast<std::uint8_t*>(images.data)));
+}
+
 }  // namespace
 }  // namespace ringloader::testing

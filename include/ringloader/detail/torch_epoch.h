@@ -37,7 +37,7 @@ class TorchEpoch {
   [[nodiscard]] std::size_t remaining() const { return core_.remaining() + (ahead_ ? 1 : 0); }
 
   Batch next() {
-    if (!device_ || !device_->is_cuda()) return Batch(take());
+    if (!device_ || !device_->is_cuda()) return Batch(take(false));
     const c10::DeviceGuard on_device(*device_);  // Or the current one would get a context too.
     const c10::Stream consumer = current_cuda_stream();
     if (is_capturing(consumer)) {
@@ -45,6 +45,7 @@ class TorchEpoch {
     }
     Copy copy = ahead_ ? std::move(*ahead_) : start_copy();
     ahead_.reset();
+    core_.hand_out();
     if (copy.error) std::rethrow_exception(copy.error);
     copy.done.block(consumer);
     for (const at::Tensor& tensor : copy.tensors) tensor.record_stream(consumer);
@@ -59,9 +60,9 @@ class TorchEpoch {
     std::exception_ptr error = {};
   };
 
-  std::vector<at::Tensor> take() {
+  std::vector<at::Tensor> take(bool is_early) {
     std::vector<at::Tensor> tensors;
-    for (Array& array : core_.next()) {
+    for (Array& array : core_.next(is_early)) {
       at::Tensor tensor = to_tensor(std::move(array));
       if (pins_) tensor = tensor.pin_memory();
       if (device_ && !device_->is_cuda()) tensor = tensor.to(*device_);
@@ -74,7 +75,7 @@ class TorchEpoch {
     const c10::InferenceMode for_any_use(false);  // The batch may be asked for in another mode.
     Copy copy;
     try {
-      copy.tensors = take();
+      copy.tensors = take(true);
       const c10::Stream stream = side_stream(device_.value_or(at::kCUDA));
       const c10::StreamGuard guard(stream);
       for (at::Tensor& tensor : copy.tensors) {

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, SimpleNamespace
@@ -67,8 +68,8 @@ def will_read_ahead() -> bool:
         if frame.f_code.co_name == "__iter__":
             fetcher = frame.f_locals.get("self")
             if type(fetcher).__name__ == "_PrefetchDataFetcher":
-                with tolerating(TypeError, NotImplementedError, AttributeError):
-                    return len(fetcher.combined_loader) < 0  # type: ignore[union-attr]
+                with tolerating(TypeError, AttributeError):
+                    return math.inf in fetcher.combined_loader.limits  # type: ignore[union-attr]
                 return True
         frame = frame.f_back
     return False

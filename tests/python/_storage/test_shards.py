@@ -147,7 +147,7 @@ def test_bad_samples_can_be_skipped_and_the_batches_stay_as_many(flawed, workers
         loader = DataLoader(dataset, 4, on_error="skip", collate_fn=collate_fn, **workers)
         with pytest.warns(RuntimeWarning) as caught:
             results.append(list(loader))
-        named = {re.search(r"[01].tar \((\d+)", str(each.message))[1] for each in caught}
+        named = set(re.findall(r"[01].tar \((\d+)", str([str(each.message) for each in caught])))
         assert (named, loader.stats().skipped) == ({"5", "6", "11", "27"}, 4)
         assert (len(results[-1]), loader.explain().path) == (len(loader), path)
     assert_same(*results)
