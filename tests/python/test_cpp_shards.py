@@ -29,10 +29,8 @@ def from_cpp(build, tmp_path):
 
 def members_of(numbers):
     for n in numbers:
-        yield (
-            f"a/{n}.{'PNG' if n % 4 else 'jpg'}",
-            encoded("PNG" if n % 4 else "JPEG", size=(20 + n, 24)),
-        )
+        format = "PNG" if n % 4 else "JPEG"
+        yield f"a/{n}.{format}", encoded(format, size=(20 + n, 24))
         yield f"a/._{n}.jpg", b""
         yield f"a/{n}.cls", f"{n}\r\n".encode("utf-8-sig")
 

@@ -232,14 +232,15 @@ def lightning_resumes_streams(root, scratch):
         assert labels[0] != labels[1]
         assert_same(fit("step=2")[0][0], first[2:])
         assert_same(fit("step=8")[0][1], second[2:])
-        assert [batch[1].tolist() for batch in fit("epoch=0")[0][1]] == labels[1]
+        for checkpoint in ("epoch=0", "step=6"):
+            assert [batch[1].tolist() for batch in fit(checkpoint)[0][1]] == labels[1]
 
 
 def lightning_resumes_each_rank(root, scratch):
     """Exactly on as many ranks, and with each remaining sample on fewer."""
     dataset, shard = _numbered(root, scratch)
     makers = [
-        lambda: ringloader.DataLoader(dataset, 4, True, num_workers=2),
+        lambda: ringloader.DataLoader(dataset, 4, shuffle=True, num_workers=2),
         lambda: ringloader.DataLoader(
             ringloader.datasets.TarShards(shard, training_chain(), shuffle=9), 4, num_workers=2
         ),

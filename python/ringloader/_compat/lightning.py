@@ -54,9 +54,10 @@ def _self_in(name: str) -> Any:
     return None if frame is None else frame.f_locals.get("self")
 
 
-def saves_on_every_rank() -> bool:
-    """As ModelCheckpoint does, except after an exception, which may be one rank's alone."""
-    return is_saving() and _self_in("_save_checkpoint") is not None and sys.exc_info()[0] is None
+def ranks_that_save() -> int:
+    """Under ModelCheckpoint all of the trainer's, unless one alone may have met an exception."""
+    frame = _caller_named("_save_checkpoint") if is_saving() and not sys.exc_info()[0] else None
+    return getattr(frame and frame.f_locals.get("trainer"), "world_size", 1)
 
 
 def will_read_ahead() -> bool:
@@ -81,10 +82,18 @@ def holds_an_unused_batch() -> bool:
     return is_saving() and bool(getattr(fetcher, "batches", None))
 
 
+def _is_at_the_last_batch(loop: Any) -> bool:
+    progress = loop.epoch_loop.batch_progress
+    return bool(progress.is_last_batch and progress.total.completed < progress.total.processed)
+
+
 def starting_epoch() -> int:
     """That of a run which Lightning is setting up. It tells samplers only after their `iter()`."""
     with tolerating(AttributeError):
-        return int(_self_in("setup_data").epoch_progress.current.processed)
+        loop = _self_in("setup_data")
+        epochs = loop.epoch_progress
+        is_left = epochs.total.started > epochs.total.processed and _is_at_the_last_batch(loop)
+        return int(epochs.current.processed + is_left)
     return 0
 
 
@@ -103,13 +112,9 @@ def goes_on_to_the_next_epoch() -> bool:
 
     What is left of the saved epoch is nothing, so a whole epoch of training would be lost.
     """
-    if (frame := _caller_named("_load_combined_loader_states")) is None:
-        return False
-    try:
-        progress = frame.f_locals["self"].epoch_loop.batch_progress
-        return bool(progress.is_last_batch and progress.total.completed < progress.total.processed)
-    except (KeyError, AttributeError):
-        return False
+    with tolerating(AttributeError):
+        return _is_at_the_last_batch(_self_in("_load_combined_loader_states"))
+    return False
 
 
 def report_lost_place(cause: object) -> None:
@@ -134,12 +139,16 @@ def _loading_late(original: Callable[..., None], is_ours: Callable[[object], boo
 
     @functools.wraps(original)
     def setup_data(self: Any) -> None:
+        fetcher: Any = getattr(self, "_data_fetcher", None)
         original(self)
         states = getattr(self, "_combined_loader_states_to_load", None)
         if states and all(map(is_ours, states)) and hasattr(self, "_load_combined_loader_states"):
             self._load_combined_loader_states()
-            if not self._combined_loader_states_to_load:
-                iter(self._data_fetcher)
+            # It loads none between epochs. Shards then still have to learn the epoch.
+            if not self._combined_loader_states_to_load or any("shards" in s for s in states):
+                self._combined_loader_states_to_load = []
+                if fetcher is self._data_fetcher:
+                    iter(fetcher)
 
     setup_data.is_ours = True  # type: ignore[attr-defined]
     return setup_data

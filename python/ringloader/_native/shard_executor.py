@@ -1,6 +1,7 @@
 """The executor for the samples of tar shards, whose bytes have been read already."""
 
 import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,6 +60,9 @@ class RawBatch:
             except Exception as error:
                 note_fallback(error)
                 self.flaws.append(error)
+
+    def spares(self) -> Iterable[Callable[[], object]]:
+        return self.source.dataset._first_samples() if self.ends_pass else ()
 
     def decoded(self, skips: bool) -> list[Any]:
         """As the pass itself would give them, with its errors."""
@@ -123,5 +127,5 @@ class ShardExecutor(FileExecutor):
         if request.is_dropped:
             return None
         self._resources.meter.unbatchable += 1
-        good, skipped = sort_out(samples)
+        good, skipped = sort_out(samples, request.spares())
         return count_skips((collate(good), skipped), self._resources.meter)

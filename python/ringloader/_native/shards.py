@@ -92,7 +92,7 @@ class LiveShardsBackend(LiveBackend):
         samples = given.decoded(self._resources.skip)
         if given.is_dropped:
             return None
-        good, skipped = sort_out(samples)
+        good, skipped = sort_out(samples, given.spares())
         return count_skips((self._code[1](good), skipped), self._resources.meter)
 
 

@@ -26,13 +26,29 @@ def is_the_same_for_any_seed(loader: Loader) -> bool:
     return order is not None and order["kind"] in ("distributed", "sequential")
 
 
+def _splits(state: State, loader: Loader) -> tuple[list[int], list[int]] | None:
+    """The rank and the world size that the sampler or the shards had, and those that they have."""
+    if (saved := state.get("order")) and (now := orders.describe(index_sampler(loader))):
+        return saved["split"], now["split"]
+    if "split" in state and shares.is_shards(dataset := loader.dataset):
+        return state["split"], dataset._rank()  # type: ignore[attr-defined]
+    return None
+
+
+def ranks_of(state: State, loader: Loader) -> tuple[int, int]:
+    """The saved one and this one. A sampler or shards may be given theirs without a job's."""
+    ranks = state["rank"], rank_and_world_size()[0]
+    splits = _splits(state, loader)
+    return (splits[0][0], splits[1][0]) if splits and ranks[0] == ranks[1] else ranks
+
+
 def _changes(state: State, loader: Loader, shape: State) -> dict[str, tuple[Any, Any]]:
     """What was, and what is now. The world size comes first, since others follow from it."""
     pairs = {name: (state["loader"][name], shape[name]) for name in ("world size", *shape)}
+    if splits := _splits(state, loader):
+        pairs["ranks of the sampler"] = splits[0][1], splits[1][1]
     if (saved := state.get("order")) and (now := orders.describe(index_sampler(loader))):
-        pairs["ranks of the sampler"] = saved["split"][1], now["split"][1]
-    elif "split" in state and shares.is_shards(dataset := loader.dataset):
-        pairs["ranks of the sampler"] = state["split"][1], dataset._rank()[1]  # type: ignore[attr-defined]
+        pairs["batch_size"] = saved["batch_size"], now["batch_size"]
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
@@ -61,8 +77,7 @@ def refit(
     """
     if "place" in state and shares.is_shards(loader.dataset):
         _give_each_worker_the_order(state["workers"])
-        if state["workers"][0]["shards"].get("is_counted"):
-            _take_counts(loader.dataset, state["counts"])
+        _require_the_same_shards(state, loader.dataset)
     if not (changes := _changes(state, loader, shape)):
         return None
     left = None
@@ -120,7 +135,7 @@ def _refit_sampler(state: State, loader: Loader, changes: dict[str, tuple[Any, A
     if not place["pulled"] and "rest" not in place:
         _begin_anew(state)
         return None
-    size = saved["batch_size"]
+    size = order["batch_size"]
     rest = place.get("rest") or orders.whole_epoch(order, place["marks"][-1] | place["marks"][0])
     if "rest" not in place and place["digests"]:
         digests = orders.digest_of_first_batch(rest, saved["len(dataset)"], order["split"], size)
@@ -140,11 +155,21 @@ def _give_each_worker_the_order(records: list[State]) -> None:
         record["shards"] = common | record.get("shards", {})
 
 
-def _take_counts(dataset: Any, saved: list[int] | None) -> None:
-    """The epoch's shares were cut by them."""
-    if dataset.counts is None and saved is not None and len(saved) == len(dataset.shards):
-        dataset.counts = list(saved)
-    dataset._count()
+def shape_of_shards(dataset: Any) -> State:
+    """What their order follows from, under the names that an error gives."""
+    shards = dataset._shard_set()
+    known = {"shuffle": shards.shuffle, "seed": shards.seed, "counts": shards.counts}
+    return {"len(shards)": len(shards.locations), **known}
+
+
+def _require_the_same_shards(state: State, dataset: Any) -> None:
+    saved, now = state.get("shards", {}), shape_of_shards(dataset)
+    pairs = {name: (saved[name], now[name]) for name in saved.keys() - {"counts"}}
+    _refuse({name: pair for name, pair in pairs.items() if pair[0] != pair[1]}, set())
+    if state["workers"][0]["shards"].get("is_counted"):  # The shares were cut by the saved counts.
+        if now["counts"] not in (None, saved["counts"]):
+            raise ValueError("the state does not fit this loader: it was saved with other counts")
+        dataset.counts = list(saved["counts"])
 
 
 def _refit_shards(

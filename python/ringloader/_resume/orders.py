@@ -24,17 +24,15 @@ Rest = dict[str, Any]
 def describe(index_sampler: Any) -> Description | None:
     """None for any other sampler. `split` is its rank, and how many share the permutation."""
     sampler = innermost(index_sampler)
+    size = None if sampler is index_sampler else index_sampler.batch_size
+    common = {"split": [0, 1], "batch_size": size}
     if type(sampler) is data.DistributedSampler:
-        seed, split = (
-            sampler.seed if sampler.shuffle else None,
-            [sampler.rank, sampler.num_replicas],
-        )
-        return {"kind": "distributed", "seed": seed, "split": split}
+        seed = sampler.seed if sampler.shuffle else None
+        split = [sampler.rank, sampler.num_replicas]
+        return common | {"kind": "distributed", "seed": seed, "split": split}
     if type(sampler) is data.RandomSampler and draws_whole_dataset(sampler):
-        return {"kind": "seeded" if sampler.generator is None else "drawn", "split": [0, 1]}
-    return (
-        {"kind": "sequential", "split": [0, 1]} if type(sampler) is data.SequentialSampler else None
-    )
+        return common | {"kind": "seeded" if sampler.generator is None else "drawn"}
+    return common | {"kind": "sequential"} if type(sampler) is data.SequentialSampler else None
 
 
 def _generator(state: bytes) -> torch.Generator:
@@ -75,7 +73,7 @@ def digest_of_first_batch(rest: Rest, length: int, split: list[int], size: int |
     return {digest(as_request(batch if size else batch[0])) for batch in batches if batch}
 
 
-def share_of(index_sampler: Any, rest: Rest) -> Any:
+def share_of(index_sampler: Any, rest: Rest) -> list[int]:
     """This rank's indices. As DistributedSampler does, it pads with the epoch's first ones."""
     sampler = innermost(index_sampler)
     is_split = type(sampler) is data.DistributedSampler
@@ -84,11 +82,12 @@ def share_of(index_sampler: Any, rest: Rest) -> Any:
     left = max(length - rest["start"], 0)
     count = left // ranks if is_split and sampler.drop_last else -(-left // ranks)
     places = (rest["start"] + rank + ranks * np.arange(count)) % max(length, 1)
-    return _permutation(rest, length)[places].tolist()
+    indices: list[int] = _permutation(rest, length)[places].tolist()
+    return indices
 
 
 def batches_of(index_sampler: Any, rest: Rest) -> Iterator[Any]:
-    indices: list[int] = share_of(index_sampler, rest)
+    indices = share_of(index_sampler, rest)
     if type(index_sampler) is not data.BatchSampler:
         return iter(indices)
     return iter(data.BatchSampler(indices, index_sampler.batch_size, index_sampler.drop_last))

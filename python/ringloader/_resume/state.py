@@ -110,7 +110,7 @@ def _describe(loader: Loader, journal: Journal | None) -> State:
         "order": orders.describe(index_sampler(loader)),
     }
     if is_shards(dataset := cast(Any, loader.dataset)):
-        state["split"], state["counts"] = list(dataset._rank()), dataset.counts
+        state["split"], state["shards"] = list(dataset._rank()), layouts.shape_of_shards(dataset)
     earlier = journal.before_last if journal and lightning.holds_an_unused_batch() else None
     if isinstance(earlier, Exception):
         raise earlier
@@ -168,7 +168,8 @@ def _from_format_1(state: State, loader: Loader) -> State:
     if order is not None and saved["sampler"] == _shape_of(loader)["sampler"]:
         is_split = order["kind"] == "distributed" and saved["world size"] > 1
         split = [state["rank"], saved["world size"]] if is_split else order["split"]
-        state["order"] = order | {"split": split}
+        size = saved["batch_size"] or order["batch_size"]
+        state["order"] = order | {"split": split, "batch_size": size}
     for record in state.get("workers", ()) if is_shards(loader.dataset) else ():
         record["shards"] = {"given": record.get("fetched", 0) * (record.get("index") or 1)}
     return state
@@ -233,9 +234,10 @@ def load(loader: Loader, given: object) -> State | None:
 
 def with_other_ranks(state: State) -> State:
     """Lightning keeps only the first rank's state, so that one takes the others along."""
-    if not (lightning.saves_on_every_rank() and dist.is_available() and dist.is_initialized()):
+    ranks = lightning.ranks_that_save()
+    if not (ranks > 1 and dist.is_initialized() and ranks == dist.get_world_size()):
         return state
-    states: list[Any] = [None] * dist.get_world_size()
+    states: list[Any] = [None] * ranks
     dist.all_gather_object(states, {key: state[key] for key in state.keys() - {"other_ranks"}})
     return state | {"other_ranks": states[1:]} if dist.get_rank() == 0 else state
 
@@ -260,7 +262,9 @@ def _load(loader: Loader, given: object) -> State | None:
             )
             return None
         batches_left = layouts.refit(state, others, loader, _shape_of(loader), own_handles(loader))
-        if state["rank"] != (rank := rank_and_world_size()[0]):
+        saved_rank, rank = layouts.ranks_of(state, loader)
+        if saved_rank != rank:
+            state["rank"] = saved_rank
             _keep_only_the_place(state, loader, rank)
         _journal_of(state)
         values = dict(state["dials"])

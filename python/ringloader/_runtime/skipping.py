@@ -3,10 +3,11 @@
 import bisect
 import contextlib
 import functools
+import itertools
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,13 +89,21 @@ def or_bad(decode: Callable[[Any], Any], sample: object) -> object:
         return _Bad(error)
 
 
-def sort_out(samples: list[Any]) -> tuple[list[Any], list[str]]:
-    """The good ones, and a description of each other. Their errors name them."""
+def sort_out(
+    samples: list[Any], spares: Iterable[Callable[[], object]]
+) -> tuple[list[Any], list[str]]:
+    """The good ones, and a description of each other. Their errors name them.
+
+    A worker's last batch may be one bad sample. It then gets the first good one of the `spares`.
+    """
     errors = [sample.error for sample in samples if type(sample) is _Bad]
-    if errors and len(errors) == len(samples):
+    good = [sample for sample in samples if type(sample) is not _Bad]
+    if errors and not good:
+        tried = (or_bad(lambda decode: decode(), each) for each in spares)
+        good = [*itertools.islice((each for each in tried if type(each) is not _Bad), 1)]
+    if errors and not good:
         add_note(errors[0], NO_GOOD_SAMPLE)
         raise errors[0]
-    good = [sample for sample in samples if type(sample) is not _Bad]
     return good, [describe_skip(error, "a sample") for error in errors]
 
 
@@ -103,6 +112,8 @@ class Skipping:
 
     A batch comes out as a pair: the real batch, and a description of each skipped sample.
     """
+
+    batch_size = 0  # Only shards need it.
 
     def __init__(self, dataset: Any, collate_fn: CollateFn, init_fn: InitFn | None = None) -> None:
         self.dataset, self._collate_fn, self._worker_init_fn = dataset, collate_fn, init_fn
@@ -148,7 +159,10 @@ class Skipping:
         return samples, [describe_skip(*failure) for failure in failures]
 
     def collate(self, fetched: Any) -> tuple[Any, list[str]]:
-        samples, skipped = sort_out(fetched) if type(fetched) is list else fetched
+        if type(fetched) is list:
+            is_short = len(fetched) < self.batch_size
+            fetched = sort_out(fetched, self.dataset._first_samples() if is_short else ())
+        samples, skipped = fetched
         return self._collate_fn(samples), skipped
 
 
@@ -160,7 +174,7 @@ def with_skipping(loader: Loader, collate_fn: CollateFn, skip: bool) -> dict[str
     if not skip or loader.batch_sampler is None:
         return {"collate_fn": collate_fn}
     dataset = Skipping(loader.dataset, collate_fn, loader.worker_init_fn)
-    initialise = dataset.initialise_worker
+    dataset.batch_size, initialise = loader.batch_size or 0, dataset.initialise_worker
     return {"dataset": dataset, "collate_fn": dataset.collate, "worker_init_fn": initialise}
 
 

@@ -1,9 +1,7 @@
 """Decompresses a shard as its bytes arrive."""
 
 import bz2
-import gzip
 import importlib
-import io
 import lzma
 import sys
 import zlib
@@ -24,46 +22,53 @@ def compression_of(start: bytes) -> str | None:
     return next((name for magic, name in _FORMATS.items() if start.startswith(magic)), None)
 
 
-class _Chunks(io.RawIOBase):
-    failure: Exception | None = None  # It is the storage's, and says nothing about the format.
+class _Gzip:
+    """With the interface that the other formats' decompressors have."""
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
+    eof, needs_input, unused_data = False, True, b""
 
-    def readable(self) -> bool:
-        return True
+    def __init__(self) -> None:
+        self._zlib = zlib.decompressobj(16 + zlib.MAX_WBITS)
 
-    def readinto(self, buffer: Any) -> int:
-        try:
-            self._rest = self._rest or memoryview(next(self._chunks, b""))
-        except OSError as error:
-            self.failure = error
-            raise
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
+    def decompress(self, chunk: bytes, most: int) -> bytes:
+        result = self._zlib.decompress(self._zlib.unconsumed_tail + chunk, most)
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        self.needs_input = len(result) < most
+        return result
 
 
-def _opened(file: Any, compression: str) -> tuple[Any, type[Exception]]:
-    """With the error that it raises for damage, beside OSError."""
+def _decompressor(compression: str) -> tuple[Any, type[Exception]]:
+    """With the error that it raises for damage."""
     if compression == "gzip":
-        return gzip.open(file), zlib.error
-    if compression != "zstd":
-        return (lzma if compression == "xz" else bz2).open(file), lzma.LZMAError
+        return _Gzip(), zlib.error
+    if compression == "xz":
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ), lzma.LZMAError
+    if compression == "bzip2":
+        return bz2.BZ2Decompressor(), OSError
     zstd = importlib.import_module(
         "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
     )
     options = {zstd.DecompressionParameter.window_log_max: _LARGEST_ZSTD_WINDOW}
-    return zstd.open(file, options=options), zstd.ZstdError
+    return zstd.ZstdDecompressor(options=options), zstd.ZstdError
 
 
 def decompressed(chunks: Iterator[bytes], compression: str, name: str) -> Iterator[bytes]:
-    file, damage = _opened(io.BufferedReader(source := _Chunks(chunks)), compression)
-    try:
-        while chunk := file.read1(1 << 20):
-            yield chunk
-    except (OSError, EOFError, damage) as error:
-        if error is source.failure:
-            raise
-        cause = "it is truncated" if isinstance(error, EOFError) else error
-        raise OSError(f"{name}: its {compression} stream cannot be read: {cause}") from None
+    """Streams may follow each other. `lzma.open` and `bz2.open` pass over one that is damaged."""
+    stream: Any = None
+    failure = f"{name}: its {compression} stream cannot be read"
+    for chunk in chunks:
+        rest = chunk
+        while rest or (stream and not stream.needs_input):
+            if stream is None:
+                if not (rest := rest.lstrip(b"\0")):
+                    break
+                stream, damage = _decompressor(compression)
+            try:
+                result, rest = stream.decompress(rest, 1 << 20), b""
+            except damage as error:
+                raise OSError(f"{failure}: {error}") from None
+            if stream.eof:
+                rest, stream = stream.unused_data, None
+            yield result
+    if stream is not None:
+        raise OSError(f"{failure}: it is truncated")

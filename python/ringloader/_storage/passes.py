@@ -91,8 +91,7 @@ class ShardSet:
         stretches = (
             self.left_after(history, epoch) if history else self._whole(seed, epoch, rank[1])
         )
-        is_counted = saved.setdefault("is_counted", self.counts is not None)
-        share = _share_of(stretches, is_counted, rank, worker)
+        share = _share_of(stretches, saved["is_counted"], rank, worker)
         marks = [Mark(*mark) for layout in history for mark in layout["marks"]]
         position = first = 0
         if (mark := progress.latest) is not None:
@@ -183,11 +182,10 @@ def _generator(seed: int, epoch: int, rank: Part, worker: Part) -> random.Random
 class ShardPass:
     """The iterator of a `TarShards`. Like a generator, it ends with its first error."""
 
-    def __init__(
-        self, raw: Iterator[RawSample], decode: Callable[[RawSample], Any], progress: Progress
-    ) -> None:
+    def __init__(self, raw: Iterator[RawSample], dataset: Any, progress: Progress) -> None:
         self.raw = iter(()) if progress.saved.get("has_failed") else raw
-        self.decode, self.progress = decode, progress
+        self.dataset, self.progress = dataset, progress
+        self.decode: Callable[[RawSample], Any] = dataset._decode
 
     def __iter__(self) -> "ShardPass":
         return self
@@ -199,6 +197,9 @@ class ShardPass:
         except Exception:
             self.fail()
             raise
+
+    def close(self) -> None:
+        self.raw = iter(())
 
     def fail(self) -> None:
         self.raw, self.progress.saved["has_failed"] = iter(()), True

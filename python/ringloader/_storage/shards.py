@@ -1,5 +1,7 @@
 """The dataset for WebDataset's format."""
 
+import functools
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -164,10 +166,15 @@ class TarShards(IterableDataset[Any]):
         progress = vars(self).pop("_next_progress", None) or Progress()
         is_seeded = self._seed is not None or not self._shuffle
         seed = self._seed or 0 if is_seeded else self._fresh_seed(base_seed)
-        progress.saved = {"seed": seed, "epoch": int(self._epoch), **progress.saved}
-        return ShardPass(
-            self._shard_set().read(progress, self._rank(), worker), self._decode, progress
-        )
+        order = {"seed": seed, "epoch": int(self._epoch), "is_counted": self.counts is not None}
+        progress.saved = order | progress.saved
+        return ShardPass(self._shard_set().read(progress, self._rank(), worker), self, progress)
+
+    def _first_samples(self) -> Iterator[Callable[[], object]]:
+        """A few, each as a call that decodes it."""
+        shards = (Shard(each, self._storage) for each in self.shards)
+        samples = (raw for shard in shards for _, raw in shard.samples(endings_of(self._fields)))
+        return (functools.partial(self._decode, raw) for raw in itertools.islice(samples, 16))
 
     def _decode(self, sample: RawSample) -> object:
         return decode_sample(sample, self._fields, self.transform)

@@ -153,6 +153,45 @@ def test_what_cannot_be_divided_anew_is_refused(arguments, change, words):
         DataLoader(**{"batch_size": 3, **arguments, **change}).load_state_dict(loader.state_dict())
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{"shuffle": 8}, {"seed": 3}, {"counts": [*COUNTS[:4], 19]}],
+    ids=lambda change: next(iter(change)),
+)
+def test_shards_in_another_order_are_refused(shards, change):
+    options = {"counts": COUNTS, "shuffle": 9, "seed": 2}
+    drain(loader := by_shards(**options)(shards, 0, 1, 4, 0), limit=2)
+    with pytest.raises(ValueError, match=next(iter(change))):
+        by_shards(**options | change)(shards, 0, 1, 4, 0).load_state_dict(loader.state_dict())
+
+
+@pytest.mark.parametrize("kind", ["distributed", "shuffled shards"])
+def test_a_rank_that_only_its_arguments_know_loads_the_first_ranks_state(shards, kind):
+    drain(first := MAKERS[kind](shards, 0, 2, 4, 0), limit=2)
+    (second := MAKERS[kind](shards, 1, 2, 4, 0)).load_state_dict(first.state_dict())
+    expected = [batch[-1] for batch in MAKERS[kind](shards, 1, 2, 4, 0)][2:]
+    assert_same([batch[-1] for batch in second], expected)
+
+
+def test_a_state_from_before_the_first_batch_loads_with_other_workers(shards):
+    iter(loader := MAKERS["uncounted shards"](shards, 0, 1, 4, 0))
+    (resumed := MAKERS["uncounted shards"](shards, 0, 1, 4, 2)).load_state_dict(loader.state_dict())
+    assert sorted(torch.cat([labels for _, labels in resumed]).tolist()) == [*range(LENGTH)]
+
+
+def test_a_batch_sampler_goes_on_with_other_ranks_and_sizes():
+    dataset, seen, state = data.TensorDataset(torch.arange(24)), [], None
+    for ranks, size, steps in [(2, 3, 2), (1, 2, 1), (1, 4, None)]:
+        for rank in reversed(range(ranks)):
+            batches = data.BatchSampler(data.DistributedSampler(dataset, ranks, rank), size, False)
+            loader = DataLoader(dataset, batch_sampler=batches)
+            if state is not None:
+                loader.load_state_dict(state)
+            seen += [number for (batch,) in drain(loader, limit=steps) for number in batch.tolist()]
+        state = loader.state_dict()
+    assert sorted(seen) == [*range(24)]
+
+
 def test_unseeded_shards_of_one_rank_warn(shards):
     drain(loader := by_shards(counts=COUNTS, shuffle=9)(shards, 0, 2, 4, 0), limit=2)
     with pytest.warns(RuntimeWarning, match="Give TarShards a seed"):

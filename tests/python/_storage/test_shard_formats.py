@@ -134,7 +134,10 @@ def pickled():
         (zeroed(1024, 1536), "a header is damaged, or all zeros"),
         (zeroed(1024, 2100), "a header is damaged, or all zeros"),
         (zeroed(3072, 4200), "a second end marker, behind damage"),
-        (gzip.compress(archive([]))[:-8] + bytes(8), "its gzip stream cannot be read: CRC"),
+        (
+            gzip.compress(archive([]))[:-8] + bytes(8),
+            "its gzip stream cannot be read: .*data check",
+        ),
         (
             archive([("a.txt", "é".encode("cp1252"))]),
             "it has no member that ends in cls or jpg or npy, only txt",
@@ -176,3 +179,13 @@ def test_the_reader_gives_what_tarfile_wrote_in_any_pieces(files, form, step):
     pieces = (whole[start : start + step] for start in range(0, len(whole), step))
     assert [member[:2] for piece in pieces for member in reader.members_in(piece)] == members
     assert reader.flaw_at_end() is None
+
+
+@pytest.mark.parametrize("compress", COMPRESSORS.values(), ids=COMPRESSORS)
+def test_a_second_compressed_stream_is_read_or_its_damage_named(tmp_path, compress):
+    first, second = (compress(archive([(f"{n}.bin", bytes(n << 20))])) for n in (3, 2))
+    (shard := tmp_path / "0.tar").write_bytes(first + bytes(4) + second + bytes(8))
+    assert [len(each) >> 20 for (each,) in TarShards(shard, fields=["bin"])] == [3, 2]
+    shard.write_bytes(first + b"?" + second[1:])
+    with pytest.raises(OSError, match=r"0.tar: its \w+ stream cannot be read"):
+        list(TarShards(shard, fields=["bin"]))

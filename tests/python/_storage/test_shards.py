@@ -3,6 +3,7 @@
 import gzip
 import http.server
 import io
+import itertools
 import json
 import re
 import tarfile
@@ -346,3 +347,16 @@ def test_a_shard_is_resolved_once_unless_its_address_expires(monkeypatch, uses, 
         server.shutdown()
     assert (len(server.left) == 1) == (uses == 99)
     assert time.monotonic() - start >= refusals  # It has waited for the quota, past its deadline.
+
+
+@pytest.mark.filterwarnings("ignore:ringloader skipped")
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("collate_fn", [None, own_collate])
+def test_a_last_batch_of_one_bad_sample_gets_the_first_good_one(tmp_path, collate_fn, workers):
+    files = [b"", *[encoded("JPEG")] * 3, b""]
+    pairs = ([(f"{n}.jpg", file), (f"{n}.cls", b"%d" % n)] for n, file in enumerate(files))
+    (shard := tmp_path / "0.tar").write_bytes(archive(itertools.chain(*pairs)))
+    options = {"on_error": "skip", "collate_fn": collate_fn, "num_workers": workers}
+    loader = DataLoader(TarShards(shard, training_chain()), 4, **options)
+    assert [labels.tolist() for _, labels in loader] == [[1, 2, 3], [1]]
+    assert (loader.explain().path == "native") == (collate_fn is None)
