@@ -31,8 +31,11 @@ MANY_WORKERS = (8, 16, 32)
 
 
 @contextlib.contextmanager
-def served(source: Path, scratch: Path) -> Iterator[tuple[ImageFolder, str]]:
-    """The same files on disk, in the bucket "data" and under the URL that it gives."""
+def served(source: Path, scratch: Path, *others: Path) -> Iterator[tuple[ImageFolder, str]]:
+    """The same files on disk, in the bucket "data" and under the URL that it gives.
+
+    The bucket also gets the `others`, which are folders.
+    """
     sys.path.append(str(HELPERS))
     import servers
 
@@ -44,6 +47,8 @@ def served(source: Path, scratch: Path) -> Iterator[tuple[ImageFolder, str]]:
             stack.enter_context(cls(folder / cls.name)) for cls in (servers.Minio, servers.Nginx)
         )
         minio.upload(local.root, "data", "images")
+        for other in others:
+            minio.upload(other, "data", other.name)
         (nginx.root / "images").symlink_to(local.root)
         (nginx.root / "row").write_bytes(bytes(4096))
         write_shards(local, nginx.root)

@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from torchvision.datasets import ImageFolder
 
 import ringloader
-from inputs import TRAINING
+from inputs import TRAINING, linked
 from measure import Row, race_all
 from network import (
     BATCH_SIZE,
@@ -18,7 +18,6 @@ from network import (
     SHARDS,
     as_sample,
     at_its_best,
-    clients,
     served,
     with_workers,
     write_shards,
@@ -70,39 +69,35 @@ def write_tar(local: ImageFolder, folder: Path) -> None:
     write_shards(local, folder)
 
 
-def converted(
-    write: Callable[[ImageFolder, Path], None], local: ImageFolder, folder: Path
-) -> float:
-    """Returns the seconds that writing takes, and puts the result in the bucket."""
-    start = time.perf_counter()
-    write(local, folder)
-    seconds = time.perf_counter() - start
-    for file in folder.iterdir():
-        clients(os.getpid())[0].upload_file(str(file), "data", f"{folder.name}/{file.name}")
-    return seconds
-
-
 def shards(source: Path, scratch: Path) -> Iterator[Row]:
     os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1", HF_HUB_OFFLINE="1")
     import litdata
     import streaming
     import webdataset
 
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
+
     class Mosaic(streaming.StreamingDataset):
         def get_item(self, *arguments: Any) -> tuple[Any, int]:
             return from_record(super().get_item(*arguments))
 
-    with served(source, scratch) as (local, url):
+    local = ImageFolder(linked(source, scratch / "unconverted", FILES))
+    seconds = {}
+    for name, write in {"tar": write_tar, "LitData": write_litdata, "Mosaic": write_mosaic}.items():
+        start = time.perf_counter()
+        write(local, scratch / name)
+        seconds[name] = time.perf_counter() - start
+    for name in ("LitData", "Mosaic"):
+        pair = seconds[name], seconds["tar"]
+        yield Row("writing the shards", "s", *pair, pair[0] / pair[1], name)
+
+    with served(source, scratch, *(scratch / name for name in seconds)) as (_, url):
         theirs = webdataset.WebDataset(f"{url}/{{00..{SHARDS - 1}}}.tar", shardshuffle=SHARDS)
         theirs = theirs.shuffle(100).decode("pil").to_tuple("jpg", "cls").map_tuple(TRAINING, None)
         peers = at_its_best("webdataset", theirs, WORKERS)
         yield from race_all("tar shards over HTTP", FILES, peers, ours(url), ROUNDS)
 
         # These two read no HTTP. After the warm-up they read their own copies on the local disk.
-        tar = converted(write_tar, local, scratch / "tar")
-        for name, write in [("LitData", write_litdata), ("Mosaic", write_mosaic)]:
-            seconds = converted(write, local, scratch / name)
-            yield Row("writing the shards", "s", seconds, tar, seconds / tar, name)
         endpoint = os.environ["S3_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL"]
         theirs = litdata.StreamingDataset(
             "s3://data/LitData",

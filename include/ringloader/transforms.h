@@ -41,7 +41,12 @@ struct Spread {
   bool is_amount = false;
 };
 
-using Colour = std::array<std::uint8_t, 3>;  ///< A grey image gets the first.
+/// A grey image gets the first of the three.
+struct Colour : std::array<std::uint8_t, 3> {
+  Colour(std::uint8_t grey = 0) : Colour(grey, grey, grey) {}
+  Colour(std::uint8_t red, std::uint8_t green, std::uint8_t blue) : array{red, green, blue} {}
+  Colour(std::array<std::uint8_t, 3> levels) : array(levels) {}
+};
 
 /// The last three are only for resizing.
 enum class Interpolation : std::uint8_t { nearest, bilinear, bicubic, box, hamming, lanczos };

@@ -93,9 +93,12 @@ void ImageExecutor::submit_error(std::exception_ptr error) {
   orders_.push_back({.error = std::move(error)});
 }
 
-Made ImageExecutor::take() {
+void ImageExecutor::await() {
   while (!orders_.front().error && !wait(std::chrono::milliseconds(20))) {
   }
+}
+
+Made ImageExecutor::take() {
   Order order = std::move(orders_.front());
   orders_.pop_front();
   if (order.error) std::rethrow_exception(order.error);

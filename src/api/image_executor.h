@@ -30,6 +30,7 @@ class ImageExecutor : public BatchExecutor {
 
   [[nodiscard]] std::size_t window() const override { return resources_.window_for_all_threads(); }
   bool is_ready() override { return orders_.front().error || wait({}); }
+  void await() override;
   Made take() override;
 
  protected:

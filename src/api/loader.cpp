@@ -16,7 +16,7 @@ void require_between(const char* name, Number value, Number least, Number most) 
                               std::to_string(most) + ", but is " + std::to_string(value));
 }
 
-Options checked(Options options, std::size_t samples) {
+Options checked(Options options, const detail::Source& source) {
   constexpr int kMost = 1024;
   require_between<std::size_t>("batch_size", options.batch_size, 1, std::size_t{1} << 48);
   require_between("world_size", options.world_size, 1, std::numeric_limits<int>::max());
@@ -25,8 +25,8 @@ Options checked(Options options, std::size_t samples) {
   require_between("streams", options.streams, 1, kMost);
   require_between<std::size_t>("prefetch", options.prefetch, 0, kMost);
   if (options.shuffle) {
-    require_between<std::size_t>("a shuffled dataset's size", samples, 0,
-                                 Stream::kLongestPermutation);
+    require_between<std::size_t>("a shuffled dataset's size", source.size(), 0,
+        source.sharding() != nullptr ? std::numeric_limits<std::uint32_t>::max() : Stream::kLongestPermutation);
   }
   if (!options.on_warning) {
     options.on_warning = [](const std::string& text) { std::cerr << text + "\n"; };
@@ -42,7 +42,7 @@ const std::vector<std::string>& Dataset::classes() const { return source_->class
 struct Loader::State {
   State(std::shared_ptr<const detail::Source> from, Options options, detail::TorchHooks hooks)
       : source(std::move(from)),
-        resources{checked(std::move(options), source->size()), std::move(hooks)},
+        resources{checked(std::move(options), *source), std::move(hooks)},
         sampler(*source, resources.options) {
     const std::optional<int> threads = resources.options.threads;
     resources.threads = threads ? *threads : default_thread_count();
@@ -114,6 +114,7 @@ struct detail::Epoch::State {
       ++taken;
       if (!is_early) publish();
     };
+    executor->await();
     Made made;
     try {
       made = executor->take();
@@ -162,19 +163,20 @@ detail::Epoch Loader::start() {
   state_->require_own_process();
   const Options& options = state_->resources.options;
   auto epoch = std::make_shared<detail::Epoch::State>();
-  detail::Place& place = epoch->place = std::exchange(state_->next, {state_->next.epoch + 1});
+  detail::Place& place = epoch->place = state_->next;
   if (place.parts.empty()) place.parts.push_back({static_cast<std::uint64_t>(options.world_size)});
   place.streams.resize(options.streams);
   detail::Sampler::Draw draw = state_->sampler.draw(place);
   epoch->loader = state_;
-  epoch->number = ++state_->followed;
   epoch->batches = state_->batches_of(draw.order.size());
   epoch->order = std::move(draw.order);
   epoch->order.resize(std::min(epoch->order.size(), epoch->batches * options.batch_size));
-  epoch->publish();
   epoch->executor = state_->source->executor(state_->resources, std::move(draw.streams));
   epoch->executor->expect(epoch->order);
   epoch->keep_under_way(epoch->executor->window());
+  state_->next = {place.epoch + 1};
+  epoch->number = ++state_->followed;
+  epoch->publish();
   return detail::Epoch(std::move(epoch));
 }
 

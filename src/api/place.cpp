@@ -1,10 +1,13 @@
 // A state is words and numbers with spaces between them:
 //
-//   ringloader 1 epoch E samples N seed S shuffle B rank R batch_size Z batches K salt A
+//   ringloader 1 epoch E samples N counts C seed S shuffle B rank R batch_size Z batches K salt A
 //   parts P (WORLD_SIZE SAMPLES)... streams T (TORCH'S_DRAWS PYTHON'S_DRAWS)... end
 //
-// B is 0 without shuffling, 1 with it, or for shards 2 more than the buffer's length.
+// B is 0 without shuffling, 1 with it, or for shards 2 more than the buffer's length. C is a
+// checksum of the shards' counts, or 0.
 #include "api/place.h"
+
+#include <zlib.h>
 
 #include <sstream>
 
@@ -16,6 +19,12 @@ constexpr std::uint64_t kVersion = 1;
 std::uint64_t shuffling(const Source& source, const Options& options) {
   if (!options.shuffle) return 0;
   return source.sharding() != nullptr ? 2 + source.sharding()->shuffle_buffer : 1;
+}
+
+std::uint64_t checksum_of_counts(const Source& source) {
+  if (source.sharding() == nullptr) return 0;
+  const auto bytes = std::as_bytes(std::span(source.sharding()->counts));
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 class Reader {
@@ -48,7 +57,7 @@ std::string text_of(const Place& place, const Source& source, const Options& opt
   std::ostringstream out;
   out.imbue(std::locale::classic());
   out << "ringloader " << kVersion << " epoch " << place.epoch << " samples " << source.size()
-      << " seed " << options.seed << " shuffle " << shuffling(source, options) << " rank "
+      << " counts " << checksum_of_counts(source) << " seed " << options.seed << " shuffle " << shuffling(source, options) << " rank "
       << options.rank << " batch_size " << options.batch_size << " batches " << place.batches
       << " salt " << place.salt << " parts " << place.parts.size();
   for (const auto [world_size, samples] : place.parts) out << ' ' << world_size << ' ' << samples;
@@ -64,10 +73,10 @@ Place place_in(const std::string& text, const Source& source, const Options& opt
     throw std::invalid_argument("the state has format " + std::to_string(version) +
                                 ", but this ringloader reads only " + std::to_string(kVersion));
   }
-  Place place{in.number("epoch")};
+  Place place{in.number("epoch", std::numeric_limits<std::uint32_t>::max())};
   std::string misfit;
   for (const auto& [name, now] : {std::pair<const char*, std::uint64_t>{"samples", source.size()},
-                                  {"seed", options.seed},
+                                  {"counts", checksum_of_counts(source)}, {"seed", options.seed},
                                   {"shuffle", shuffling(source, options)}}) {
     if (in.number(name) != now) misfit = name;
   }

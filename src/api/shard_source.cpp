@@ -99,9 +99,9 @@ class ShardExecutor final : public ImageExecutor {
     std::vector<Sample> samples;
     std::vector<std::string> flaws;
     std::string broken;
+    for (const std::int64_t index : indices) read_up_to(shard_of(index), index);
     for (const std::int64_t index : indices) {
       const std::size_t shard = shard_of(index);
-      read_up_to(shard, index);
       const std::string name = net::redacted(shards_.locations[shard]);
       if (const auto held = held_.extract(index)) {
         const std::string flaw = add(index, name, held.mapped(), samples);
@@ -126,6 +126,17 @@ class ShardExecutor final : public ImageExecutor {
     return std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;
   }
 
+  /// A shuffle draws from all that its buffer holds, which may be many small shards.
+  void limit_open_shards() {
+    constexpr std::size_t kMostOpen = 16;
+    std::erase_if(opened_, [&](std::size_t shard) { return !cursors_[shard].reader; });
+    if (opened_.size() < kMostOpen) return;
+    const std::size_t least = *std::ranges::min_element(opened_, {}, [&](std::size_t shard) {
+      return cursors_[shard].wanted;
+    });
+    read_up_to(least, starts_[least + 1] - 1);
+  }
+
   /// With the next two, so that their first parts are fetched ahead.
   void open_next() {
     for (std::size_t ahead = 0; ahead < std::min<std::size_t>(unopened_.size(), 3); ++ahead) {
@@ -133,12 +144,16 @@ class ShardExecutor final : public ImageExecutor {
       if (cursor.reader) continue;
       cursor.reader = std::make_unique<ShardReader>(shards_.locations[unopened_[ahead]], setting_);
     }
+    opened_.push_back(unopened_.front());
     unopened_.pop_front();
   }
 
   void read_up_to(std::size_t shard, std::size_t index) {
     Cursor& cursor = cursors_[shard];
-    if (!unopened_.empty() && unopened_.front() == shard) open_next();
+    if (!unopened_.empty() && unopened_.front() == shard) {
+ limit_open_shards();
+ open_next();
+}
     const std::size_t stated = starts_[shard + 1] - starts_[shard];
     const auto miscounted = [&](const std::string& count) {
       return BadArchive("it has " + count + " samples, but counts says " + std::to_string(stated));
@@ -189,6 +204,7 @@ class ShardExecutor final : public ImageExecutor {
   std::vector<Cursor> cursors_;
   std::vector<bool> is_wanted_;       ///< No index comes twice in a rank's epoch.
   std::deque<std::size_t> unopened_;  ///< In the order of their first use.
+  std::vector<std::size_t> opened_;
   std::unordered_map<std::size_t, RawSample> held_;
 };
 

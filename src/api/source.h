@@ -59,6 +59,7 @@ class BatchExecutor {
 
   // Of the oldest batch.
   virtual bool is_ready() = 0;
+  virtual void await() {}  ///< If it throws, the batch is still there.
   virtual Made take() = 0;
 
   /// How far its stream is behind the batch that was last taken, also if that threw.

@@ -50,7 +50,7 @@ t::Transform chain_named(const std::string& name) {
         t::random_autocontrast(), t::random_equalize(0.2), t::random_adjust_sharpness(1.7),
         t::gaussian_blur({5, 9}), t::random_erasing({.value = {1, 20, 3}})}},
       {"policies",
-       {t::trivial_augment_wide(), t::rand_augment({.num_ops = 3, .fill = {9, 9, 9}}),
+       {t::trivial_augment_wide(), t::rand_augment({.num_ops = 3, .fill = {9}}),
         t::auto_augment(), t::auto_augment({t::AutoAugmentPolicy::cifar10, bicubic}),
         t::auto_augment({t::AutoAugmentPolicy::svhn}), t::center_crop(24)}},
       {"choices",
@@ -67,10 +67,10 @@ t::Transform chain_named(const std::string& name) {
 }
 
 ringloader::Dataset dataset_named(const std::string& name, const t::Transform& chain,
-                                  std::size_t count) {
+                                  std::size_t count, std::size_t buffer) {
   if (name.find(".tar") != std::string::npos) {
     const std::vector<std::size_t> counts(count > 0 ? 1 : 0, count);
-    return ringloader::tar_shards({name}, chain, {.shuffle_buffer = 7, .counts = counts});
+    return ringloader::tar_shards({name}, chain, {.shuffle_buffer = buffer, .counts = counts});
   }
   const at::Tensor numbers = at::arange(45);
   if (name == "table") {
@@ -99,14 +99,14 @@ void write(std::ostream& out, const ringloader::TensorBatch& batch) {
 int main(int count, char** given) {
   const std::vector<std::string> arguments(given + 1, given + count);
   std::map<std::string, std::uint64_t> numbers{
-      {"epochs", 2}, {"batch_size", 1}, {"world_size", 1}, {"streams", 1}, {"threads", 2}};
+      {"epochs", 2}, {"buffer", 7}, {"batch_size", 1}, {"world_size", 1}, {"streams", 1}, {"threads", 2}};
   for (const std::string& argument : std::span(arguments).subspan(3)) {
     const std::size_t at = argument.find('=');
     numbers[argument.substr(0, at)] = std::stoull(argument.substr(at + 1));
   }
   const auto small = [&](const char* name) { return static_cast<int>(numbers[name]); };
   ringloader::DataLoader loader(
-      dataset_named(arguments[1], chain_named(arguments[2]), numbers["count"]),
+      dataset_named(arguments[1], chain_named(arguments[2]), numbers["count"], numbers["buffer"]),
       {.batch_size = numbers["batch_size"],
        .shuffle = numbers["shuffle"] != 0,
        .seed = numbers["seed"],

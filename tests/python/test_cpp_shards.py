@@ -134,3 +134,13 @@ def test_each_sample_comes_once_on_other_ranks(from_cpp, shards, tmp_path, sourc
         state = file.read_text()
     assert seen.keys() == set(range(LENGTH))
     assert seen.total() - LENGTH <= 5
+
+
+def test_a_shuffle_over_many_small_shards_is_pythons(from_cpp, tmp_path):
+    for n in range(40):
+        (tmp_path / f"{n}.tar").write_bytes(archive(members_of([n, n + 40, n + 80])))
+    pattern, generator = str(tmp_path / "{0..39}.tar"), torch.Generator().manual_seed(0)
+    dataset = TarShards(pattern, training_chain(), shuffle=100, seed=0)
+    expected = list(data.DataLoader(dataset, 16, num_workers=1, generator=generator))
+    ours = from_cpp(pattern, "training", batch_size=16, shuffle=True, epochs=1, buffer=100)
+    assert_same(ours, expected)

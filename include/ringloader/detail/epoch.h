@@ -36,7 +36,7 @@ class RINGLOADER_API Epoch {
   /// Whether `next` would return without waiting for another thread.
   [[nodiscard]] bool is_ready() const;
 
-  /// It uses a batch up, also when it throws. One that `is_early` counts for the loader's state
+  /// It uses a batch up, also when that is bad. One that `is_early` counts for the loader's state
   /// only from `hand_out` on.
   Arrays next(bool is_early = false);
   void hand_out();
