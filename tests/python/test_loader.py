@@ -24,7 +24,7 @@ def test_it_is_a_generic_subclass_with_all_of_stocks_arguments(dataset):
             (p.name, p.kind, p.default) for p in inspect.signature(cls.__init__).parameters.values()
         ]
 
-    assert signature(DataLoader)[:-7] == signature(torch.utils.data.DataLoader)
+    assert signature(DataLoader)[:-9] == signature(torch.utils.data.DataLoader)
     loader = DataLoader[int](dataset, 10)
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert isinstance(iter(loader), _BaseDataLoaderIter)

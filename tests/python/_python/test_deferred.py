@@ -77,7 +77,7 @@ def test_random_calls_on_each_vector_target(hooks, vector_target):
 
 @pytest.mark.parametrize("mode", ["auto", "indices", "pixels"])
 def test_random_calls_with_a_cache(hooks, mode):
-    keeper = _core.CacheKeeper(_core.CacheMode[mode], None)
+    keeper = _core.CacheKeeper(_core.CacheMode[mode], None, _core.CacheScope.process, b"")
     for _ in range(3):
         hooks.cache = keeper.for_epoch(400)
         check_calls(hooks, range(200))
