@@ -28,11 +28,12 @@ $(VENV)/.installed: $(VENV)/.environment $(BUILD_INPUTS)
 	CMAKE_ARGS="$(CMAKE_OPTIONS) -DRINGLOADER_BENCHMARKS=ON -DRINGLOADER_TORCH_TESTS=ON" \
 		$(PYTHON) -m pip install --quiet --no-build-isolation --no-deps \
 		--config-settings build-dir=build/dev --config-settings install.strip=false --editable .
+	$(PYTHON) -m compileall -q python tests/python
 	touch $@
 
 test: setup
 	ctest --test-dir build/dev --output-on-failure --no-tests=error
-	$(PYTHON) -m pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4
+	$(PYTHON) -m pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4 --dist worksteal
 
 test-gpu: setup
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch in .venv/ finds no GPU. CONTRIBUTING.md says how to set one up.")'

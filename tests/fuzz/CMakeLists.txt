@@ -6,6 +6,9 @@ add_library(fuzzed_decoders STATIC ${jpeg_sources} ${other_sources})
 target_link_libraries(fuzzed_decoders PUBLIC ringloader_flags deps::hwy deps::jpeg deps::png deps::z
                       deps::deflate deps::webp deps::webpdemux)
 
+# Each of Highway's targets takes long to build. This leaves AVX3_DL, AVX2 and the baseline.
+target_compile_definitions(fuzzed_decoders PRIVATE HWY_DISABLED_TARGETS=0x1958)
+
 add_executable(fuzz_jpeg jpeg.cpp ../cpp/jpeg_check.cpp ../cpp/test_images.cpp)
 target_include_directories(fuzz_jpeg PRIVATE ../cpp)
 target_link_libraries(fuzz_jpeg PRIVATE fuzzed_decoders)
