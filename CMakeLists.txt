@@ -68,7 +68,12 @@ if(RINGLOADER_THIS_CPU)
   target_compile_options(ringloader_engine PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # Highway's bits for AVX10_2, AVX3_SPR, AVX3_ZEN4 and SSSE3, which would only lengthen the build.
-  target_compile_definitions(ringloader_engine PRIVATE HWY_DISABLED_TARGETS=0x1058)
+  # AddressSanitizer goes without AVX3 and SSE4 too, as other targets have vectors of their widths.
+  set(disabled 0x1058)
+  if(RINGLOADER_SANITIZE STREQUAL "address,undefined")
+    set(disabled 0x1958)
+  endif()
+  target_compile_definitions(ringloader_engine PRIVATE HWY_DISABLED_TARGETS=${disabled})
 endif()
 set_source_files_properties(src/cache/cache_keeper.cpp PROPERTIES
                             COMPILE_DEFINITIONS RINGLOADER_VERSION="${PROJECT_VERSION}")

@@ -21,7 +21,7 @@ from torchvision.transforms import v2
 import ringloader
 from caches import own_room
 from inputs import TRAINING, copied
-from measure import CORES, Row, race_all
+from measure import CORES, Row, epoch_seconds, race_all
 from memory import peaks_of
 
 # Or these packages would contact their makers.
@@ -205,6 +205,10 @@ def libraries(source: Path, scratch: Path) -> Iterator[Row]:
             pairs = zip(first_batches(ours), expected, strict=True)
             if not all(torch.equal(*pair) for pair in pairs):
                 raise RuntimeError(f"{name}: the batches differ from stock's")
+            held = 0
+            while ours.stats().cache_bytes > 1.01 * held:
+                held = ours.stats().cache_bytes
+                epoch_seconds(ours, 0)
             peers = {f"{CORES} workers": stock}
             (row,) = race_all(name, len(stock.dataset), peers, ours, rounds=3, path="hybrid")
             yield dataclasses.replace(row, cache=str(cache))

@@ -26,7 +26,7 @@ struct TransformStep {
 
 struct TypedChain {
   Chain chain;
-  DType dtype;
+  DType dtype{};
 };
 
 /// Throws std::invalid_argument unless the steps suit images of that many channels, in their order.

@@ -26,7 +26,9 @@ Options checked(Options options, const detail::Source& source) {
   require_between<std::size_t>("prefetch", options.prefetch, 0, kMost);
   if (options.shuffle) {
     require_between<std::size_t>("a shuffled dataset's size", source.size(), 0,
-        source.sharding() != nullptr ? std::numeric_limits<std::uint32_t>::max() : Stream::kLongestPermutation);
+                                 source.sharding() != nullptr
+                                     ? std::numeric_limits<std::uint32_t>::max()
+                                     : Stream::kLongestPermutation);
   }
   if (!options.on_warning) {
     options.on_warning = [](const std::string& text) { std::cerr << text + "\n"; };

@@ -57,9 +57,10 @@ std::string text_of(const Place& place, const Source& source, const Options& opt
   std::ostringstream out;
   out.imbue(std::locale::classic());
   out << "ringloader " << kVersion << " epoch " << place.epoch << " samples " << source.size()
-      << " counts " << checksum_of_counts(source) << " seed " << options.seed << " shuffle " << shuffling(source, options) << " rank "
-      << options.rank << " batch_size " << options.batch_size << " batches " << place.batches
-      << " salt " << place.salt << " parts " << place.parts.size();
+      << " counts " << checksum_of_counts(source) << " seed " << options.seed << " shuffle "
+      << shuffling(source, options) << " rank " << options.rank << " batch_size "
+      << options.batch_size << " batches " << place.batches << " salt " << place.salt << " parts "
+      << place.parts.size();
   for (const auto [world_size, samples] : place.parts) out << ' ' << world_size << ' ' << samples;
   out << " streams " << place.streams.size();
   for (const auto [torch, python] : place.streams) out << ' ' << torch << ' ' << python;
@@ -76,7 +77,8 @@ Place place_in(const std::string& text, const Source& source, const Options& opt
   Place place{in.number("epoch", std::numeric_limits<std::uint32_t>::max())};
   std::string misfit;
   for (const auto& [name, now] : {std::pair<const char*, std::uint64_t>{"samples", source.size()},
-                                  {"counts", checksum_of_counts(source)}, {"seed", options.seed},
+                                  {"counts", checksum_of_counts(source)},
+                                  {"seed", options.seed},
                                   {"shuffle", shuffling(source, options)}}) {
     if (in.number(name) != now) misfit = name;
   }

@@ -37,7 +37,8 @@ Indices through_a_buffer(std::size_t count, std::size_t length, Twister generato
 Indices share_of_shards(const Sharding& sharding, const Place& place, const Options& options) {
   const std::string seed = std::to_string(options.seed) + " " + std::to_string(place.epoch);
   Indices shards = counting(sharding.counts.size());
-  if (Twister generator = seeded_as_python(seed); options.shuffle && sharding.shuffle_buffer > 0) shuffle(shards, generator);
+  if (Twister generator = seeded_as_python(seed); options.shuffle && sharding.shuffle_buffer > 0)
+    shuffle(shards, generator);
   Indices starts(shards.size() + 1);
   std::partial_sum(sharding.counts.begin(), sharding.counts.end(), starts.begin() + 1);
   Indices left;  // As they are read.

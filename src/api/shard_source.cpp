@@ -131,9 +131,8 @@ class ShardExecutor final : public ImageExecutor {
     constexpr std::size_t kMostOpen = 16;
     std::erase_if(opened_, [&](std::size_t shard) { return !cursors_[shard].reader; });
     if (opened_.size() < kMostOpen) return;
-    const std::size_t least = *std::ranges::min_element(opened_, {}, [&](std::size_t shard) {
-      return cursors_[shard].wanted;
-    });
+    const std::size_t least = *std::ranges::min_element(
+        opened_, {}, [&](std::size_t shard) { return cursors_[shard].wanted; });
     read_up_to(least, starts_[least + 1] - 1);
   }
 
@@ -151,9 +150,9 @@ class ShardExecutor final : public ImageExecutor {
   void read_up_to(std::size_t shard, std::size_t index) {
     Cursor& cursor = cursors_[shard];
     if (!unopened_.empty() && unopened_.front() == shard) {
- limit_open_shards();
- open_next();
-}
+      limit_open_shards();
+      open_next();
+    }
     const std::size_t stated = starts_[shard + 1] - starts_[shard];
     const auto miscounted = [&](const std::string& count) {
       return BadArchive("it has " + count + " samples, but counts says " + std::to_string(stated));

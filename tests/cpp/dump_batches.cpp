@@ -50,8 +50,8 @@ t::Transform chain_named(const std::string& name) {
         t::random_autocontrast(), t::random_equalize(0.2), t::random_adjust_sharpness(1.7),
         t::gaussian_blur({5, 9}), t::random_erasing({.value = {1, 20, 3}})}},
       {"policies",
-       {t::trivial_augment_wide(), t::rand_augment({.num_ops = 3, .fill = {9}}),
-        t::auto_augment(), t::auto_augment({t::AutoAugmentPolicy::cifar10, bicubic}),
+       {t::trivial_augment_wide(), t::rand_augment({.num_ops = 3, .fill = {9}}), t::auto_augment(),
+        t::auto_augment({t::AutoAugmentPolicy::cifar10, bicubic}),
         t::auto_augment({t::AutoAugmentPolicy::svhn}), t::center_crop(24)}},
       {"choices",
        {t::grayscale(), t::random_apply({t::random_invert(1), t::random_vertical_flip()}, 0.6),
@@ -98,8 +98,8 @@ void write(std::ostream& out, const ringloader::TensorBatch& batch) {
 
 int main(int count, char** given) {
   const std::vector<std::string> arguments(given + 1, given + count);
-  std::map<std::string, std::uint64_t> numbers{
-      {"epochs", 2}, {"buffer", 7}, {"batch_size", 1}, {"world_size", 1}, {"streams", 1}, {"threads", 2}};
+  std::map<std::string, std::uint64_t> numbers{{"epochs", 2},     {"buffer", 7},  {"batch_size", 1},
+                                               {"world_size", 1}, {"streams", 1}, {"threads", 2}};
   for (const std::string& argument : std::span(arguments).subspan(3)) {
     const std::size_t at = argument.find('=');
     numbers[argument.substr(0, at)] = std::stoull(argument.substr(at + 1));

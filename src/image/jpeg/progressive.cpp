@@ -88,7 +88,8 @@ HWY_INLINE bool read_first_bits(const Pass& pass, const QuickCode& code, const L
   for (int x = blocks.begin;; ++x) {
     const int passed = std::min(empty_blocks, blocks.end - x);
     empty_blocks -= passed;
-    if ((x += passed) == blocks.end) break;
+    x += passed;
+    if (x == blocks.end) break;
     if (bits.is_lost()) return false;
     std::int16_t* const block = kStores ? line.block(x) : nullptr;
     std::uint64_t found = 0;
