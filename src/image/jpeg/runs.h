@@ -7,8 +7,8 @@
 
 namespace ringloader::jpeg {
 
-struct BlockRun {
-  Checkpoint start{};
+struct BlockRun {  // NOLINT(cppcoreguidelines-pro-type-member-init): a Checkpoint has no default.
+  Checkpoint start;
   std::size_t unit = 0;  ///< The checkpoint's.
   int skipped = 0;       ///< The units between the checkpoint and the first that is wanted.
 };
