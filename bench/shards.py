@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
 import ringloader
@@ -107,11 +108,10 @@ def shards(source: Path, scratch: Path) -> Iterator[Row]:
             storage_options={"endpoint_url": endpoint},
         )
         peers = at_its_best("LitData", theirs, WORKERS)
-        theirs = Mosaic(
-            remote="s3://data/Mosaic",
-            local=str(scratch / "Mosaic's"),
-            shuffle=True,
-            batch_size=BATCH_SIZE,
-        )
-        peers |= at_its_best("Mosaic", theirs, WORKERS)
+        for workers in WORKERS:  # A dataset of Mosaic's serves one loader.
+            folder = str(scratch / f"Mosaic's {workers}")
+            theirs = Mosaic(
+                remote="s3://data/Mosaic", local=folder, shuffle=True, batch_size=BATCH_SIZE
+            )
+            peers[f"Mosaic, {workers} workers"] = with_workers(DataLoader, theirs, workers)
         yield from race_all("shards on S3", FILES, peers, ours("s3://data/tar"), ROUNDS)

@@ -29,9 +29,8 @@ def test_it_is_a_generic_subclass_with_all_of_stocks_arguments(dataset):
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert isinstance(iter(loader), _BaseDataLoaderIter)
     assert len(loader) == len(iter(loader)) == 5
-    assert (
-        " ".join(ringloader.__all__) == "DataLoader Ray check convert install interleave uninstall"
-    )
+    names = "DataLoader Ray check convert install interleave load_state_dict state_dict uninstall"
+    assert " ".join(ringloader.__all__) == names
 
 
 @pytest.mark.parametrize(
