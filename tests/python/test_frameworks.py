@@ -34,7 +34,9 @@ def torchrun():
 @pytest.mark.parametrize("name", RANKS)
 def test_a_framework_trains_to_stocks_weights(photos, tmp_path, name):
     launcher = torchrun() if name == "torchrun" else [sys.executable]
-    command = [*launcher, TESTS / "trainers.py", name, photos, tmp_path]
+    resumes = name.startswith(("lightning_resumes", "lightning_goes_on"))
+    script = "resumed_trainers.py" if resumes else "trainers.py"
+    command = [*launcher, TESTS / script, name, photos, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.count("equal\n")) == (0, RANKS[name]), done.stderr
 
