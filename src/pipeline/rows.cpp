@@ -125,8 +125,10 @@ void Rows::gather(std::span<const std::int64_t> rows, std::byte* out,
   constexpr std::size_t kLongRow = std::size_t{4} << 10;
   constexpr std::size_t kBeyondACoresCache = std::size_t{2} << 20;
   if (loops_.empty() && run_ >= kLongRow && batch_rows * run_ >= kBeyondACoresCache) {
-    for (std::size_t i = 0; i < rows.size(); ++i)
-      copy_streaming({row(rows[i]), run_}, out + i * run_);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const std::int64_t next = rows[std::min(i + 1, rows.size() - 1)];
+      copy_streaming({row(rows[i]), run_}, out + i * run_, row(next));
+    }
     return;
   }
   // Shuffled rows miss the cache, and the CPU cannot guess them.

@@ -6,9 +6,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <fstream>
 #include <string>
 #include <utility>
+
+#include "io/per_process.h"
 
 namespace ringloader {
 namespace {
@@ -32,40 +33,46 @@ bool is_shared(std::uint64_t parents, std::uint64_t childs) {
 }
 
 /// Any thread may read it.
-class PageMap {
+class KernelFile {
  public:
-  explicit PageMap(pid_t process)
-      : descriptor_(open(("/proc/" + std::to_string(process) + "/pagemap").c_str(),
-                         O_RDONLY | O_CLOEXEC)) {}
-  ~PageMap() {
+  explicit KernelFile(const std::string& path)
+      : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
+  ~KernelFile() {
     if (descriptor_ >= 0) close(descriptor_);
   }
-  PageMap(const PageMap&) = delete;
-  PageMap& operator=(const PageMap&) = delete;
+  KernelFile(const KernelFile&) = delete;
+  KernelFile& operator=(const KernelFile&) = delete;
 
-  /// Empty if they cannot be read.
-  [[nodiscard]] std::vector<std::uint64_t> read(std::size_t first, std::size_t count) const {
-    std::vector<std::uint64_t> pages(count);
-    const std::size_t bytes = std::span(pages).size_bytes();
-    const auto start = static_cast<off_t>(first * sizeof(std::uint64_t));
-    if (std::cmp_not_equal(pread(descriptor_, pages.data(), bytes, start), bytes)) pages.clear();
-    return pages;
+  /// As an array of T. Empty if they cannot be read.
+  template <typename T = std::uint64_t>
+  [[nodiscard]] std::vector<T> read(std::size_t first, std::size_t count) const {
+    std::vector<T> values(count);
+    const std::size_t bytes = std::span(values).size_bytes();
+    const auto start = static_cast<off_t>(first * sizeof(T));
+    if (std::cmp_not_equal(pread(descriptor_, values.data(), bytes, start), bytes)) values.clear();
+    return values;
   }
 
  private:
   int descriptor_;
 };
 
+/// They stay open, since to open them takes as long as to check 10 MB.
+struct OwnFiles {
+  KernelFile pages{"/proc/self/pagemap"};
+  KernelFile merged_here{"/proc/self/ksm_merging_pages"};
+  KernelFile merged_anywhere{"/sys/kernel/mm/ksm/pages_sharing"};
+
+  /// Kernel same-page merging shares pages that have been written.
+  [[nodiscard]] bool has_merged_pages() const {
+    std::vector<char> digit = merged_here.read<char>(0, 1);
+    if (digit.empty()) digit = merged_anywhere.read<char>(0, 1);
+    return !digit.empty() && digit.front() != '0';
+  }
+};
+
 std::size_t page_of(const void* address) {
   return reinterpret_cast<std::uintptr_t>(address) / getpagesize();
-}
-
-/// Kernel same-page merging shares pages that have been written.
-bool has_merged_pages() {
-  std::size_t count = 0;
-  return (std::ifstream("/proc/self/ksm_merging_pages") >> count ||
-          std::ifstream("/sys/kernel/mm/ksm/pages_sharing") >> count) &&
-         count > 0;
 }
 
 /// To read a page map costs as much as to copy a tenth of its pages, so the child's is read only
@@ -77,20 +84,24 @@ bool is_surely_shared(std::uint64_t parents, std::span<const std::byte> contents
                              [](std::byte byte) { return byte != std::byte{0}; });
 }
 
-bool shares_part(const PageMap& own, pid_t child, std::span<const std::byte> part) {
+bool shares_part(const KernelFile& own, pid_t child, std::span<const std::byte> part) {
   const std::size_t first = page_of(part.data());
   const std::vector<std::uint64_t> pages = own.read(first, page_of(&part.back()) + 1 - first);
   const std::size_t size = getpagesize();
   const std::size_t skipped = reinterpret_cast<std::uintptr_t>(part.data()) % size;
   const auto contents_of = [&](std::size_t page) {
     const std::size_t begin = std::max(page * size, skipped) - skipped;
-    return part.subspan(begin, std::min((page + 1) * size - skipped, part.size()) - begin);
+    const auto all =
+        part.subspan(begin, std::min((page + 1) * size - skipped, part.size()) - begin);
+    // The first bytes of all pages would compete for a few lines of the processor's cache.
+    return all.size() == size ? all.subspan(page * 64 % size) : all;
   };
   constexpr std::size_t kAhead = 16;
   for (std::size_t page = 0; page < pages.size(); ++page) {
     if (page + kAhead < pages.size()) __builtin_prefetch(contents_of(page + kAhead).data());
     if (!is_surely_shared(pages[page], contents_of(page))) {
-      return std::ranges::equal(pages, PageMap(child).read(first, pages.size()), is_shared);
+      const KernelFile childs("/proc/" + std::to_string(child) + "/pagemap");
+      return std::ranges::equal(pages, childs.read(first, pages.size()), is_shared);
     }
   }
   return !pages.empty();
@@ -100,7 +111,8 @@ bool shares_part(const PageMap& own, pid_t child, std::span<const std::byte> par
 
 bool shares_pages_with(pid_t child, const Ranges& ranges, Pool& pool) {
   std::atomic<bool> is_shared = true;
-  const PageMap own(getpid());
+  const auto& files = per_process<OwnFiles>();
+  const KernelFile& own = files.pages;
   // Some sandboxes have the file, but show no writes in it. This page has just been written.
   if (std::ranges::none_of(own.read(page_of(&is_shared), 1), may_be_own)) return false;
   constexpr std::size_t kAtOnce = std::size_t{2} << 20;
@@ -116,7 +128,7 @@ bool shares_pages_with(pid_t child, const Ranges& ranges, Pool& pool) {
     }
   };
   pool.start({parts.size(), kAtOnce / 10, look}).finish();
-  return is_shared && !has_merged_pages();
+  return is_shared && !files.has_merged_pages();
 }
 
 }  // namespace ringloader
