@@ -74,6 +74,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     set(disabled 0x1958)
   endif()
   target_compile_definitions(ringloader_engine PRIVATE HWY_DISABLED_TARGETS=${disabled})
+  set_source_files_properties(src/io/digest_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
 set_source_files_properties(src/cache/cache_keeper.cpp PROPERTIES
                             COMPILE_DEFINITIONS RINGLOADER_VERSION="${PROJECT_VERSION}")

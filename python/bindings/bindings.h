@@ -41,6 +41,7 @@ inline std::shared_ptr<ImageCache> cache_of(const SharedCache* shared) {
 void bind_cache(nb::module_& module);
 void bind_chain(nb::module_& module);
 void bind_containers(nb::module_& module);
+void bind_guards(nb::module_& module);
 void bind_deferred(nb::module_& module);
 void bind_gather(nb::module_& module);
 void bind_items(nb::module_& module);

@@ -154,33 +154,6 @@ nb::object pick(nb::handle sequence, nb::handle rows) {
   return picked;
 }
 
-/// Whether `look_up` still gives that very value for each owner and key. The list has those three
-/// for one after the other.
-bool all_hold(const nb::list& triples, auto look_up) {
-  const auto items = items_of(triples.ptr());
-  for (Py_ssize_t at = 0; at + 2 < std::ranges::ssize(items); at += 3) {
-    if (look_up(items[at], items[at + 1]) != items[at + 2]) return false;
-  }
-  return true;
-}
-
-bool lookups_hold(const nb::list& entries, const nb::list& attributes, nb::handle missing) {
-  const auto entry = [&](PyObject* dict, PyObject* key) {
-    PyObject* found = PyDict_GetItemWithError(dict, key);
-    if (found == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
-    return found == nullptr ? missing.ptr() : found;
-  };
-  // Only the address is used. If it is that of the expected value, the list keeps that alive.
-  const auto attribute = [&](PyObject* owner, PyObject* name) {
-    const nb::object found = nb::steal(PyObject_GetAttr(owner, name));
-    if (found.is_valid()) return found.ptr();
-    if (PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw nb::python_error();
-    PyErr_Clear();
-    return missing.ptr();
-  };
-  return all_hold(entries, entry) && all_hold(attributes, attribute);
-}
-
 }  // namespace
 
 void bind_containers(nb::module_& module) {
@@ -201,7 +174,6 @@ void bind_containers(nb::module_& module) {
              [](nb::handle container, const nb::tuple& array_types, nb::handle copy_array) {
                return deep_copy(container, Types(array_types), copy_array, 0);
              });
-  module.def("lookups_hold", lookups_hold);
   module.def("same_bytes", [](std::uintptr_t one, std::uintptr_t other, std::size_t size) {
     return std::memcmp(std::bit_cast<const void*>(one), std::bit_cast<const void*>(other), size) ==
            0;

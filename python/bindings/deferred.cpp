@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "bindings.h"
 #include "borrowed.h"
@@ -153,19 +154,20 @@ ValueTable fractions_of_255(int channels) {
   return table;
 }
 
-nb::object tensor_of(const Image& self, const ValueTable& table, ElementType type,
-                     std::span<const Patch> patches, const SharedRing& ring) {
-  const Size size = self.image->size();
-  const Field field(table.bytes_for(size), *ring.ring);
-  self.render([&](View pixels) { write_tensor(pixels, table, field.data(), patches); });
+/// Uninitialised.
+nb::object new_tensor(const std::vector<std::int64_t>& shape, ElementType type,
+                      const SharedRing& ring) {
+  const std::int64_t count =
+      std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+  const Field field(count, type.second / 8, *ring.ring);
   field.hand_over();
-  return to_dlpack(field, std::array<std::int64_t, 3>{table.channels, size.height, size.width},
-                   type);
+  return to_dlpack(field, shape, type);
 }
 
-nb::object to_floats(const Image& self, int channels, const SharedRing& ring) {
+void write_floats(const Image& self, int channels, std::uintptr_t address) {
   static const std::array kTables{fractions_of_255(1), fractions_of_255(3)};
-  return tensor_of(self, kTables.at(channels / 2), {kDLFloat, 32}, {}, ring);
+  const ValueTable& table = kTables.at(channels / 2);
+  self.render([&](View in) { write_tensor(in, table, std::bit_cast<std::byte*>(address)); });
 }
 
 /// What a chain of one view makes of an image, with all draws made.
@@ -173,11 +175,11 @@ struct Drawn {
   Image image;
   Recipe recipe;
 
-  [[nodiscard]] nb::object to_tensor(const SharedChain& chain, ElementType type,
-                                     const SharedRing& ring) const {
+  void write(const SharedChain& chain, std::uintptr_t address, std::size_t bytes) const {
     const ValueTable& table = chain.chain->tables.at(0);
-    if (type.second != 8 * table.element_size) throw nb::type_error("wrong element type");
-    return tensor_of(image, table, type, recipe.patches(), ring);
+    if (bytes != table.bytes_for(recipe.size())) throw nb::type_error("wrong size of the tensor");
+    auto* const out = std::bit_cast<std::byte*>(address);
+    image.render([&](View in) { write_tensor(in, table, out, recipe.patches()); });
   }
 };
 
@@ -202,36 +204,27 @@ std::optional<Drawn> through(const Image& self, const SharedChain& chain, Stream
   }
 }
 
-/// The `shape` is that of the memory. Its first or its last axis has the channels.
-nb::object normalized(std::uintptr_t address, std::array<std::int64_t, 3> shape,
-                      bool is_interleaved, const std::vector<float>& means,
-                      const std::vector<float>& deviations, const SharedRing& ring) {
-  if (std::cmp_not_equal(means.size(), shape[is_interleaved ? 2 : 0]) ||
-      means.size() != deviations.size() || std::ranges::count(deviations, 0.0F) > 0) {
+void write_normalized(std::uintptr_t from, std::size_t count, bool is_interleaved,
+                      const std::vector<float>& means, const std::vector<float>& deviations,
+                      std::uintptr_t to) {
+  if (means.size() != deviations.size() || std::ranges::count(deviations, 0.0F) > 0) {
     throw nb::value_error("torchvision has to take these means and deviations");
   }
-  const std::span in(std::bit_cast<const float*>(address), shape[0] * shape[1] * shape[2]);
-  const Field field(in.size_bytes(), *ring.ring);
+  const std::span in(std::bit_cast<const float*>(from), count);
   timed([&] {
-    normalize(in, means, deviations, is_interleaved, reinterpret_cast<float*>(field.data()));
+    normalize(in, means, deviations, is_interleaved, std::bit_cast<float*>(to));
     return true;
   });
-  field.hand_over();
-  return to_dlpack(field, shape, {kDLFloat, 32});
 }
 
-/// Each byte as a fraction of 255, in a flat tensor. To multiply rounds otherwise than to divide.
-nb::object fractions(std::uintptr_t address, std::int64_t count, bool divides,
-                     const SharedRing& ring) {
-  const std::span in(std::bit_cast<const std::uint8_t*>(address), count);
-  const Field field(in.size() * sizeof(float), *ring.ring);
-  auto* const out = reinterpret_cast<float*>(field.data());
+/// Each byte as a fraction of 255. To multiply rounds otherwise than to divide.
+void write_fractions(std::uintptr_t from, std::size_t count, bool divides, std::uintptr_t to) {
+  const std::span in(std::bit_cast<const std::uint8_t*>(from), count);
+  auto* const out = std::bit_cast<float*>(to);
   timed([&] {
     if (divides) return std::ranges::transform(in, out, [](float level) { return level / 255; });
     return std::ranges::transform(in, out, [](float level) { return level * (1.0F / 255); });
   });
-  field.hand_over();
-  return to_dlpack(field, std::array{count}, {kDLFloat, 32});
 }
 
 Image looked_up(const Image& self, const std::vector<std::int32_t>& table) {
@@ -342,9 +335,9 @@ void bind_deferred(nb::module_& module) {
            })
       .def("write_planes", write_planes)
       .def("through", through)
-      .def("to_floats", to_floats)
+      .def("write_floats", write_floats)
       .def("histogram", histogram);
-  nb::class_<Drawn>(module, "Drawn").def("to_tensor", &Drawn::to_tensor);
+  nb::class_<Drawn>(module, "Drawn").def_ro("image", &Drawn::image).def("write", &Drawn::write);
   bind_geometry(cls);
   bind_colours(cls);
   module.def("is_upright", [](nb::handle contents) {
@@ -357,8 +350,10 @@ void bind_deferred(nb::module_& module) {
              [](const nb::bytes& contents) { return is_jpeg_without_tiff(as_span(contents)); });
   module.def("read_file", read_file);
   module.def("box_radius_for", box_radius_for);
-  module.def("normalized", normalized);
-  module.def("fractions", fractions);
+  module.def("new_tensor", new_tensor);
+  module.def("write_normalized", write_normalized);
+  module.def("write_fractions", write_fractions);
+  module.def("free_render_memory", [] { Renderer::of_this_thread().free_memory(); });
   module.def("collect_render_seconds",
              [] { return collect_seconds(Renderer::of_this_thread().times); });
 }

@@ -50,6 +50,21 @@ struct Array {
     return resolved;
   }
 
+  [[nodiscard]] bool is_slow(std::size_t count) const {
+    return mapped || in_snapshot || count * rows.row_bytes() >= Pool::kWorthAThread;
+  }
+
+  /// On this thread.
+  [[nodiscard]] nb::object gather(std::span<std::int64_t> wanted, Ring& ring) const {
+    rows.resolve(wanted, wrap);
+    Field field(wanted.size(), rows.row_bytes(), ring);
+    rows.gather(wanted, field.data());
+    field.hand_over();
+    boost::container::small_vector<std::int64_t, 5> shape{std::ssize(wanted)};
+    for (const Dimension dimension : rows.row_dimensions()) shape.push_back(dimension.length);
+    return to_dlpack(std::move(field), {shape.data(), shape.size()}, type);
+  }
+
   Borrowed memory;
   Rows rows;
   ElementType type;
@@ -156,8 +171,7 @@ struct Gatherer {
   [[nodiscard]] Pending start(nb::pointer_and_handle<Array> given, nb::handle indices) const {
     const Array& array = *given.p;
     std::vector<std::int64_t> rows = array.resolve(indices);
-    const bool is_slow = array.mapped || array.in_snapshot ||
-                         rows.size() * array.rows.row_bytes() >= Pool::kWorthAThread;
+    const bool is_slow = array.is_slow(rows.size());
     return {nb::borrow(given.h),
             array.in_snapshot
                 ? start_gather(array.rows, rows, current_snapshot(), *ring, *pool)
@@ -177,6 +191,26 @@ struct Gatherer {
       }
     }
     return batch;
+  }
+
+  /// Likewise, but it waits. A small batch then needs none of what threads would share.
+  [[nodiscard]] nb::list take_each(const nb::tuple& arrays, nb::handle indices,
+                                   nb::handle from_capsule) const {
+    const std::vector<std::int64_t> given = to_indices(indices);
+    boost::container::small_vector<const Array*, 8> sources;
+    for (const nb::handle array : arrays) {
+      const Array* source = sources.emplace_back(nb::cast<const Array*>(array));
+      if (source != nullptr && source->is_slow(given.size())) {
+        return start_each(arrays, indices).finish(from_capsule);
+      }
+    }
+    nb::list tensors;
+    std::vector<std::int64_t> rows;
+    for (const Array* source : sources) {
+      tensors.append(
+          from_capsule(source != nullptr ? source->gather(rows = given, *ring) : copy_of(indices)));
+    }
+    return tensors;
   }
 
   /// Stacks dense arrays of one shape that lie at these addresses in the snapshot.
@@ -316,11 +350,7 @@ void bind_gather(nb::module_& module) {
       .def("take", [](const Gatherer& self, nb::pointer_and_handle<Array> array,
                       nb::handle indices) { return self.start(array, indices).finish(); })
       .def("start_each", &Gatherer::start_each)
-      .def("take_each",
-           [](const Gatherer& self, const nb::tuple& arrays, nb::handle indices,
-              nb::handle from_capsule) {
-             return self.start_each(arrays, indices).finish(from_capsule);
-           })
+      .def("take_each", &Gatherer::take_each)
       .def("stack_at", &Gatherer::stack_at)
       .def("read", &Gatherer::read)
       .def("digest", &Gatherer::digest)

@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {             // NOLINT(performance-unnecessary-value-p
   ringloader::python::bind_pipeline(module);
   ringloader::python::bind_gather(module);
   ringloader::python::bind_containers(module);
+  ringloader::python::bind_guards(module);
   ringloader::python::bind_items(module);
   ringloader::python::bind_script(module);
   ringloader::python::bind_deferred(module);

@@ -1,5 +1,7 @@
 #include "deferred/deferred_image.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <stdexcept>
 
@@ -31,6 +33,8 @@ class SpareBuffers {
     }
     return {taken, &taken->buffer};
   }
+
+  void clear() { buffers_.clear(); }
 
  private:
   static constexpr std::size_t kMost = 16;
@@ -92,6 +96,13 @@ Rendered Renderer::keep(View view, Rect rect, const Rendered& input) {
   std::shared_ptr<Buffer> memory = SpareBuffers::of_this_thread().take(holder->bytes().size());
   std::swap(*memory, *holder);
   return {std::move(memory), view, rect};
+}
+
+void Renderer::free_memory() {
+  std::destroy_at(&workspace);
+  std::construct_at(&workspace);
+  SpareBuffers::of_this_thread().clear();
+  malloc_trim(0);
 }
 
 DeferredImage::DeferredImage(Size size, int depth, Compute compute, Lineage lineage)

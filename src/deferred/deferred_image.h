@@ -36,6 +36,9 @@ struct Renderer {
 
   /// Of a view in the workspace, or else in the memory of `input`.
   Rendered keep(View view, Rect rect, const Rendered& input = {});
+
+  /// Gives back to the system what this thread keeps for later images.
+  void free_memory();
 };
 
 class DeferredFile;

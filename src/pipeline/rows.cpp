@@ -124,7 +124,9 @@ void Rows::gather(std::span<const std::int64_t> rows, std::byte* out,
   if (row_bytes_ == 0) return;
   constexpr std::size_t kLongRow = std::size_t{4} << 10;
   constexpr std::size_t kBeyondACoresCache = std::size_t{2} << 20;
-  if (loops_.empty() && run_ >= kLongRow && batch_rows * run_ >= kBeyondACoresCache) {
+  constexpr std::size_t kBeyondASharedCache = std::size_t{8} << 20;
+  if (loops_.empty() && run_ >= kLongRow && batch_rows * run_ >= kBeyondACoresCache &&
+      count() * run_ >= kBeyondASharedCache) {
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const std::int64_t next = rows[std::min(i + 1, rows.size() - 1)];
       copy_streaming({row(rows[i]), run_}, out + i * run_, row(next));

@@ -26,6 +26,7 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/src/image/bmp.cpp
 add_executable(fuzz_metadata metadata.cpp ${PROJECT_SOURCE_DIR}/src/image/orientation.cpp)
 add_executable(fuzz_index index.cpp ../cpp/test_images.cpp ${PROJECT_SOURCE_DIR}/src/io/file.cpp
                ${PROJECT_SOURCE_DIR}/src/io/digest.cpp
+               ${PROJECT_SOURCE_DIR}/src/io/digest_avx2.cpp
                ${PROJECT_SOURCE_DIR}/src/cache/index_folder.cpp)
 foreach(fuzzer fuzz_metadata fuzz_index)
   target_include_directories(${fuzzer} PRIVATE ../cpp ${RINGLOADER_xxhash_INCLUDE})

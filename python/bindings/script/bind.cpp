@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 
+#include "collate.h"
 #include "machine.h"
 
 namespace ringloader::python {
@@ -73,6 +74,17 @@ Step step_of(nb::handle given) {
   return step;
 }
 
+/// Of real samples. `new_tensor` gets a shape and a dtype's number, and may return None.
+nb::object collate_samples(nb::handle samples, nb::handle new_tensor, nb::handle by_library) {
+  const auto allocate = [&](Strided& form) {
+    nb::list shape;
+    for (int axis = 0; axis < form.rank; ++axis) shape.append(form.shape[axis]);
+    nb::object tensor = new_tensor(shape, static_cast<int>(form.dtype));
+    return describe(tensor.ptr(), form) ? tensor : nb::object();
+  };
+  return collate(samples, {allocate, [&](nb::handle field) { return by_library(field); }});
+}
+
 }  // namespace
 
 void bind_script(nb::module_& module) {
@@ -93,6 +105,7 @@ void bind_script(nb::module_& module) {
       .value("owner", Passing::owner)
       .value("stored", Passing::stored);
   module.def("set_libraries", set_libraries);
+  module.def("collate", collate_samples, nb::arg().none(), nb::arg(), nb::arg());
   nb::class_<Machine>(module, "Machine")
       .def("__init__",
            [](Machine* self, const nb::list& given, std::vector<nb::object> registers, int result,

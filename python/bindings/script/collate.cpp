@@ -7,14 +7,15 @@ namespace {
 
 constexpr int kDeepest = 8;
 
-nb::object stacked(PyObject* samples, Strided first, Ring* ring) {
+nb::object stacked(PyObject* samples, Strided first, const Collator& collator) {
   // Of more axes, torch may make a channels-last batch.
   if (first.rank > 3 || first.count() == 0) return {};
   Strided batch = first;
   batch.kind = Kind::tensor;
   batch.is_loose = false;
   batch.insert_axis(0, Py_SIZE(samples), 0);
-  nb::object result = new_view(batch, ring);
+  nb::object result = collator.allocate(batch);
+  if (!result) return {};
   Strided row = batch;
   row.remove_axis(0);
   Strided sample;
@@ -51,15 +52,15 @@ bool are_alike(PyObject* samples) {
 }  // namespace
 
 // NOLINTNEXTLINE(misc-no-recursion)
-nb::object collate(nb::handle given, Ring* ring,
-                   const std::function<nb::object(nb::handle)>& by_library, int depth) {
+nb::object collate(nb::handle given, const Collator& collator, int depth) {
+  const auto& by_library = collator.by_library;
   PyObject* const samples = given.ptr();
   if (!is_sequence(samples) || Py_SIZE(samples) == 0 || depth == kDeepest) return by_library(given);
   const Py_ssize_t count = Py_SIZE(samples);
   const nb::object first = nb::borrow(item_of(samples, 0));
   if (PyUnicode_CheckExact(first.ptr())) return nb::borrow(given);
   if (Strided array; describe(first.ptr(), array)) {
-    nb::object batch = stacked(samples, array, ring);
+    nb::object batch = stacked(samples, array, collator);
     return batch ? batch : by_library(given);
   }
   const bool is_dict = PyDict_CheckExact(first.ptr());
@@ -72,7 +73,7 @@ nb::object collate(nb::handle given, Ring* ring,
         PyList_SetItem(column.ptr(), at,
                        checked(PyObject_GetItem(item_of(samples, at), key.ptr())).release().ptr());
       }
-      fields[key] = collate(column, ring, by_library, depth + 1);
+      fields[key] = collate(column, collator, depth + 1);
     }
     return fields;
   }
@@ -82,7 +83,7 @@ nb::object collate(nb::handle given, Ring* ring,
     for (Py_ssize_t at = 0; at < count; ++at) {
       PyTuple_SetItem(column.ptr(), at, Py_NewRef(item_of(item_of(samples, at), field)));
     }
-    fields.append(collate(column, ring, by_library, depth + 1));
+    fields.append(collate(column, collator, depth + 1));
   }
   return fields;
 }

@@ -6,9 +6,14 @@
 
 namespace ringloader::python::script {
 
-/// As `default_collate`, on a list or a tuple of samples. It gives each field that has no native
-/// form to `by_library`.
-nb::object collate(nb::handle samples, Ring* ring,
-                   const std::function<nb::object(nb::handle)>& by_library, int depth = 0);
+struct Collator {
+  /// Returns a dense tensor of that form, and sets the form's data and strides. It may return null.
+  std::function<nb::object(Strided&)> allocate;
+  /// Collates a field that has no native form.
+  std::function<nb::object(nb::handle)> by_library;
+};
+
+/// As `default_collate`, on a list or a tuple of samples.
+nb::object collate(nb::handle samples, const Collator& collator, int depth = 0);
 
 }  // namespace ringloader::python::script

@@ -161,7 +161,8 @@ class Machine::Run {
         const auto by_library = [&](nb::handle field) {
           return registers_[step.function](real(field));
         };
-        result = is_native_ ? collate(argument(step, 0), ring_, by_library)
+        const auto allocate = [&](Strided& form) { return new_view(form, ring_); };
+        result = is_native_ ? collate(argument(step, 0), {allocate, by_library})
                             : by_library(argument(step, 0));
         break;
       }

@@ -13,15 +13,15 @@ from .tensors import EXCHANGE_API, from_capsule, has_plain_storage
 
 DTYPES = [np.dtype(code) for code in "?BbHhIilefd"]
 """In the order of `Dtype` in the core's strided.h."""
-_TORCH_DTYPES = {getattr(torch, dtype.name): number for number, dtype in enumerate(DTYPES)}
+TORCH_DTYPES: list[torch.dtype] = [getattr(torch, dtype.name) for dtype in DTYPES]
 
 
 def _describe_tensor(tensor: torch.Tensor) -> tuple[object, ...] | None:
     """For a torch that has no exchange API."""
     is_special = tensor.requires_grad or tensor.is_nested or tensor.is_neg()
-    if is_special or tensor.dtype not in _TORCH_DTYPES or not has_plain_storage(tensor):
+    if is_special or tensor.dtype not in TORCH_DTYPES or not has_plain_storage(tensor):
         return None
-    address, dtype = tensor.data_ptr(), _TORCH_DTYPES[tensor.dtype]
+    address, dtype = tensor.data_ptr(), TORCH_DTYPES.index(tensor.dtype)
     return (address, dtype, tensor.shape, tensor.stride()) if address else None
 
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any
 
@@ -25,17 +25,27 @@ _SEEDING_NAMES = {
     *("torch", "initial_seed", "manual_seed", "random", "seed", "numpy", "np", "SeedSequence"),
     *("generate_state", "spawn", "uint64", "astype", "object", "sum"),
 }
-_MOST_FRAMES = 24
+_MOST_FRAMES = 26
 _PACKAGES = "lightning.pytorch", "pytorch_lightning"
 
 
-def _caller_named(name: str) -> FrameType | None:
+def _callers_named(name: str) -> Iterator[FrameType]:
+    """The nearest first."""
     frame = inspect.currentframe()
     for _ in range(_MOST_FRAMES):
-        if frame is None or frame.f_code.co_name == name:
-            return frame
+        if frame is None:
+            return
+        if frame.f_code.co_name == name:
+            yield frame
         frame = frame.f_back
-    return None
+
+
+def _caller_named(name: str) -> FrameType | None:
+    return next(_callers_named(name), None)
+
+
+def _is_imported() -> bool:
+    return not sys.modules.keys().isdisjoint(_PACKAGES)
 
 
 def is_loading() -> bool:
@@ -49,8 +59,7 @@ def is_saving() -> bool:
 
 def _self_in(name: str) -> Any:
     """That of the nearest calling method with this name, or None."""
-    is_there = any(package in sys.modules for package in _PACKAGES)
-    frame = _caller_named(name) if is_there else None
+    frame = _caller_named(name) if _is_imported() else None
     return None if frame is None else frame.f_locals.get("self")
 
 
@@ -62,17 +71,11 @@ def ranks_that_save() -> int:
 
 def will_read_ahead() -> bool:
     """Whether Lightning is calling `iter()`, and has no length, so that it takes a batch early."""
-    frame = inspect.currentframe() if any(name in sys.modules for name in _PACKAGES) else None
-    for _ in range(_MOST_FRAMES):
-        if frame is None:
-            break
-        if frame.f_code.co_name == "__iter__":
-            fetcher = frame.f_locals.get("self")
-            if type(fetcher).__name__ == "_PrefetchDataFetcher":
-                with tolerating(TypeError, AttributeError):
-                    return math.inf in fetcher.combined_loader.limits  # type: ignore[union-attr]
-                return True
-        frame = frame.f_back
+    for frame in _callers_named("__iter__") if _is_imported() else ():
+        if type(fetcher := frame.f_locals.get("self")).__name__ == "_PrefetchDataFetcher":
+            with tolerating(TypeError, AttributeError):
+                return math.inf in fetcher.combined_loader.limits  # type: ignore[union-attr]
+            return True
     return False
 
 

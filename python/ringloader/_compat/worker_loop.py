@@ -41,13 +41,17 @@ class LoopArguments:
 
     def run(self, end: object, make_fetcher: Callable[..., Fetcher]) -> None:
         """`end` serves as all queues. `make_fetcher` gets the dataset, the collate function, and
-        a function that makes stock's fetcher."""
+        a function that makes stock's fetcher, and that may be given another collate function."""
         create, own = DatasetKind.create_fetcher, id(self.dataset())
 
         def create_fetcher(*parts: object) -> object:
             if id(parts[1]) != own:  # It is for a loader in the user's code.
                 return create(*parts)
-            return make_fetcher(parts[1], parts[3], lambda: create(*parts))
+
+            def with_collate_fn(collate_fn: object = parts[3]) -> object:
+                return create(*parts[:3], collate_fn, *parts[4:])
+
+            return make_fetcher(parts[1], parts[3], with_collate_fn)
 
         DatasetKind.create_fetcher = staticmethod(create_fetcher)
         _worker._worker_loop(**dict.fromkeys(_QUEUES, end), **self._named)

@@ -49,18 +49,14 @@ class _NativeBackend:
     """What this thread's time in `take` counts as. None if it only waits for files."""
     _resources: Resources
 
-    def _next_batch(self) -> Batch:
+    def take(self, weight: int) -> Batch:
         raise NotImplementedError
 
-    def take(self, weight: int) -> Batch:
-        if not weight or self.stage is None:
-            return self._next_batch()
+    def _take_timed(self, weight: int, stage: str) -> Batch:
         start = time.perf_counter()
-        batch = self._next_batch()
+        batch = self.take(0)
         own = (time.perf_counter() - start) * weight
-        self._resources.meter.seconds[self.stage] += (
-            own + self._resources.gatherer.collect_seconds()
-        )
+        self._resources.meter.seconds[stage] += own + self._resources.gatherer.collect_seconds()
         return batch
 
 
@@ -82,7 +78,9 @@ class InNext(_NativeBackend):
     def _make(self, given: Index, request: Request) -> object:
         raise NotImplementedError
 
-    def _next_batch(self) -> Batch:
+    def take(self, weight: int) -> Batch:
+        if weight and self.stage is not None:
+            return self._take_timed(weight, self.stage)
         cursor = self._cursor
         try:
             given = next(cursor)
@@ -245,7 +243,9 @@ class SnapshotBackend(_NativeBackend):
         if self.has_streams and (taken := self._executor.last_taken()) is not None:
             self._pulls.journal.streams[taken[0]] = taken[1]
 
-    def _next_batch(self) -> Batch:
+    def take(self, weight: int) -> Batch:
+        if weight and self.stage is not None:
+            return self._take_timed(weight, self.stage)
         executor = self._executor
         if self._early is None and not executor.count():
             if not self._is_persistent:

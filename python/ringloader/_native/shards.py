@@ -69,7 +69,9 @@ class LiveShardsBackend(LiveBackend):
             journal.recorder = Recorder(*self._code, dict(journal.record(0)), is_worker=False)
         self.fetcher = journal.recorder.fetcher(create) if journal.recorder else create()
 
-    def _next_batch(self) -> Batch:
+    def take(self, weight: int) -> Batch:
+        if weight and self.stage is not None:
+            return self._take_timed(weight, self.stage)
         try:
             return self.fetcher.fetch(next(self._indices))
         except StopIteration:

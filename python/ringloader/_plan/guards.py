@@ -63,8 +63,14 @@ class Guards:
         self._items = _Lookups(_item)
         self._attributes = _Lookups(getattr)
         self._entries = _Lookups(dict.get)  # Also of the namespaces of classes.
-        self._contents: list[tuple[Any, tuple[Any, ...]]] = []
-        self._results: list[tuple[Callable[[], Any], Any]] = []
+        self._contents: list[Any] = []  # A container and what it held, and so on.
+        self._results: list[Any] = []  # Likewise, of functions.
+        self._native = (
+            self._entries.triples,
+            self._attributes.triples,
+            self._contents,
+            self._results,
+        )
         self.proved: set[Any] = set()
         """Whatever a proof wants to remember, so as not to be made twice."""
 
@@ -121,28 +127,19 @@ class Guards:
         """Of a list, a tuple, or a view of a dict."""
         contents = tuple(container)
         if type(container) is not tuple:
-            self._contents.append((container, contents))
+            self._contents += container, contents
         return contents
 
     def result(self, function: Callable[[], T]) -> T:
         """Of a function without side effects, compared by equality."""
         value = function()
-        self._results.append((function, value))
+        self._results += function, value
         return value
 
     def hold(self) -> bool:
         try:
-            if not _core.lookups_hold(self._entries.triples, self._attributes.triples, MISSING):
-                return False
-            if self._items.triples and not self._items.hold():
-                return False
-            for now, then in self._contents:
-                if (then or len(now)) and not same_objects(now, then):
-                    return False
-            for function, value in self._results:
-                if function() != value:
-                    return False
+            is_valid = not self._items.triples or self._items.hold()
+            return is_valid and _core.guards_hold(*self._native, MISSING)
         except Exception as error:  # What could be read before can no longer be.
             note_fallback(error)
             return False
-        return True

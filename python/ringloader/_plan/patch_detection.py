@@ -8,6 +8,7 @@ import sys
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
@@ -19,6 +20,15 @@ from .guards import MISSING, Guards, name_of
 _LIBRARIES = {"torch", "torchvision", "PIL", "numpy"}
 # Functions of these modules are followed into whatever they call.
 _FOLLOWED = ("torch.utils.data", "torchvision.transforms", "torchvision.datasets")
+_COLLATION_RULES = {
+    torch.Tensor: "collate_tensor_fn",
+    np.ndarray: "collate_numpy_array_fn",
+    (np.bool_, np.number, np.object_): "collate_numpy_scalar_fn",
+    float: "collate_float_fn",
+    int: "collate_int_fn",
+    str: "collate_str_fn",
+    bytes: "collate_str_fn",
+}
 STAND_INS: dict[Any, Any] = {}
 """The hybrid path's functions, each with the library's own that it behaves as."""
 
@@ -156,3 +166,7 @@ def require_default_collate(guards: Guards, collate_fn: object) -> None:
         if getattr(function, "__globals__", None) is not vars(collate):
             raise NotNative(f"default_collate_fn_map has been extended by {name_of(function)}")
         require_function(guards, function, function.__name__)
+    rules = {kind: rule.__name__ for kind, rule in collate.default_collate_fn_map.items()}
+    guards.contents(collate.default_collate_fn_map.keys())
+    if rules != _COLLATION_RULES:
+        raise NotNative("default_collate_fn_map has been changed")

@@ -18,7 +18,7 @@ _FEWEST_FOR_A_PROGRAM = {False: 64, True: 384}  # Samples in a batch, by whether
 _MOST_BYTES_FOR_A_SCRIPT = 2 << 20  # Threads gather a larger batch faster.
 
 
-class _Proof(Generic[T]):
+class Proof(Generic[T]):
     """Keeps what `make` gives, or the reason that it refuses, for as long as the guards hold."""
 
     def __init__(self, make: Callable[[object, object, Guards], T]) -> None:
@@ -54,8 +54,8 @@ def _make_any_plan(dataset: object, collate_fn: object, guards: Guards) -> Plan:
 class Planner:
     def __init__(self) -> None:
         self.seeding = Seeding()
-        self.plan, self.script = _Proof(_make_any_plan), _Proof(make_script)
-        self.samples = _Proof(make_script)
+        self.plan, self.script = Proof(_make_any_plan), Proof(make_script)
+        self.samples = Proof(make_script)
         """For a collate function that is not understood."""
         self._judged: tuple[Plan | None, bool] = None, False
 

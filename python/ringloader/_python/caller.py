@@ -2,14 +2,13 @@
 
 import functools
 from collections import deque
-from typing import Any
 
 import torch
 from torch.utils.data import default_collate, get_worker_info
 
 from ringloader import _core
 from ringloader._compat.fallbacks import is_interruption, note_fallback
-from ringloader._compat.loader import Batch, CollateFn, Fetcher, Index, Loader, collate
+from ringloader._compat.loader import Batch, CollateFn, Fetcher, Index, Loader
 from ringloader._compat.tensors import lend, storage_over
 from ringloader._plan.script.live import ScriptFetcher
 from ringloader._plan.script.script import Script
@@ -20,6 +19,7 @@ from ringloader._runtime.meter import WorkTimer
 from ringloader._runtime.requests import kept_copy
 from ringloader._runtime.resources import Resources
 from ringloader._runtime.skipping import count_skips, with_skipping
+from .collation import Collation
 from .fetch_threads import ThreadedFetcher, batches_in_flight
 
 # From here on malloc goes to the system each time, and filling new pages costs more than the copy.
@@ -27,41 +27,10 @@ _SMALLEST_IN_RING = 32 << 20
 _BATCHES_THAT_TRY_HOOKS = 4
 
 
-class _RingCollate:
-    """`default_collate`, which stacks large tensors into slots."""
-
-    def __init__(self, ring: _core.Ring, is_pinned: bool) -> None:
-        self._ring = ring
-        self._smallest = _core.SMALLEST_IN_RING if is_pinned else _SMALLEST_IN_RING
-
-    def __call__(self, samples: object) -> object:
-        functions = collate.default_collate_fn_map
-        if functions.get(torch.Tensor) is collate.collate_tensor_fn:
-            functions = {**functions, torch.Tensor: self._stack}
-        return collate.collate(samples, collate_fn_map=functions)
-
-    def _stack(self, batch: Batch, *, collate_fn_map: object = None) -> Any:
-        first = batch[0]
-        size = first.numel() * first.element_size() * len(batch)
-        if size < self._smallest or not _stack_plainly(batch):
-            return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
-        slot = _core.Slot(self._ring, size)
-        slot.take_over(size)
-        storage = storage_over(lend(slot.address, size, slot))
-        out = first.new_empty(0).set_(storage, 0, (len(batch), *first.shape))
-        return torch.stack(batch, out=out)
-
-
-def _stack_plainly(batch: Batch) -> bool:
-    """Whether stock's result is a contiguous tensor in memory, of the first sample's kind."""
-    first = batch[0]
-    if first.is_nested or first.is_quantized or first.ndim > 3 or get_worker_info() is not None:
-        return False
-    kind = (first.dtype, first.shape, torch.strided, True, False)
-    return all(
-        type(t) is torch.Tensor and (t.dtype, t.shape, t.layout, t.is_cpu, t.requires_grad) == kind
-        for t in batch
-    )
+def _storage_in(ring: _core.Ring, size: int) -> torch.UntypedStorage:
+    slot = _core.Slot(ring, size)
+    slot.take_over(size)
+    return storage_over(lend(slot.address, size, slot))
 
 
 class CallerBackend:
@@ -87,8 +56,9 @@ class CallerBackend:
     def start(self, loader: Loader) -> None:
         resources, journal, start = self._resources, self._pulls.journal, self._pulls.start
         collate_fn: CollateFn = loader.collate_fn
-        if collate_fn is default_collate:
-            collate_fn = _RingCollate(resources.ring, self._pins)
+        if collate_fn is default_collate and get_worker_info() is None:
+            smallest = _core.SMALLEST_IN_RING if self._pins else _SMALLEST_IN_RING
+            collate_fn = Collation(functools.partial(_storage_in, resources.ring), smallest)
         replaced = with_skipping(loader, collate_fn, resources.skip)
         self._skips, self._indices = "dataset" in replaced, start.indices()
         create = functools.partial(start.fetcher, loader, **replaced)

@@ -89,14 +89,16 @@ class Pulls:
         journal.is_finished, journal.before_last = False, None
         if loader.num_workers:
             cursor = self._new_cursor(loader)
-            if journal.place is None:
-                start.restart(loader)
+        self._drawn, place = [], journal.place
+        rest = place and place.get("rest")
+        quick = (
+            requests_of(start.sampler, self._drawn) if cursor and as_requests and not rest else None
+        )
+        if loader.num_workers and place is None and quick is None:
+            start.restart(loader)
         if cursor is None:
             return 0
-        self._drawn, place = [], journal.place
-        cursor.rest = place and place.get("rest")
-        quick = requests_of(start.sampler, self._drawn) if as_requests and not cursor.rest else None
-        cursor.is_quick = quick is not None
+        cursor.rest, cursor.is_quick = rest, quick is not None
         if place is None:
             cursor.source = quick or start.indices()
         elif cursor.rest:

@@ -13,6 +13,7 @@ Mode = Literal["auto", "index", "pixels"] | None
 Scope = Literal["process", "job", "user"]
 MOST_THREADS = 1024
 _MOST_BYTES = 1 << 46
+_SET_ONLY_IF_GIVEN = "cache", "cache_bytes", "remote", "_moves", "cache_scope", "_keeps_index"
 
 
 class Remote:
@@ -36,7 +37,10 @@ class Options(NamedTuple):
         `install()`."""
         if not hasattr(type(loader), "_has_options"):
             return cls()
-        get = vars(loader).get
+        get = (given := vars(loader)).get
+        if given.keys().isdisjoint(_SET_ONLY_IF_GIVEN):  # It is read at each `iter()`.
+            usual = get("num_threads"), get("on_error", "raise"), "auto", None
+            return tuple.__new__(cls, (*usual, get("fetch_threads", 1), None, None, "job", None))
         mode, size, remote = get("cache", "auto"), get("cache_bytes"), get("remote")
         values = (
             get("num_threads"),

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from torch.utils.data import IterableDataset
 
 T = TypeVar("T")
 Part = tuple[int, int]  # A number, and how many there are.
@@ -16,6 +17,8 @@ Part = tuple[int, int]  # A number, and how many there are.
 
 def is_shards(dataset: object) -> bool:
     """Whether it iterates as `TarShards` does. That needs torchvision, so it is not imported."""
+    if IterableDataset not in type(dataset).__mro__:
+        return False
     method = getattr(type(dataset), "__iter__", None)
     return getattr(method, "__globals__", {}).get("__name__") == "ringloader._storage.shards"
 

@@ -17,7 +17,7 @@ from torchvision.transforms.v2 import functional as v2
 from ringloader import _core
 from ringloader._compat import library_probes
 from ringloader._compat.fallbacks import LIBRARY_ERRORS, tolerating
-from ringloader._compat.tensors import from_capsule, has_plain_storage
+from ringloader._compat.tensors import has_plain_storage
 from ringloader._compat.torch_settings import kernels_of
 from ringloader._core import DeferredImage, Library, Tone
 from ringloader._plan.guards import Guards
@@ -147,8 +147,8 @@ def _resized_crop(
     return _resize(part, _layout_of(part), size, interpolation, None, antialias)
 
 
-def _fractions(image: torch.Tensor, divides: bool, ring: _core.Ring) -> torch.Tensor:
-    flat = from_capsule(_core.fractions(image.data_ptr(), image.numel(), divides, ring))
+def _fractions(image: torch.Tensor, divides: bool, flat: torch.Tensor) -> torch.Tensor:
+    _core.write_fractions(image.data_ptr(), image.numel(), divides, flat.data_ptr())
     return flat.as_strided(image.shape, image.stride()).detach()
 
 
@@ -158,14 +158,15 @@ def _scales_as_torch(layout: Layout, is_v1: bool) -> bool:
     theirs = (
         v1.convert_image_dtype(image) if is_v1 else v2.to_dtype_image(image, torch.float32, True)
     )
-    ours = _fractions(image, is_v1, _core.Ring())
+    ours = _fractions(image, is_v1, torch.empty(image.numel(), device="cpu"))
     return ours.stride() == theirs.stride() and ours.equal(theirs)
 
 
 def _to_floats(image: torch.Tensor, layout: Layout, is_v1: bool) -> torch.Tensor | None:
     assert here.workspace is not None
     if not any(layout[1:]) and here.workspace.has_room() and _scales_as_torch(layout, is_v1):
-        return _fractions(image, is_v1, here.workspace.ring)
+        flat = here.workspace.new_tensor("to_dtype", (image.numel(),), torch.float32)
+        return _fractions(image, is_v1, flat)
     return None
 
 

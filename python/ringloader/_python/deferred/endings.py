@@ -17,7 +17,6 @@ from torchvision.transforms import v2
 
 from ringloader import _core
 from ringloader._compat.fallbacks import NotNative, never_fails, tolerating
-from ringloader._compat.tensors import ELEMENT_TYPES, from_capsule
 from ringloader._compat.torch_math import ask_torch
 from ringloader._plan.guards import Guards, same_objects
 from ringloader._plan.patch_detection import require_attributes
@@ -63,8 +62,9 @@ class _Ending:
             return None
         count_image()
         ((channels, dtype),) = chain.kinds
-        result = from_capsule(drawn.to_tensor(chain.native, ELEMENT_TYPES[dtype], workspace.ring))
-        (rows, columns), (_, height, width) = _PROBE, result.shape
+        (rows, columns), (width, height) = _PROBE, drawn.image.size
+        result = workspace.new_tensor("ending", (channels, height, width), dtype)
+        drawn.write(chain.native, result.data_ptr(), result.nbytes)
         scaled = {columns: width, columns * channels: width * channels}
         scaled[rows * columns] = height * width
         strides = tuple(scaled.get(stride, stride) for stride in example.stride())

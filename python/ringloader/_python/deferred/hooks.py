@@ -12,7 +12,7 @@ from typing import Any
 
 from ringloader import _core
 from ringloader._plan.object_walk import names_in, reachable
-from ringloader._runtime.hooks import NO_IMAGE_WORK, ImageWork
+from ringloader._runtime.hooks import NO_IMAGE_WORK, ImageWork, Place
 from .patches import patches
 from .read_ahead import read_ahead_for
 from .survey import IMAGES_OF_PILLOW, survey
@@ -82,7 +82,7 @@ class DeferredHooks:
         self._seconds, self._tally = [0.0] * 3, Counter[str]()
 
     @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, place: Place | None = None) -> Iterator[None]:
         """Several threads may be inside at once."""
         if self._pid != os.getpid():
             self._begin_in_this_process()
@@ -90,7 +90,7 @@ class DeferredHooks:
             self._ring = _core.Ring()
             self._ring.keep_warm(MOST_TENSORS)  # Or their pages would be new for each batch.
         outer, workspace = here.workspace, Workspace(self._ring, self.cache, self)
-        workspace.endings = self._endings
+        workspace.endings, workspace.place = self._endings, place
         try:
             here.workspace = workspace if patches.apply(workspace) else None
             yield
@@ -139,6 +139,13 @@ class DeferredHooks:
             tally = dict(self._tally)
             self._tally.clear()
         return (reading, decoding, augmenting), tally
+
+    def free_memory(self) -> None:
+        """What this thread keeps so that its next batch meets no new pages."""
+        if self._pid == os.getpid() and self._ring is not None and not self._idle_batches:
+            for _ in range(2):  # The first call spares the slots of the last batch.
+                self._ring.cool_idle()
+            _core.free_render_memory()
 
 
 def _fresh(cache: Any = None, terms: Any = None) -> DeferredHooks:

@@ -13,7 +13,7 @@ from torchvision.transforms.v2 import functional as v2
 from ringloader import _core
 from ringloader._compat import pillow
 from ringloader._compat.fallbacks import tolerating
-from ringloader._compat.tensors import from_capsule, has_plain_storage
+from ringloader._compat.tensors import has_plain_storage
 from ringloader._compat.torch_math import ask_torch
 from ringloader._compat.torch_settings import count_dispatch_modes, count_modes, kernels_of
 from ringloader._plan.guards import Guards
@@ -55,7 +55,8 @@ def _to_tensor(original: Callable[[Any], Any], pic: Any) -> object:
     if pixels is None or 1 in pixels.size:  # A single row or column has strides of its own.
         return original(pic)
     count_image()
-    tensor = from_capsule(pixels.to_floats(bands, workspace.ring))
+    tensor = workspace.new_tensor("to_tensor", (bands, *pixels.size[::-1]), torch.float32)
+    pixels.write_floats(bands, tensor.data_ptr())
     return (
         tensor if bands == 3 else tensor.as_strided(tensor.shape, (1, pixels.size[0], 1)).detach()
     )
@@ -85,10 +86,13 @@ def _normalized(tensor: Any, mean: object, std: object) -> torch.Tensor | None:
     means, deviations = _numbers(mean, channels), _numbers(std, channels)
     if means is None or deviations is None or not is_dense or min(height, width) < 2:
         return None
+    if len(means) != channels:
+        return None
     shape = (height, width, channels) if is_interleaved else (channels, height, width)
+    result = workspace.new_tensor("normalize", shape, torch.float32)
     with tolerating(ValueError):
-        how = shape, is_interleaved, means, deviations, workspace.ring
-        result = from_capsule(_core.normalized(tensor.data_ptr(), *how))
+        how = tensor.numel(), is_interleaved, means, deviations
+        _core.write_normalized(tensor.data_ptr(), *how, result.data_ptr())
         return result.permute(2, 0, 1).detach() if is_interleaved else result
     return None
 

@@ -4,10 +4,15 @@ import os
 import threading
 import weakref
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
+
+import torch
 
 from ringloader import _core
 from ringloader._compat.pillow import CORE_KEY
+from ringloader._compat.tensors import ELEMENT_TYPES, from_capsule
+from ringloader._runtime.hooks import Place
 from .read_ahead import ReadAhead
 
 _MOST_BYTES_HELD = 64 << 20
@@ -17,7 +22,8 @@ UNPARSED = "_ringloader"  # Under which an image that has no `info` yet holds it
 
 class Workspace:
     def __init__(self, ring: _core.Ring, cache: _core.ImageCache | None, owner: object) -> None:
-        self.ring, self.cache, self.owner = ring, cache, owner
+        self._ring, self.cache, self.owner = ring, cache, owner
+        self.place: Place | None = None
         self.tally: Counter[str] = Counter()
         self.deferred: list[weakref.ref[Any]] = []  # Images that have been given a deferred core.
         self.endings: object = None  # Plans that need torchvision.
@@ -34,7 +40,16 @@ class Workspace:
 
     def has_room(self) -> bool:
         """For another tensor in the ring. A dataset may keep all, and each takes a mapping."""
-        return self.ring.leased < MOST_TENSORS
+        return self._ring.leased < MOST_TENSORS
+
+    def new_tensor(self, kernel: str, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """Dense and uninitialised, for that kernel's result."""
+        if self.place is None:
+            return self._tensor_in_ring(shape, dtype)
+        return self.place(kernel, shape, dtype, self._tensor_in_ring)
+
+    def _tensor_in_ring(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        return from_capsule(_core.new_tensor(shape, ELEMENT_TYPES[dtype], self._ring))
 
     def hold(self, count: int) -> None:
         """Call before that many bytes of a file or of pixels become the input of a step.

@@ -12,6 +12,7 @@ from ringloader._compat.loader import Loader, draws_whole_dataset, index_sampler
 from ringloader._compat.worker_loop import LoopArguments
 from ringloader._plan.script.script import Script
 from ringloader._plan.seeding import InitProbe
+from ringloader._python import collation
 from ringloader._python.fetch_threads import batches_in_flight
 from ringloader._resume.handles import innermost
 from ringloader._resume.journal import Setup
@@ -61,6 +62,8 @@ class ProcessBackend(WorkerBackend):
         threads, factor = resources.options.fetch_threads, loader.prefetch_factor or 0
         if threads > 1 and factor > 0:
             replaced["prefetch_factor"] = max(factor, batches_in_flight(loader, threads) + 1)
+        if loader.collate_fn is data.default_collate:
+            collation.is_unchanged()  # So that forked workers need not find it out.
         super().__init__(setup, Results(), **replaced)
         self.channels[-1].far_end.close()
         if probe is not None:

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.data import default_collate
 
 from ringloader import _core
 from ringloader._compat import worker_loop
@@ -27,15 +28,18 @@ from ringloader._compat.scheduler import QueueLike
 from ringloader._compat.tensors import lend, storage_over
 from ringloader._plan.script.live import ScriptFetcher
 from ringloader._plan.script.script import Script
+from ringloader._python.collation import Collation
 from ringloader._python.fetch_threads import ThreadedFetcher
 from ringloader._resume.recorder import Record, Recorder, can_record, unrecorded
 from ringloader._runtime.hooks import NO_IMAGE_WORK, Hooks
 from ringloader._runtime.meter import Meter, WorkTimer
 from ringloader._runtime.skipping import Skipping
 from . import wire
+from .placing import Placer
 from .wire import Reply, Span, Task
 
 _MOST_VIEWS = 128
+_IDLE_MILLISECONDS = 20  # A worker that has waited so long has time to fill new pages.
 _MOST_SPANS = 1000  # So that a reply fits in a message. Further buffers stay in the pickle.
 
 
@@ -95,6 +99,9 @@ class WorkerEnd(QueueLike):
         self._worker_id = worker_id
         self._hangup = select.poll()
         self._hangup.register(self._socket, select.POLLRDHUP)
+        self._arrival = select.poll()
+        self._arrival.register(self._socket, select.POLLIN)
+        self.placer = Placer(self._allocate)
         view = functools.partial(_core.ProducerView, self._ring)
         self._view = functools.lru_cache(_MOST_VIEWS)(view)
         self._encoder, self._timer = wire.Encoder(), WorkTimer()
@@ -108,13 +115,15 @@ class WorkerEnd(QueueLike):
         self._reply: Callable[[], Reply] | None = None
         self._lent: tuple[weakref.ref[Any], _core.ProducerView] | None = None
 
+    def _allocate(self, size: int) -> NDArray[np.uint8] | None:
+        if size < wire.SMALLEST_OUT_OF_BAND or self._slot is None or os.getpid() != self._pid:
+            return None
+        with self._lock:
+            return self._slot.allocate(size) if self._slot is not None else None
+
     def new_storage(self, size: int) -> torch.UntypedStorage:
         """For `default_collate` and its imitators, which would use /dev/shm."""
-        memory = None
-        is_large = size >= wire.SMALLEST_OUT_OF_BAND
-        if is_large and self._slot is not None and os.getpid() == self._pid:
-            with self._lock:
-                memory = self._slot.allocate(size) if self._slot is not None else None
+        memory = self._allocate(size)
         return torch.UntypedStorage(size) if memory is None else storage_over(memory)
 
     # The done event
@@ -127,11 +136,14 @@ class WorkerEnd(QueueLike):
     def get(self, timeout: float | None = None) -> Any:
         with contextlib.suppress(ConnectionError):
             self._send_reply()
+        if self._hooks and not (self._received or self._arrival.poll(_IDLE_MILLISECONDS)):
+            self._hooks.free_memory()
         received = self._received.popleft() if self._received else self._receive(0)
         self._number, self._slot, task = received
         self._index = task[1] if type(task) is tuple else None
         if self._hooks is not None:
             self._hooks.expect(self._index)
+            self.placer.begin(self._index)
         self._timer.begin()
         return task
 
@@ -170,6 +182,7 @@ class WorkerEnd(QueueLike):
             if memory() is not None:  # The user's code keeps it, as a collate_fn that mixes may.
                 view.detach(reply.used)
                 self._view.cache_clear()
+                self.placer.stop()
         self._socket.send(marshal.dumps(tuple(reply)), socket.MSG_NOSIGNAL)
 
     # The result queue
@@ -193,6 +206,8 @@ class WorkerEnd(QueueLike):
         seconds, tally = NO_IMAGE_WORK
         try:
             if self._hooks is not None:
+                self.placer.end()
+                self._encoder.may_be_kept = self.placer.single
                 seconds, tally = self._hooks.collect()
             kept = aside if self._shares_kept else None
             pickled = self._encode((*result, change), slot, spans, kept)
@@ -232,9 +247,10 @@ class WorkerEnd(QueueLike):
         return self._place(np.frombuffer(pickled, np.uint8), slot, spans)
 
     def _place(self, source: NDArray[np.uint8], slot: _Slot | None, placed: list[Span]) -> Span:
-        size = len(source)
+        size, address = len(source), source.ctypes.data
+        self.placer.note_sent(address)
         if slot is not None:
-            offset = source.ctypes.data - slot.view.address
+            offset = address - slot.view.address
             # Under stock, a tensor and an array that share memory arrive as two copies.
             shared = (not spilt and offset - n < at < offset + size for spilt, at, n in placed)
             if 0 <= offset < slot.used and not any(shared):
@@ -255,12 +271,17 @@ def run(setup: WorkerSetup, arguments: worker_loop.LoopArguments) -> None:
     _core.exit_with(setup.trainer, setup.socket.fileno())
     end = WorkerEnd(setup, arguments.worker_id)
     worker_loop.replace_shared_storage(end.new_storage)
+    collation = Collation(end.new_storage, wire.SMALLEST_OUT_OF_BAND, end.placer.stack)
     threaded: list[ThreadedFetcher] = []
     stack, in_use = contextlib.ExitStack(), list[None]()
 
-    def make_fetcher(dataset: object, collate_fn: object, create: Callable[[], Fetcher]) -> Fetcher:
+    def make_fetcher(
+        dataset: object, collate_fn: object, create: Callable[..., Fetcher]
+    ) -> Fetcher:
         if setup.hooks and not in_use:  # Only now, so that the worker_init_fn sees plain classes.
-            in_use.append(stack.enter_context(setup.hooks.in_use()))
+            in_use.append(stack.enter_context(setup.hooks.in_use(end.placer.new_tensor)))
+        if collate_fn is default_collate and setup.script is None:
+            create = functools.partial(create, collation)
         if end.recorder is None and setup.record is not None and can_record(dataset):
             if isinstance(dataset, Skipping):
                 dataset, collate_fn = dataset.code

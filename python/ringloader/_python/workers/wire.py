@@ -5,7 +5,7 @@ import operator
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
@@ -142,6 +142,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.free_to_send = range(0)  # Addresses at which a storage costs nothing to send whole.
+        self.may_be_kept: Container[int] = ()  # Those among them that are set aside all the same.
         self._aside: list[torch.UntypedStorage] | None = None
         self._wholes: dict[int, _Call] = {}
         self._parts: dict[int, list[ViewRange]] = {}
@@ -218,8 +219,10 @@ class Encoder:
     def _whole(self, storage: torch.UntypedStorage) -> _Call:
         """Views of one storage share one of these, and so arrive as views."""
         if (call := self._wholes.get(storage_key(storage))) is None:
-            if self._aside is None or storage.data_ptr() in self.free_to_send:
-                call = _memory(storage.data_ptr(), storage.nbytes(), storage)
+            start = storage.data_ptr()
+            is_free = start in self.free_to_send and start not in self.may_be_kept
+            if self._aside is None or is_free:
+                call = _memory(start, storage.nbytes(), storage)
             else:
                 call = _Call(_storage_aside, len(self._aside))
                 self._aside.append(storage)

@@ -1,0 +1,93 @@
+"""`default_collate`, for the samples that the user's own code has made."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from ringloader import _core
+from ringloader._compat.arrays import TORCH_DTYPES, NumPy_and_torch_arrays
+from ringloader._compat.fallbacks import never_fails
+from ringloader._compat.loader import Batch, collate
+from ringloader._plan.guards import Guards
+from ringloader._plan.patch_detection import require_default_collate
+from ringloader._plan.planner import require_plain_torch
+from ringloader._plan.proofs import Proof
+
+_LARGEST_SMALL_SAMPLE = 32 << 10  # Bytes. torch is as quick with larger ones, and has threads.
+Stack = Callable[[Sequence[torch.Tensor]], torch.Tensor | None]
+Allocate = Callable[[int], torch.UntypedStorage]
+
+
+@never_fails
+def _require_torchs(_: object, collate_fn: object, guards: Guards) -> bool:
+    require_plain_torch(guards)
+    require_default_collate(guards, collate_fn)
+    NumPy_and_torch_arrays.require()
+    return True
+
+
+_proof = Proof(_require_torchs)
+
+
+def is_unchanged() -> bool:
+    """Whether `default_collate` does what torch's own does, with torch's own settings."""
+    return bool(_proof.of(None, default_collate))
+
+
+def _are_alike(batch: Sequence[Any]) -> bool:
+    """Whether stock's result is a contiguous tensor in memory, of the first sample's kind."""
+    first = batch[0]
+    if type(first) is not torch.Tensor or first.is_nested or first.is_quantized or first.ndim > 3:
+        return False
+    kind = (first.dtype, first.shape, torch.strided, True, False)
+    return all(
+        type(t) is torch.Tensor and (t.dtype, t.shape, t.layout, t.is_cpu, t.requires_grad) == kind
+        for t in batch
+    )
+
+
+def tensor_on(
+    storage: torch.UntypedStorage, shape: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, ())
+
+
+class Collation:
+    """Small samples are stacked natively, where torch would make several calls for each."""
+
+    def __init__(self, allocate: Allocate, smallest: int, stack: Stack | None = None) -> None:
+        """A field of `smallest` bytes or more lies where `allocate` puts it.
+
+        `stack` gets plain tensors of one shape and dtype first, and may return None.
+        """
+        self._allocate, self._smallest, self._own_stack = allocate, smallest, stack
+
+    def __call__(self, samples: object) -> Batch:
+        if not _proof.of(None, default_collate):
+            return default_collate(samples)  # type: ignore[arg-type]
+        return _core.collate(samples, self._for_small_samples, self._by_torch)
+
+    def _for_small_samples(self, shape: list[int], number: int) -> torch.Tensor | None:
+        size = math.prod(shape) * (dtype := TORCH_DTYPES[number]).itemsize
+        if size > _LARGEST_SMALL_SAMPLE * shape[0]:
+            return None
+        if size < self._smallest:
+            return torch.empty(shape, dtype=dtype)
+        return tensor_on(self._allocate(size), shape, dtype)
+
+    def _by_torch(self, samples: object) -> Batch:
+        functions = {**collate.default_collate_fn_map, torch.Tensor: self._stack}
+        return collate.collate(samples, collate_fn_map=functions)
+
+    def _stack(self, batch: Any, *, collate_fn_map: object = None) -> Batch:
+        first = batch[0]
+        size = first.numel() * first.element_size() * len(batch)
+        if size < self._smallest or not _are_alike(batch):
+            return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+        if self._own_stack and (stacked := self._own_stack(batch)) is not None:
+            return stacked
+        out = tensor_on(self._allocate(size), (len(batch), *first.shape), first.dtype)
+        return torch.stack(batch, out=out)

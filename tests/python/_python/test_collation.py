@@ -1,0 +1,125 @@
+"""`default_collate` on the python path, where small samples are stacked natively."""
+
+import collections
+import os
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils import data
+
+from parity import assert_same, compare
+from ringloader._compat.loader import collate
+from ringloader._python import collation
+from ringloader._python.collation import Collation
+
+Pair = collections.namedtuple("Pair", "left right")
+LEAVES = [
+    lambda i: i,
+    lambda i: i << 62,
+    lambda i: i / 3,
+    lambda i: i > 1,
+    lambda i: i if i else 0.5,
+    lambda i: i if i else True,
+    str,
+    lambda i: None,
+    lambda i: bytes(i),
+    *(np.float16, np.float32, np.float64, np.int8, np.uint16, np.uint64, np.bool_, np.complex64),
+    lambda i: np.array(i),
+    lambda i: np.full((2, 3), i, np.uint8).T,
+    lambda i: np.arange(4.0)[::-1] + 0 if i else np.arange(4.0)[::-1],
+    lambda i: np.full(3, i, ">f4"),
+    lambda i: np.full(2, i, np.float32 if i else np.float64),
+    lambda i: np.zeros(i),
+    lambda i: np.zeros(0),
+    lambda i: np.array(["a"]),
+    lambda i: np.full(9000, i),
+    torch.tensor,
+    lambda i: torch.arange(24.0).view(2, 3, 4).permute(2, 0, 1) + i,
+    lambda i: torch.full((2, 3, 2, 2), i).contiguous(memory_format=torch.channels_last),
+    lambda i: torch.full((2,), i, dtype=torch.bfloat16),
+    lambda i: torch.ones(2, requires_grad=i == 1),
+    lambda i: torch.ones(2) if i else np.ones(2, np.float32),
+    lambda i: torch.full((1,), i * 1j).conj().imag,
+    lambda i: torch.ones(2).to_sparse(),
+    lambda i: torch.nn.Parameter(torch.ones(2), False),
+    lambda i: torch.full((9000,), i / 2),
+    lambda i: [0] * i,
+]
+CONTAINERS = [
+    tuple,
+    list,
+    lambda fields: dict(enumerate(fields)),
+    lambda fields: collections.OrderedDict(enumerate(fields)),
+    lambda fields: Pair(fields[0], fields[-1]),
+]
+
+
+@pytest.fixture(autouse=True)
+def _without_earlier_refusals():
+    collation._proof.refusal = None
+    assert collation.is_unchanged()
+
+
+def joined(container, makers):
+    return lambda i: container([make(i) for make in makers])
+
+
+MAKERS = st.recursive(
+    st.sampled_from(LEAVES),
+    lambda inner: st.builds(
+        joined, st.sampled_from(CONTAINERS), st.lists(inner, min_size=1, max_size=3)
+    ),
+    max_leaves=4,
+)
+
+
+def outcome(function, samples):
+    try:
+        return function(samples)
+    except Exception as error:
+        return type(error), str(error)
+
+
+def assert_collates_as_torch(make, count, smallest):
+    samples = [make(i) for i in range(count)]
+    ours = Collation(torch.UntypedStorage, smallest)
+    assert_same(outcome(ours, samples), outcome(data.default_collate, samples))
+
+
+@pytest.mark.parametrize("smallest", [1, 1 << 20])
+def test_each_kind_of_field_gives_torchs_batch_or_its_error(smallest):
+    for make in LEAVES:
+        assert_collates_as_torch(make, 1, smallest)
+        assert_collates_as_torch(make, 3, smallest)
+
+
+@settings(max_examples=200)
+@given(MAKERS, st.integers(1, 4), st.sampled_from([1, 1 << 20]))
+def test_nested_samples_give_torchs_batch_or_its_error(make, count, smallest):
+    assert_collates_as_torch(make, count, smallest)
+
+
+class Rows(data.Dataset):
+    def __len__(self):
+        return 7
+
+    def __getitem__(self, index):  # The tracer gives up on it.
+        return os.getpid() and {"x": np.full(3, index), "y": (index, index / 3, torch.rand(2))}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_small_samples_do_not_reach_torch_and_the_batch_can_grow(monkeypatch, workers):
+    monkeypatch.setattr(Collation, "_by_torch", lambda *_: "by torch")
+    _, batches = compare(Rows(), path="python", batch_size=3, num_workers=workers)
+    assert workers or batches[0][0]["x"].untyped_storage().resizable()
+
+
+@pytest.mark.parametrize("rule", [(float, collate.collate_int_fn), (tuple, collate.collate_str_fn)])
+@pytest.mark.parametrize("dataset", [Rows(), [(i, i / 3) for i in range(7)]])
+def test_a_rule_of_torchs_for_another_type_is_followed(monkeypatch, dataset, rule):
+    compare(dataset, path="python" if type(dataset) is Rows else "native", batch_size=3)
+    monkeypatch.setitem(collate.default_collate_fn_map, *rule)
+    compare(dataset, path="python", batch_size=3)
