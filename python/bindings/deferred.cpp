@@ -14,6 +14,7 @@
 #include "capsule.h"
 #include "deferred/deferred_file.h"
 #include "deferred/operations.h"
+#include "image/channels.h"
 #include "image/filters.h"
 #include "image/normalize.h"
 
@@ -174,12 +175,41 @@ void write_floats(const Image& self, int channels, std::uintptr_t address) {
 struct Drawn {
   Image image;
   Recipe recipe;
+  Size input;
 
-  void write(const SharedChain& chain, std::uintptr_t address, std::size_t bytes) const {
+  void write(const SharedChain& chain, std::uintptr_t address, std::size_t bytes,
+             bool interleaves) const {
     const ValueTable& table = chain.chain->tables.at(0);
     if (bytes != table.bytes_for(recipe.size())) throw nb::type_error("wrong size of the tensor");
     auto* const out = std::bit_cast<std::byte*>(address);
-    image.render([&](View in) { write_tensor(in, table, out, recipe.patches()); });
+    image.render([&](View in) {
+      if (!interleaves) return write_tensor(in, table, out, recipe.patches());
+      auto* const planes =
+          Renderer::of_this_thread().workspace.scratch.strips.reset<std::byte>(bytes);
+      write_tensor(in, table, planes, recipe.patches());
+      rearrange_channels({planes, bytes}, table.element_size, ChannelLayout::interleaved, out);
+    });
+  }
+
+  /// Whether torchvision's result would have the `info` of the Pillow image that it was given, or
+  /// none. Empty if that is unknown, and if the result might be that very image.
+  [[nodiscard]] std::optional<bool> keeps_info() const {
+    bool keeps = true;
+    bool is_new = recipe.size() != input;
+    for (const Step& step : recipe.steps()) {
+      if (std::holds_alternative<CropStep>(step) || std::holds_alternative<ResizeStep>(step)) {
+        continue;
+      }
+      if (const auto* change = std::get_if<ToneStep>(&step)) {
+        keeps = keeps && (change->tone == Tone::saturation || change->tone == Tone::solarize);
+      } else if (std::holds_alternative<BlurStep>(step)) {
+        keeps = false;
+      } else if (!std::holds_alternative<FlipStep>(step)) {
+        return std::nullopt;
+      }
+      is_new = true;
+    }
+    return is_new ? std::optional(keeps) : std::nullopt;
   }
 };
 
@@ -194,7 +224,7 @@ std::optional<Drawn> through(const Image& self, const SharedChain& chain, Stream
     if (std::min(recipe.size().height, recipe.size().width) == 1) return std::nullopt;
     Deferred image = self.image;
     for (const Step& step : recipe.steps()) image = deferred::after(image, step);
-    return Drawn{image, std::move(recipe)};
+    return Drawn{image, std::move(recipe), self.image->size()};
   } catch (const UnsuitableImage&) {
     return std::nullopt;
   } catch (const DegenerateImage&) {
@@ -225,6 +255,13 @@ void write_fractions(std::uintptr_t from, std::size_t count, bool divides, std::
     if (divides) return std::ranges::transform(in, out, [](float level) { return level / 255; });
     return std::ranges::transform(in, out, [](float level) { return level * (1.0F / 255); });
   });
+}
+
+void write_planar(std::uintptr_t from, std::size_t bytes, std::size_t element_size,
+                  std::uintptr_t to) {
+  const WithoutGil unlocked;
+  rearrange_channels({std::bit_cast<const std::byte*>(from), bytes}, element_size,
+                     ChannelLayout::planar, std::bit_cast<std::byte*>(to));
 }
 
 Image looked_up(const Image& self, const std::vector<std::int32_t>& table) {
@@ -337,7 +374,10 @@ void bind_deferred(nb::module_& module) {
       .def("through", through)
       .def("write_floats", write_floats)
       .def("histogram", histogram);
-  nb::class_<Drawn>(module, "Drawn").def_ro("image", &Drawn::image).def("write", &Drawn::write);
+  nb::class_<Drawn>(module, "Drawn")
+      .def_ro("image", &Drawn::image)
+      .def_prop_ro("keeps_info", &Drawn::keeps_info)
+      .def("write", &Drawn::write);
   bind_geometry(cls);
   bind_colours(cls);
   module.def("is_upright", [](nb::handle contents) {
@@ -353,6 +393,7 @@ void bind_deferred(nb::module_& module) {
   module.def("new_tensor", new_tensor);
   module.def("write_normalized", write_normalized);
   module.def("write_fractions", write_fractions);
+  module.def("write_planar", write_planar);
   module.def("free_render_memory", [] { Renderer::of_this_thread().free_memory(); });
   module.def("collect_render_seconds",
              [] { return collect_seconds(Renderer::of_this_thread().times); });

@@ -21,7 +21,10 @@ HWY_INLINE void each_pixel(View in, View out, Change change) {
   for (int y = 0; y < in.size.height; ++y) {
     const Pixel* HWY_RESTRICT from = in.row(y);
     Pixel* HWY_RESTRICT to = out.row(y);
-    for (int x = 0; x < width; ++x) to[x] = change(from[x]);
+    for (int x = 0; x < width; x += kVectorPixels) {
+#pragma GCC unroll 1  // Or it is unrolled before it can be vectorised.
+      for (int i = 0; i < kVectorPixels; ++i) to[x + i] = change(from[x + i]);
+    }
   }
 }
 
@@ -117,6 +120,9 @@ HWY_INLINE Pixel from_wheel(int sixth, int top, int bottom, int falling, int ris
   return level(0) | level(4) << 8 | level(2) << 16;
 }
 
+// Pillow computes these two partly in doubles. These floats give its result for each of the 2^24
+// pixels.
+
 HWY_INLINE Pixel hsv_of(Pixel pixel) {
   const int red = channel(pixel, 0);
   const int green = channel(pixel, 1);
@@ -124,25 +130,27 @@ HWY_INLINE Pixel hsv_of(Pixel pixel) {
   const int top = std::max(red, std::max(green, blue));
   const int range = top - std::min(red, std::min(green, blue));
   const float divisor = as_float(std::max(range, 1));
-  const double plus = as_float(top - (red == top ? blue : green == top ? red : green)) / divisor;
-  const double minus = as_float(top - (red == top ? green : green == top ? blue : red)) / divisor;
-  const int start = red == top ? 0 : green == top ? 2 : 4;
-  const double turn = static_cast<float>(start + plus - minus) / 6.0 + 1;
-  const auto hue = static_cast<int>(static_cast<float>(turn - std::floor(turn)) * 255.0);
-  const auto saturation = static_cast<int>(as_float(range) / as_float(std::max(top, 1)) * 255.0);
+  const float plus = as_float(top - (red == top ? blue : green == top ? red : green)) / divisor;
+  const float minus = as_float(top - (red == top ? green : green == top ? blue : red)) / divisor;
+  const float start = red == top ? 0.0F : green == top ? 2.0F : 4.0F;
+  const float turn = (plus == 1 ? start + 1 - minus : start - minus + plus) / 6;
+  const auto hue = static_cast<int>((turn < 0 ? turn + 1 : turn) * 255);
+  const auto saturation = static_cast<int>(as_float(range) / as_float(std::max(top, 1)) * 255);
   return hue | saturation << 8 | top << 16;
 }
 
 HWY_INLINE Pixel rgb_of(Pixel hsv, int shift) {
   const int hue = (channel(hsv, 0) + shift) & 0xFF;
   const int top = channel(hsv, 2);
-  const int sixth = hue * 6 / 255;
-  const float part = as_float(hue * 6 - sixth * 255) / 255;
-  const float strength = as_float(channel(hsv, 1)) / 255;
-  // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and this vectorises.
-  const auto less = [=](double loss) { return static_cast<int>(top * (1 - loss) + 0.5); };
-  return from_wheel(sixth == 6 ? 0 : sixth, top, less(strength), less(strength * part),
-                    less(strength * (1.0 - part)));
+  const int sixth = static_cast<int>((as_float(hue * 6) + 0.5F) * (1.0F / 255));
+  const float part = as_float(hue * 6 - sixth * 255);
+  const auto less = [=](float share) {
+    constexpr float kWhole = 255 * 255;
+    const float kept = as_float(top) * (kWhole - as_float(channel(hsv, 1)) * share);
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and this vectorises.
+    return static_cast<int>(kept * (1 / kWhole) + 0.5F);
+  };
+  return from_wheel(sixth == 6 ? 0 : sixth, top, less(255), less(part), less(255 - part));
 }
 
 HWY_FLATTEN void to_hsv_kernel(View in, View out) {

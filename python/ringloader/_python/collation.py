@@ -1,6 +1,7 @@
 """`default_collate`, for the samples that the user's own code has made."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from ringloader import _core
 from ringloader._compat.arrays import TORCH_DTYPES, NumPy_and_torch_arrays
 from ringloader._compat.fallbacks import never_fails
 from ringloader._compat.loader import Batch, collate
+from ringloader._compat.tensors import has_plain_storage
 from ringloader._plan.guards import Guards
 from ringloader._plan.patch_detection import require_default_collate
 from ringloader._plan.planner import require_plain_torch
@@ -49,6 +51,23 @@ def _are_alike(batch: Sequence[Any]) -> bool:
     )
 
 
+def _without_subclass(batch: Sequence[Any]) -> Any:
+    """torchvision's Images are stacked into a plain tensor, unless the user has asked otherwise."""
+    image = getattr(sys.modules.get("torchvision.tv_tensors"), "Image", None)
+    if {*map(type, batch)} != {image} or type(batch[0].new_empty(0)) is not torch.Tensor:
+        return batch
+    return [each.as_subclass(torch.Tensor) for each in batch]
+
+
+def _is_interleaved(tensor: torch.Tensor) -> bool:
+    """As v2's `ToImage` leaves an image. torch is slow to stack those."""
+    is_image = type(tensor) is torch.Tensor and tensor.dtype in TORCH_DTYPES and tensor.ndim == 3
+    if not (is_image and has_plain_storage(tensor)) or tensor.is_nested or tensor.is_neg():
+        return False
+    channels, height, width = tensor.shape
+    return channels == 3 and min(height, width) > 1 and tensor.stride() == (1, 3 * width, 3)
+
+
 def tensor_on(
     storage: torch.UntypedStorage, shape: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
@@ -71,11 +90,13 @@ class Collation:
         return _core.collate(samples, self._for_small_samples, self._by_torch)
 
     def _for_small_samples(self, shape: list[int], number: int) -> torch.Tensor | None:
-        size = math.prod(shape) * (dtype := TORCH_DTYPES[number]).itemsize
-        if size > _LARGEST_SMALL_SAMPLE * shape[0]:
-            return None
-        if size < self._smallest:
-            return torch.empty(shape, dtype=dtype)
+        dtype = TORCH_DTYPES[number]
+        is_small = math.prod(shape) * dtype.itemsize <= _LARGEST_SMALL_SAMPLE * shape[0]
+        return self._new_field(shape, dtype) if is_small else None
+
+    def _new_field(self, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+        if (size := math.prod(shape) * dtype.itemsize) < self._smallest:
+            return torch.empty(shape, dtype=dtype, device="cpu")
         return tensor_on(self._allocate(size), shape, dtype)
 
     def _by_torch(self, samples: object) -> Batch:
@@ -83,11 +104,17 @@ class Collation:
         return collate.collate(samples, collate_fn_map=functions)
 
     def _stack(self, batch: Any, *, collate_fn_map: object = None) -> Batch:
-        first = batch[0]
+        first = (plain := _without_subclass(batch))[0]
+        is_interleaved = _is_interleaved(first)
         size = first.numel() * first.element_size() * len(batch)
-        if size < self._smallest or not _are_alike(batch):
+        if not ((is_interleaved or size >= self._smallest) and _are_alike(plain)):
             return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
-        if self._own_stack and (stacked := self._own_stack(batch)) is not None:
+        if self._own_stack and (stacked := self._own_stack(plain)) is not None:
             return stacked
-        out = tensor_on(self._allocate(size), (len(batch), *first.shape), first.dtype)
-        return torch.stack(batch, out=out)
+        out = self._new_field([len(batch), *first.shape], first.dtype)
+        if not (is_interleaved and all(map(_is_interleaved, plain))):
+            return torch.stack(plain, out=out)
+        each = first.nbytes
+        for row, tensor in enumerate(plain):
+            _core.write_planar(tensor.data_ptr(), each, first.itemsize, out.data_ptr() + row * each)
+        return out

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils import data
+from torchvision import tv_tensors
 
 from parity import assert_same, compare
 from ringloader._compat.loader import collate
@@ -16,6 +17,12 @@ from ringloader._python import collation
 from ringloader._python.collation import Collation
 
 Pair = collections.namedtuple("Pair", "left right")
+
+
+def interleaved(number):
+    return torch.arange(61.0 * 53 * 3).view(61, 53, 3).permute(2, 0, 1) + number
+
+
 LEAVES = [
     lambda i: i,
     lambda i: i << 62,
@@ -47,6 +54,10 @@ LEAVES = [
     lambda i: torch.nn.Parameter(torch.ones(2), False),
     lambda i: torch.full((9000,), i / 2),
     lambda i: [0] * i,
+    interleaved,
+    lambda i: interleaved(i).contiguous() if i == 1 else interleaved(i),
+    lambda i: tv_tensors.Image(interleaved(i)),
+    lambda i: tv_tensors.Image(interleaved(i)) if i else interleaved(i),
 ]
 CONTAINERS = [
     tuple,
@@ -94,6 +105,11 @@ def test_each_kind_of_field_gives_torchs_batch_or_its_error(smallest):
     for make in LEAVES:
         assert_collates_as_torch(make, 1, smallest)
         assert_collates_as_torch(make, 3, smallest)
+
+
+def test_images_stay_images_where_the_user_has_asked_for_that():
+    with tv_tensors.set_return_type("TVTensor"):
+        assert_collates_as_torch(lambda i: tv_tensors.Image(interleaved(i)), 2, 1)
 
 
 @settings(max_examples=200)

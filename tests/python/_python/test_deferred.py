@@ -140,9 +140,9 @@ def test_a_text_that_pillow_acts_on_counts_beside_a_palette(hooks):
 
 
 def test_every_colour_goes_through_hsv_as_in_pillow(hooks):
-    colours = np.arange(0, 1 << 24, 7, dtype="<u4")[: 1500 * 1500].view(np.uint8)
-    pixels = colours.reshape(1500, 1500, 4)[..., :3].tobytes()
-    images = [Image.frombytes(mode, (1500, 1500), pixels) for mode in ("RGB", "HSV")]
+    colours = np.arange(1 << 24, dtype="<u4").view(np.uint8)
+    pixels = colours.reshape(4096, 4096, 4)[..., :3].tobytes()
+    images = [Image.frombytes(mode, (4096, 4096), pixels) for mode in ("RGB", "HSV")]
     expected = [images[0].convert("HSV"), images[1].convert("RGB")]
     with hooks.in_use():
         results = [images[0].convert("HSV"), images[1].convert("RGB")]

@@ -33,6 +33,7 @@ _PLUGINS: dict[int, Callable[[io.BytesIO], Image.Image]] = {  # By a file's firs
     ord("R"): WebPImagePlugin.WebPImageFile,
 }
 _CHANNELS = {"L": 1, "RGB": 3}
+_OPENED = "_ringloader_pixels"  # Under which `load_if_sound` hands them to `_load`.
 _PLACEHOLDER = pillow.C_LIBRARY.new("L", (1, 1))  # So that Pillow allocates nothing.
 
 
@@ -151,13 +152,21 @@ def _open(image: Any, workspace: Workspace) -> _core.DeferredImage | None:
     return pixels
 
 
+def load_if_sound(image: Any) -> None:
+    """Loads a JPEG before Pillow would, if that cannot fail."""
+    is_waiting = type(image) is JpegImagePlugin.JpegImageFile and image.tile
+    if is_waiting and (workspace := here.workspace) and (pixels := _open(image, workspace)):
+        vars(image)[_OPENED] = pixels
+        image.load()
+
+
 @standing_in
 def _load(original: Callable[[Any], object], image: Any) -> object:
     if not image.tile or (workspace := here.workspace) is None:
         return original(image)
     name = getattr(image, "filename", None) or _name_of(image.fp)
     workspace.note_path(name)
-    pixels, core = _open(image, workspace), None
+    pixels, core = vars(image).pop(_OPENED, None) or _open(image, workspace), None
     workspace.tally[DECODED if pixels else DECODED_ELSEWHERE] += 1
     try:
         access = original(image)

@@ -32,7 +32,7 @@ class DeferredHooks:
         self._pid = 0
         self._idle_batches = 0  # Since the last that had an image.
         self._composes: list[object] | None = []  # Those found, until they have been planned.
-        self._endings: Any = None
+        self._plans: Any = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker that is not forked shares the cache too."""
@@ -63,14 +63,14 @@ class DeferredHooks:
         """Checks the libraries now, so that forked workers need not."""
         patches.renew(survey.groups)
         if self._composes is not None and "torchvision" in sys.modules:
-            from .endings import Endings  # It needs torchvision.
+            from .composes import ComposePlans  # It needs torchvision.
 
-            self._endings = self._endings or Endings()
+            self._plans = self._plans or ComposePlans()
             try:
                 patches.apply(
                     user := object()
                 )  # A plan's guards see the functions as they will be.
-                self._endings.plan_ahead(self._composes)
+                self._plans.plan_ahead(self._composes)
             finally:
                 patches.remove(user)
             self._composes = None
@@ -90,7 +90,7 @@ class DeferredHooks:
             self._ring = _core.Ring()
             self._ring.keep_warm(MOST_TENSORS)  # Or their pages would be new for each batch.
         outer, workspace = here.workspace, Workspace(self._ring, self.cache, self)
-        workspace.endings, workspace.place = self._endings, place
+        workspace.plans, workspace.place = self._plans, place
         try:
             here.workspace = workspace if patches.apply(workspace) else None
             yield

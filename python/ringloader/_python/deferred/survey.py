@@ -30,7 +30,7 @@ def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]]
     from torchvision import tv_tensors
     from torchvision.transforms import v2
 
-    from . import byte_tensors, endings, folders, mixing, tensors
+    from . import byte_tensors, composes, folders, mixing, tensors
 
     def normalize(image: Image.Image) -> object:
         floats = tv_tensors.Image(torch.tensor(np.asarray(image)).permute(2, 0, 1) / 255)
@@ -55,7 +55,7 @@ def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]]
     yield "Normalize", tensors.normalize_patches, normalize
     yield "GaussianBlur", tensors.blur_patches, blur
     yield "decode_image", arrays.decode_image_patches, None
-    yield "Compose", endings.patches, None  # Each of its plans is checked.
+    yield "Compose", composes.patches, None  # Each of its plans is checked.
     yield "transforms of tensors", byte_tensors.patches, None  # So is each layout of these.
     yield "pil_loader", folders.patches, None
     yield "MixUp", mixing.patches, None

@@ -26,7 +26,7 @@ class Workspace:
         self.place: Place | None = None
         self.tally: Counter[str] = Counter()
         self.deferred: list[weakref.ref[Any]] = []  # Images that have been given a deferred core.
-        self.endings: object = None  # Plans that need torchvision.
+        self.plans: object = None  # Of Composes, which need torchvision.
         self.read_ahead: ReadAhead | None = None
         self.reading = 0.0  # Seconds.
         self._bytes_held = 0
