@@ -41,6 +41,10 @@ bool guards_hold(const nb::list& entries, const nb::list& attributes, const nb::
     return expected == (found == nullptr ? missing.ptr() : found);
   };
   const auto has_attribute = [&](PyObject* owner, PyObject* name, PyObject* expected) {
+    // This makes no exception. In such a class, no Python code runs that could raise another.
+    if (expected == missing.ptr() && PyType_CheckExact(owner)) {
+      return PyObject_HasAttr(owner, name) == 0;
+    }
     const nb::object found = nb::steal(PyObject_GetAttr(owner, name));
     if (found.is_valid()) return found.ptr() == expected;
     if (PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw nb::python_error();

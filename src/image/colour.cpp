@@ -3,6 +3,7 @@
 #include "image/colour.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -163,7 +164,17 @@ HWY_FLATTEN void from_hsv_kernel(View in, View out) {
 
 HWY_FLATTEN void turn_hue_as_pillow(View in, double turns, View out) {
   const int shift = static_cast<int>(turns * 255);
-  each_pixel(in, out, [=](Pixel pixel) { return rgb_of(hsv_of(pixel), shift); });
+  // In one loop, a pixel's steps would be too many for the CPU to work on several pixels at once.
+  constexpr int kPiece = 512;
+  std::array<Pixel, kPiece> pixels;  // NOLINT(*-member-init): written before it is read
+  for (int y = 0; y < in.size.height; ++y) {
+    for (int x = 0; x < in.size.width; x += kPiece) {
+      const Rect piece{{y, y + 1}, {x, std::min(x + kPiece, in.size.width)}};
+      const View hsv{pixels.data(), kPiece, piece.size()};
+      each_pixel(in.part(piece), hsv, [](Pixel pixel) { return hsv_of(pixel); });
+      each_pixel(hsv, out.part(piece), [=](Pixel pixel) { return rgb_of(pixel, shift); });
+    }
+  }
 }
 
 void turn_hue_as_torch(View in, double turns, View out) {

@@ -140,14 +140,14 @@ def test_a_text_that_pillow_acts_on_counts_beside_a_palette(hooks):
 
 
 def test_every_colour_goes_through_hsv_as_in_pillow(hooks):
-    colours = np.arange(1 << 24, dtype="<u4").view(np.uint8)
-    pixels = colours.reshape(4096, 4096, 4)[..., :3].tobytes()
-    images = [Image.frombytes(mode, (4096, 4096), pixels) for mode in ("RGB", "HSV")]
-    expected = [images[0].convert("HSV"), images[1].convert("RGB")]
-    with hooks.in_use():
-        results = [images[0].convert("HSV"), images[1].convert("RGB")]
-        assert all(map(is_deferred, results))
-    assert_same(results, expected)
+    for colours in np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4, 2048, 2048, 4):
+        pixels = colours[..., :3].tobytes()
+        images = [Image.frombytes(mode, (2048, 2048), pixels) for mode in ("RGB", "HSV")]
+        expected = [images[0].convert("HSV"), images[1].convert("RGB")]
+        with hooks.in_use():
+            results = [images[0].convert("HSV"), images[1].convert("RGB")]
+            assert all(map(is_deferred, results))
+        assert_same(results, expected)
 
 
 def test_a_long_chain_needs_no_deep_stack(hooks):

@@ -113,7 +113,9 @@ def test_a_cut_file_raises_between_the_same_draws(files, results):
     with open(files[0], "rb") as file:
         contents = file.read()
     steps = v1.Compose([v1.RandomResizedCrop(20), v1.RandomHorizontalFlip(), own, v1.ToTensor()])
-    dataset = Views([contents, contents[:-900], contents], lambda b: Image.open(io.BytesIO(b)), steps)
+    dataset = Views(
+        [contents, contents[:-900], contents], lambda b: Image.open(io.BytesIO(b)), steps
+    )
     _, events = compare(dataset, drain, path="hybrid", explains_late=True)
     assert events[1] is OSError
     assert [result is None for result in results] == [False, True, False]
@@ -126,3 +128,13 @@ def test_images_of_v2_keep_their_layout_and_stack_as_under_stock(photos, dtype, 
     dataset = data.Subset(ImageFolder(photos, v2.Compose(steps)), range(6))
     options = {"batch_size": 3, "num_workers": 1, "collate_fn": collate_fn}
     compare(dataset, drain, path="hybrid", **options)
+
+
+@pytest.mark.parametrize("api", [v1, v2])
+def test_a_blur_that_is_called_by_itself_forces_no_pixels(files, api):
+    def blur(image):
+        return api.functional.gaussian_blur(own(image), [3, 5], [0.7, 0.7]).resize((9, 9))
+
+    dataset = Views(files[:4], LOADS["converted"], blur)
+    loader, _ = compare(dataset, drain, path="hybrid", collate_fn=list, explains_late=True)
+    assert loader.stats().hybrid_images == 4

@@ -38,10 +38,6 @@ def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]]
         forms = floats, floats.as_subclass(torch.Tensor), floats.contiguous()
         return [api.functional.normalize(form, *numbers) for api in (v1, v2) for form in forms]
 
-    def blur(image: Image.Image) -> object:
-        (image := image.convert("RGB")).info["mark"] = 1
-        return [api.functional.gaussian_blur(image, [3, 5], [1.3, 1.3]) for api in (v1, v2)]
-
     def to_tensor(image: Image.Image) -> object:
         forms = image.convert("RGB"), image.convert("L"), np.array(image)
         return [*map(v1.functional.to_tensor, forms)]
@@ -53,7 +49,7 @@ def _of_torchvision() -> Iterator[tuple[str, Callable[[Guards], Iterable[Patch]]
     yield "adjust_hue", tensors.hue_patches, hue
     yield "ToTensor", tensors.to_tensor_patches, to_tensor
     yield "Normalize", tensors.normalize_patches, normalize
-    yield "GaussianBlur", tensors.blur_patches, blur
+    yield "GaussianBlur", tensors.blur_patches, None  # It is checked at its first use.
     yield "decode_image", arrays.decode_image_patches, None
     yield "Compose", composes.patches, None  # Each of its plans is checked.
     yield "transforms of tensors", byte_tensors.patches, None  # So is each layout of these.

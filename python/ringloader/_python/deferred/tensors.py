@@ -1,5 +1,6 @@
 """The patches of torchvision's functions that end a chain, of its blur and of its hue."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
 from ringloader import _core
-from ringloader._compat import pillow
+from ringloader._compat import library_probes, pillow
 from ringloader._compat.fallbacks import tolerating
 from ringloader._compat.tensors import has_plain_storage
 from ringloader._compat.torch_math import ask_torch
@@ -112,27 +113,38 @@ def _normalize_image(original: Any, image: Any, mean: Any, std: Any, inplace: bo
     return tv_tensors.wrap(result, like=image)
 
 
+def _blurred(core: Core, version: int, kernel_size: Any, sigma: float) -> Image.Image | None:
+    (across, down), (width, height) = kernel_size, core.size
+    weights = ask_torch(_core.Query.blur, [sigma, version, down, across, core.bands, height, width])
+    if not weights:
+        return None
+    image = core.deferred(True).blurred_as_torch(weights[:down], weights[down:])
+    return pillow.image_of(Core(core.mode, image))
+
+
+@functools.cache
+def _blurs_as(original: Any, version: int) -> bool:
+    """Not checked in advance, since torch's convolution takes 13 MB of memory to start."""
+    workspace, here.workspace = here.workspace, None
+    try:
+        (image := Image.fromarray(library_probes.noise(66, 70))).info["mark"] = 1
+        ours = _blurred(Core.around(image.im), version, [3, 5], 1.3)
+        return bool(original(image, [3, 5], [1.3, 1.3]) == ours)
+    finally:
+        here.workspace = workspace
+
+
 def _blur_of(version: int) -> Any:
     def blur(original: Any, img: Any, kernel_size: Any, sigma: Any = None) -> object:
-        core, sigmas = deferred_core_of(img), _numbers(sigma, 2)
+        core, sigmas, result = deferred_core_of(img), _numbers(sigma, 2) or [], None
         is_pair = type(kernel_size) in (list, tuple) and [*map(type, kernel_size)] == [int, int]
-        is_round = sigmas is not None and len(sigmas) == 2 and sigmas[0] == sigmas[1] > 0
-        if (
-            core
-            and sigmas
-            and is_pair
-            and is_round
-            and core.mode in ("RGB", "L")
-            and is_plain_torch()
-        ):
+        is_round = len(sigmas) == 2 and sigmas[0] == sigmas[1] > 0
+        if core and core.mode in ("RGB", "L") and is_pair and is_round and is_plain_torch():
             sides = zip(kernel_size, core.size, strict=True)
-            if all(length % 2 and 0 < length < 2 * side for length, side in sides):
-                (across, down), (width, height) = kernel_size, core.size
-                question = [sigmas[0], version, down, across, core.bands, height, width]
-                if weights := ask_torch(_core.Query.blur, question):
-                    image = core.deferred().blurred_as_torch(weights[:down], weights[down:])
-                    return pillow.image_of(Core(core.mode, image))
-        return original(img, kernel_size, sigma)
+            fits = all(length % 2 and 0 < length < 2 * side for length, side in sides)
+            if fits and _blurs_as(original, version):
+                result = _blurred(core, version, kernel_size, sigmas[0])
+        return original(img, kernel_size, sigma) if result is None else result
 
     return standing_in(blur)
 
