@@ -48,7 +48,7 @@ def _peak_megabytes(loader: Any) -> float:
 def large(source: Path, scratch: Path) -> Iterator[Row]:
     image = ImageFolder(from_a_camera(source, scratch / "tiles"))[0][0].resize((8660, 5773))
     for name, options in [("baseline", {}), ("progressive", {"progressive": True})]:
-        (folder := scratch / name / "0").mkdir(parents=True)
+        (folder := scratch / "large" / name / "0").mkdir(parents=True)
         image.save(file := folder / "0.jpg", quality=92, subsampling=2, **options)
         for side in (224, 4000):
             steps = [transforms.RandomCrop(side), transforms.Resize(224), transforms.ToTensor()]

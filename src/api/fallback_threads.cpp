@@ -27,6 +27,14 @@ std::unique_ptr<OwnedImage> decode_file(const FallbackThreads::File& source,
   return image;
 }
 
+Answer answer_to(const Query& query, const TorchMath& torch_math) {
+  try {
+    return torch_math(query);
+  } catch (const std::exception&) {
+    return {};  // The batch then fails with an error that names the sample.
+  }
+}
+
 }  // namespace
 
 FallbackThreads::FallbackThreads(Pipeline& pipeline, int most, TorchMath torch_math)
@@ -62,7 +70,7 @@ void FallbackThreads::attend() {
 void FallbackThreads::serve() {
   while (const std::optional<Question> question = pipeline_.next_question()) {
     if (question->kind == Question::Kind::query) {
-      pipeline_.answer_query(*question, torch_math_(question->query));
+      pipeline_.answer_query(*question, answer_to(question->query, torch_math_));
     } else {
       decode(*question);
     }

@@ -3,7 +3,6 @@
 #include <openssl/sha.h>
 
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 namespace ringloader::detail {
@@ -50,12 +49,6 @@ Twister seeded_as_python(const std::string& text) {
   for (std::size_t i = 0; i < bytes.size(); ++i)
     key[i / 4] |= std::uint32_t{bytes[i]} << 8 * (i % 4);
   return seeded_by(key);
-}
-
-std::uint32_t below_as_python(Twister& twister, std::uint32_t count) {
-  std::uint32_t value = count;
-  while (value >= count) value = twister.next() >> std::countl_zero(count);
-  return value;
 }
 
 }  // namespace ringloader::detail

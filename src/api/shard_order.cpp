@@ -13,21 +13,15 @@ Indices counting(std::size_t count) {
   return numbers;
 }
 
-void shuffle(std::span<std::int64_t> items, Twister& generator) {
-  for (auto count = static_cast<std::uint32_t>(items.size()); count > 1; --count) {
-    std::swap(items[count - 1], items[below_as_python(generator, count)]);
-  }
-}
-
 /// The numbers below `count`, as they leave a buffer of that `length`.
 Indices through_a_buffer(std::size_t count, std::size_t length, Twister generator) {
   if (length < 2) return counting(count);
   Indices buffer = counting(std::min(length, count));
   Indices order;
   for (auto next = static_cast<std::int64_t>(buffer.size()); std::cmp_less(next, count); ++next) {
-    order.push_back(std::exchange(buffer[below_as_python(generator, length)], next));
+    order.push_back(std::exchange(buffer[generator.below_as_python(length)], next));
   }
-  shuffle(buffer, generator);
+  generator.shuffle_as_python(buffer);
   order.insert(order.end(), buffer.rbegin(), buffer.rend());
   return order;
 }
@@ -38,7 +32,7 @@ Indices share_of_shards(const Sharding& sharding, const Place& place, const Opti
   const std::string seed = std::to_string(options.seed) + " " + std::to_string(place.epoch);
   Indices shards = counting(sharding.counts.size());
   if (Twister generator = seeded_as_python(seed); options.shuffle && sharding.shuffle_buffer > 0)
-    shuffle(shards, generator);
+    generator.shuffle_as_python(shards);
   Indices starts(shards.size() + 1);
   std::partial_sum(sharding.counts.begin(), sharding.counts.end(), starts.begin() + 1);
   Indices left;  // As they are read.

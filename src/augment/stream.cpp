@@ -93,11 +93,7 @@ double Stream::unit_as_python() {
 
 void Stream::shuffle_as_python(std::span<std::int64_t> out) {
   std::iota(out.begin(), out.end(), 0);
-  for (auto count = static_cast<std::uint32_t>(out.size()); count > 1; --count) {
-    std::uint32_t other = count;
-    while (other >= count) other = python_.next() >> std::countl_zero(count);
-    std::swap(out[count - 1], out[other]);
-  }
+  python_.shuffle_as_python(out);
 }
 
 Stream Stream::advanced_to(Position position) const {

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <utility>
 
 namespace ringloader {
 
@@ -22,6 +25,20 @@ struct Twister {
     value ^= value << 7 & 0x9D2C5680;
     value ^= value << 15 & 0xEFC60000;
     return value ^ value >> 18;
+  }
+
+  /// `random.randrange(count)`
+  std::uint32_t below_as_python(std::uint32_t count) {
+    std::uint32_t value = count;
+    while (value >= count) value = next() >> std::countl_zero(count);
+    return value;
+  }
+
+  /// `random.shuffle(items)`
+  void shuffle_as_python(std::span<std::int64_t> items) {
+    for (auto count = static_cast<std::uint32_t>(items.size()); count > 1; --count) {
+      std::swap(items[count - 1], items[below_as_python(count)]);
+    }
   }
 
   void twist() {

@@ -194,9 +194,8 @@ bool ImageCache::wants_pixels(const Candidate& file) const {
 }
 
 bool ImageCache::wants_index(const Candidate& file) const {
-  constexpr std::size_t kQuickToIndex = 512 << 10;
   return file.found.index == nullptr &&
-         (file.bytes < kQuickToIndex || !terms_.index_folder.empty() || has_time()) &&
+         (file.is_quick_to_index() || !terms_.index_folder.empty() || has_time()) &&
          memory_->map_.has_room(Key(Key::index, file.digest), sizeof(CacheEntry) + file.bytes / 32);
 }
 

@@ -126,6 +126,11 @@ class ImageCache {
     ImageInfo info;
     CachedPrefix prefix;
     Found found;
+
+    /// Whether that adds so little to its first decode that it needs no Allowance.
+    [[nodiscard]] bool is_quick_to_index() const {
+      return bytes < (512 << 10) && !info.is_progressive;
+    }
   };
   [[nodiscard]] bool wants_pixels(const Candidate& file) const;
   [[nodiscard]] bool wants_index(const Candidate& file) const;

@@ -22,6 +22,7 @@ struct ImageInfo {
   /// 1 or 3 if the file holds just that many bytes a pixel; 0 with a palette, alpha or other
   /// depths.
   int channels = 0;
+  bool is_progressive = false;
 };
 
 /// Tells the format from the content, and checks the file's structure without decoding pixels.

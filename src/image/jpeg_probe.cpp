@@ -127,7 +127,7 @@ std::optional<ImageInfo> probe_jpeg(Bytes file) {
       continue;
     }
     if (marker == kEndOfImage && frame && scanned) {
-      return ImageInfo{Format::jpeg, frame->size, frame->components};
+      return ImageInfo{Format::jpeg, frame->size, frame->components, frame->progressive};
     }
     if (complete || at + 4 > file.size()) break;
     const std::size_t length = big_endian(file.subspan(at + 2, 2));

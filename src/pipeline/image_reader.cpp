@@ -164,9 +164,10 @@ std::optional<SourcePixels> ImageReader::pixels(const std::string& path, OpenIma
   const bool makes_index = cache->wants_index(candidate);
   const auto source = decode_for(recipes, trace(recipes), image, makes_index, workspace);
   const std::int64_t took = watch.lap();
-  const double factor = workspace.jpeg.cost_without_index();
-  cache->count_sample(was_helped,
-                      {took, static_cast<std::int64_t>(factor * static_cast<double>(took))});
+  const auto without_cache =
+      static_cast<std::int64_t>(workspace.jpeg.cost_without_index() * static_cast<double>(took));
+  const bool is_free = makes_index && candidate.is_quick_to_index();
+  cache->count_sample(was_helped, {is_free ? without_cache : took, without_cache});
   if (source && makes_index) cache->keep_index(candidate, workspace.jpeg.new_index());
   return source;
 }

@@ -137,6 +137,17 @@ TEST(Loader, BadFilesThrowAtTheirBatchOrAreSkipped) {
   EXPECT_EQ(loader.skipped(), 1U);
 }
 
+TEST(Loader, AnExceptionFromTorchFailsOnlyItsBatch) {
+  TemporaryFolder folder;
+  const std::string file = folder.write("a.png", as_text(encode_png(Picture({40, 50}, 1))));
+  const detail::TorchHooks hooks{
+      .gaussian = [](int, double) -> std::vector<float> { throw std::runtime_error("no memory"); }};
+  Loader loader(image_files({file}, {0}, transforms::gaussian_blur(3)), {}, hooks);
+  const std::vector<std::string> events = epoch_of(loader);
+  ASSERT_EQ(events.size(), 1U);
+  EXPECT_TRUE(events[0].starts_with(file + " (sample 0): torch finds no result")) << events[0];
+}
+
 TEST(Loader, GivesTheSameBatchesWithEveryCache) {
   TemporaryFolder folder;
   for (unsigned i = 0; i < 6; ++i) {

@@ -2,12 +2,11 @@
 // nothing but those bytes, and that the file is long enough to hold.
 #include <algorithm>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <utility>
 #include <vector>
 
 #include "image/codecs.h"
+#include "seeds.h"
 
 namespace {
 
@@ -23,18 +22,6 @@ std::string bmp(std::uint32_t bits, std::int32_t height, const std::string& mask
   return "BM" + little_endian({0, 0, start, 40, 5, static_cast<std::uint32_t>(height)}) +
          little_endian({1 | bits << 16, masks.empty() ? 0U : 3U, 0, 0, 0, 0, 0}) + masks + palette +
          std::string(64, '\x21');
-}
-
-void write_seeds(const std::filesystem::path& folder) {
-  int number = 0;
-  for (const std::string& file : std::vector<std::string>{
-           bmp(1, 3), bmp(4, -3), bmp(8, 3), bmp(16, 3), bmp(24, -3), bmp(32, 3),
-           bmp(16, 3, little_endian({0xF800, 0x7E0, 0x1F})),
-           bmp(32, 3, little_endian({0xFF0000, 0xFF00, 0xFF})), "P1 3 2 0 1 0 110",
-           "P2 # note\n2 2 9 0 3 6 9", "P3 1 2 1000 1 2 3 4 5 999", "P4 9 2\nabcd",
-           "P5 2 2 255\nabcd", "P6 1 2 65535\nabcdefghijkl"}) {
-    std::ofstream(folder / ("seed-" + std::to_string(number++)), std::ios::binary) << file;
-  }
 }
 
 /// Empty if the file is refused. What is not written stays as the `filling`.
@@ -59,18 +46,26 @@ std::vector<Pixel> decoded(Bytes file, std::uint8_t filling) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
-
-extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
-  const char* const last = (*arguments)[*count - 1];
-  if (std::filesystem::is_directory(last)) write_seeds(last);
-  return 0;
+std::vector<std::string> seeds() {
+  return {bmp(1, 3),
+          bmp(4, -3),
+          bmp(8, 3),
+          bmp(16, 3),
+          bmp(24, -3),
+          bmp(32, 3),
+          bmp(16, 3, little_endian({0xF800, 0x7E0, 0x1F})),
+          bmp(32, 3, little_endian({0xFF0000, 0xFF00, 0xFF})),
+          "P1 3 2 0 1 0 110",
+          "P2 # note\n2 2 9 0 3 6 9",
+          "P3 1 2 1000 1 2 3 4 5 999",
+          "P4 9 2\nabcd",
+          "P5 2 2 255\nabcd",
+          "P6 1 2 65535\nabcdefghijkl"};
 }
 
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   if (size == 0 || (data[0] != 'B' && data[0] != 'P')) return -1;
   if (decoded({data, size}, 0) != decoded({data, size}, 255)) std::abort();
   return 0;
 }
-
-// NOLINTEND(readability-identifier-naming)

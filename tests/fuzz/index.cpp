@@ -2,9 +2,9 @@
 // past the checksum do the decoder no harm.
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include "cache/index_folder.h"
+#include "seeds.h"
 #include "test_images.h"
 
 namespace {
@@ -23,30 +23,23 @@ const std::vector<File>& files() {
   return all;
 }
 
-void write_seeds(const std::filesystem::path& folder) {
+}  // namespace
+
+std::vector<std::string> seeds() {
+  std::vector<std::string> records;
   JpegDecoder decoder;
   Buffer storage;
   for (std::size_t i = 0; i < files().size(); ++i) {
     decoder.decode(files()[i], kRegion, {.makes_index = true}, storage);
     if (decoder.new_index().empty()) std::abort();
     const auto record = index_record({i, 7}, decoder.new_index());
-    const auto bytes = std::as_bytes(std::span(record));
-    std::ofstream(folder / ("seed-" + std::to_string(i)), std::ios::binary)
-        .write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+    records.emplace_back(reinterpret_cast<const char*>(record.data()),
+                         std::span(record).size_bytes());
   }
+  return records;
 }
 
-}  // namespace
-
-// NOLINTBEGIN(readability-identifier-naming)
-
-/// The last argument is the corpus, unless it is a file to replay.
-extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
-  const char* const last = (*arguments)[*count - 1];
-  if (std::filesystem::is_directory(last)) write_seeds(last);
-  return 0;
-}
-
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   read_index_records({data, size}, size, [&](const Digest& file, SeekIndex index) {
     const auto record = index_record(file, index);
@@ -64,5 +57,3 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   decoder.decode(files()[data[16] % files().size()], kRegion, {words}, storage);
   return 0;
 }
-
-// NOLINTEND(readability-identifier-naming)

@@ -2,38 +2,31 @@
 //
 // The last four bytes of an input also choose the region. They lie behind a seed's end marker.
 #include <cstdlib>
-#include <fstream>
 
 #include "image/jpeg/decoder.h"
 #include "jpeg_check.h"
+#include "seeds.h"
 
 namespace {
 
 using namespace ringloader;
 using namespace ringloader::testing;
 
-void write_seeds(const std::filesystem::path& folder) {
+}  // namespace
+
+std::vector<std::string> seeds() {
+  std::vector<std::string> files;
   Choices choose(1);
   for (unsigned i = 0; i < 48; ++i) {
     const Size size = i < 36 ? choose.size(40) : Size{80, 96};  // The larger ones have four lanes.
     File file = encode_jpeg(textured(size, choose), usual_jpeg(i, choose));
     file.insert(file.end(), {static_cast<std::uint8_t>(i), 200, 0, 200});
-    std::ofstream(folder / ("seed-" + std::to_string(i)), std::ios::binary)
-        .write(reinterpret_cast<const char*>(file.data()), std::ssize(file));
+    files.emplace_back(file.begin(), file.end());
   }
+  return files;
 }
 
-}  // namespace
-
-// NOLINTBEGIN(readability-identifier-naming)
-
-/// The last argument is the corpus, unless it is a file to replay.
-extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
-  const char* const last = (*arguments)[*count - 1];
-  if (std::filesystem::is_directory(last)) write_seeds(last);
-  return 0;
-}
-
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   if (size < 4) return 0;
   const Bytes file(data, size);
@@ -55,5 +48,3 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (!index.empty()) decoder.decode(file, corner, {index}, storage);
   return 0;
 }
-
-// NOLINTEND(readability-identifier-naming)

@@ -1,9 +1,8 @@
 // For libFuzzer: no bytes do harm as a JPEG's Exif data, or as its list of pictures.
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 
 #include "image/orientation.h"
+#include "seeds.h"
 
 namespace {
 
@@ -35,15 +34,9 @@ std::vector<std::uint8_t> file_with(std::uint8_t marker, std::string_view name, 
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
+std::vector<std::string> seeds() { return {std::string(kSeed)}; }
 
-/// The last argument is the corpus, unless it is a file to replay.
-extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
-  const std::filesystem::path last = (*arguments)[*count - 1];
-  if (std::filesystem::is_directory(last)) std::ofstream(last / "seed", std::ios::binary) << kSeed;
-  return 0;
-}
-
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   probe(file_with(0xE2, "MPF\0"sv, {data, size}));
   const auto file = file_with(0xE1, "Exif\0\0"sv, {data, size});
@@ -54,5 +47,3 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   }
   return 0;
 }
-
-// NOLINTEND(readability-identifier-naming)

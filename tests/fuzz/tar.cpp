@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <numeric>
 #include <vector>
+
+#include "seeds.h"
 
 namespace {
 
@@ -38,17 +38,6 @@ std::string entry(const std::string& name, char type, std::string contents) {
   return header + contents;
 }
 
-void write_seeds(const std::filesystem::path& folder) {
-  const std::string file = entry("a.cls", '0', "17") + entry("a.bin", '0', std::string(600, 'x'));
-  int number = 0;
-  for (const std::string& start :
-       {entry("folder/", '5', ""), entry("././@LongLink", 'L', std::string(120, 'n') + ".txt"),
-        entry("pax", 'x', "16 path=b/c.txt\n10 size=2\n"), entry("all", 'g', "12 comment=\n")}) {
-    std::ofstream(folder / ("seed-" + std::to_string(number++)), std::ios::binary)
-        << start << file << std::string(kBlock, '\0');
-  }
-}
-
 std::vector<std::string> read_in_pieces(std::string_view archive, std::size_t step) {
   std::vector<std::string> found;
   TarReader reader(kLongestMember);
@@ -74,14 +63,16 @@ std::vector<std::string> read_in_pieces(std::string_view archive, std::size_t st
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
-
-extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
-  const char* const last = (*arguments)[*count - 1];
-  if (std::filesystem::is_directory(last)) write_seeds(last);
-  return 0;
+std::vector<std::string> seeds() {
+  const std::string rest = entry("a.cls", '0', "17") + entry("a.bin", '0', std::string(600, 'x')) +
+                           std::string(kBlock, '\0');
+  return {entry("folder/", '5', "") + rest,
+          entry("././@LongLink", 'L', std::string(120, 'n') + ".txt") + rest,
+          entry("pax", 'x', "16 path=b/c.txt\n10 size=2\n") + rest,
+          entry("all", 'g', "12 comment=\n") + rest};
 }
 
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   if (size == 0) return 0;
   std::string archive(data, data + size);
@@ -91,5 +82,3 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (read_in_pieces(archive, size) != read_in_pieces(archive, 1 + 3 * data[0])) std::abort();
   return 0;
 }
-
-// NOLINTEND(readability-identifier-naming)

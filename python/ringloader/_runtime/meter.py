@@ -18,7 +18,7 @@ STAGES = ("storage", "decoding", "augmenting", "gathering", "python", "transfer"
 # When a step of the loop is shorter than this, timing each would cost over 1%.
 _SHORTEST_TIMED_STEP = 100e-6
 _ONE_STEP_IN = 127
-_EFFORT_INTERVAL = 5e-3
+_EFFORT_INTERVAL = 25e-3  # To ask the kernel twice takes up to 0.1 ms.
 _MOST_REPORTS = 256
 _KEEPS_UP_BELOW = 0.1
 _clock = time.perf_counter

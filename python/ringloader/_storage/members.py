@@ -32,7 +32,11 @@ def is_image(ending: str) -> bool:
 
 
 def endings_of(fields: Sequence[str] | None) -> list[str] | None:
-    return None if fields is None else ";".join(fields).lower().split(";")
+    """Those that make a sample. Without a label, one whose image is of another kind is no stray."""
+    if fields is None:
+        return None
+    endings = ";".join(fields).lower().split(";")
+    return endings + sorted(_IMAGES - {*endings}) if _IMAGES.issuperset(endings) else endings
 
 
 def source_of(sample: RawSample, ending: str) -> str:

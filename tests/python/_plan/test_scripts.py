@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils import data
 
@@ -282,6 +283,50 @@ def test_a_table_equals_stock(read, index, workers):
         Frames(FRAME_READS[read], index), batch_sampler=batches, num_workers=workers
     )
     assert not has_workers(loader)
+
+
+class SparseRows(data.Dataset):
+    def __init__(self, cls, dtype, read):
+        rng = np.random.default_rng(0)
+        values = (rng.normal(size=40) * 9).astype(dtype)
+        values[3] = -0.0
+        ends = [0, 0, *sorted(rng.integers(0, 40, 6)), 40]
+        self.matrix = cls((values, rng.integers(0, 5, 40), ends), (8, 5))  # Columns come twice.
+        self.read = read
+
+    def __len__(self):
+        return self.matrix.shape[0]
+
+    def __getitem__(self, i):
+        return self.read(self.matrix, i)
+
+
+SPARSE_READS = [
+    lambda matrix, i: torch.from_numpy(matrix[i].toarray().reshape(matrix.shape[1])).float(),
+    lambda matrix, i: matrix[i, :].toarray(),
+    lambda matrix, i: matrix[i].toarray().squeeze(),
+]
+
+
+@pytest.mark.parametrize("cls", [sparse.csr_matrix, sparse.csr_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, bool])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_rows_of_a_sparse_matrix_equal_stock(cls, dtype, workers):
+    def change(loader, number):
+        loader.dataset.matrix.data[5:9] = number
+
+    batches = [[0, 1, 5], [7, 2], [-3, -8], [3, 8], [np.int64(3)], [4, 6]]
+    options = {"batch_sampler": batches, "num_workers": workers}
+    for read in SPARSE_READS:
+        loader, _ = compare_whole(SparseRows(cls, dtype, read), epochs(between=change), **options)
+        assert not has_workers(loader)
+
+
+def test_other_keys_and_uses_of_a_sparse_matrix_are_left_to_scipy():
+    dataset = SparseRows(sparse.csr_matrix, np.float32, SPARSE_READS[1])
+    compare(dataset, batch_sampler=[[[1, 2], [3, 4]], [slice(2)], ["a"]], is_partly_native=True)
+    for read in (lambda m, i: m[i, 1:].toarray(), lambda m, i: m[i].sum(), lambda m, i: m[i, 2]):
+        compare(SparseRows(sparse.csr_matrix, np.float32, read), path="python", batch_size=3)
 
 
 class Files(data.Dataset):

@@ -84,6 +84,15 @@ def test_a_missing_member_and_a_transforms_error_name_the_sample(tmp_path):
         list(TarShards(tmp_path / "a.tar", len))
 
 
+def test_a_sample_that_has_only_another_kind_of_image_is_not_lost_in_silence(tmp_path):
+    both = [("a.jpg", encoded("JPEG")), ("a.png", encoded("PNG")), ("notes.txt", b"")]
+    (tmp_path / "a.tar").write_bytes(archive(both))
+    assert len(list(TarShards(tmp_path / "a.tar", fields=["jpg"]))) == 1
+    (tmp_path / "a.tar").write_bytes(archive([*both, ("b.png", encoded("PNG"))]))
+    with pytest.raises(ValueError, match=r"a.tar \(b\): it has no jpg, only png"):
+        list(TarShards(tmp_path / "a.tar", fields=["jpg"]))
+
+
 @pytest.mark.parametrize("zipped", [None, *COMPRESSORS])
 def test_a_shard_cut_anywhere_is_an_error_and_gives_no_partial_sample(tmp_path, zipped):
     whole = archive((f"{n}.{kind}", b"1" * 300) for n in range(3) for kind in ("txt", "bin"))

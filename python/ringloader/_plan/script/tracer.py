@@ -36,7 +36,7 @@ from ringloader._plan.tracer.symbols import (
     library_name,
 )
 from ringloader._plan.tracer.tracing import Args, Kwargs
-from . import arrow, files, models, tables, tokenizers
+from . import arrow, files, models, sparse, tables, tokenizers
 from .builder import Symbol
 from .built_ins import BuiltIns
 from .calls import ATTRIBUTES, DRAWS, PYTHON_DRAWS, ROWS, TORCH_DRAWS, TORCH_GLOBAL_DRAWS
@@ -69,7 +69,7 @@ class ScriptTracer(BuiltIns):
             return tables.Table(value.table, value.table)
         if tables.is_table(value):
             return tables.Table(value, value)
-        return tokenizers.unwrapped(self, value)
+        return sparse.Sparse(value) if sparse.is_csr(value) else tokenizers.unwrapped(self, value)
 
     # Datasets
 
@@ -121,6 +121,8 @@ class ScriptTracer(BuiltIns):
         kind = type(owner)
         if kind is tables.Table:
             return tables.attribute(self, owner, name)
+        if kind is sparse.Sparse:
+            return sparse.attribute(self, owner, name)
         if (found := tokenizers.attribute(self, owner, name)) is not MISSING:
             return found
         if kind in _OWN_GENERATORS and name in DRAWS:
@@ -139,6 +141,8 @@ class ScriptTracer(BuiltIns):
         kind = type(container)
         if kind is tables.Table:
             return tables.subscript(self, container, key)
+        if kind is sparse.Sparse:
+            return sparse.subscript(self, container, key)
         if self.is_object(container):
             return self.sample_of(container, key)
         is_fixed = type(key) is int or (kind is not list and is_immutable(key))
