@@ -193,6 +193,12 @@ def first_batches(loader: DataLoader[Any]) -> list[Any]:
     return [leaf for _ in range(3) for leaf in tree_leaves([*loader][:2]) if torch.is_tensor(leaf)]
 
 
+def _race(name: str, stock: DataLoader[Any], ours: DataLoader[Any], cache: str) -> Row:
+    peers = {f"{CORES} workers": stock}
+    (row,) = race_all(name, len(stock.dataset), peers, ours, rounds=3, path="hybrid")
+    return dataclasses.replace(row, cache=cache)
+
+
 def libraries(source: Path, scratch: Path) -> Iterator[Row]:
     """The variable PIPELINES, a regular expression, picks some by their names."""
     root = copied(source, scratch / "libraries" / "images", FILES)
@@ -200,6 +206,8 @@ def libraries(source: Path, scratch: Path) -> Iterator[Row]:
         if not re.search(os.environ.get("PIPELINES", ""), name):
             continue
         expected = first_batches(stock := make(root))
+        epoch_seconds(ours := ringloader.convert(make(root), cache_bytes=own_room()), 0)
+        yield _race(name, stock, ours, "auto, epochs 3 to 5")
         for cache in (None, "auto"):
             ours = ringloader.convert(make(root), cache=cache, cache_bytes=own_room())
             pairs = zip(first_batches(ours), expected, strict=True)
@@ -209,9 +217,7 @@ def libraries(source: Path, scratch: Path) -> Iterator[Row]:
             while ours.stats().cache_bytes > 1.01 * held:
                 held = ours.stats().cache_bytes
                 epoch_seconds(ours, 0)
-            peers = {f"{CORES} workers": stock}
-            (row,) = race_all(name, len(stock.dataset), peers, ours, rounds=3, path="hybrid")
-            yield dataclasses.replace(row, cache=str(cache))
+            yield _race(name, stock, ours, str(cache))
 
 
 def _ours(name: str, root: Path, cache: str | None) -> DataLoader[Any]:

@@ -41,7 +41,7 @@ bool guards_hold(const nb::list& entries, const nb::list& attributes, const nb::
     return expected == (found == nullptr ? missing.ptr() : found);
   };
   const auto has_attribute = [&](PyObject* owner, PyObject* name, PyObject* expected) {
-    // This makes no exception. In such a class, no Python code runs that could raise another.
+    // This makes no exception, which takes longer than all else here.
     if (expected == missing.ptr() && PyType_CheckExact(owner)) {
       return PyObject_HasAttr(owner, name) == 0;
     }

@@ -25,6 +25,12 @@ std::optional<std::pair<std::string, std::string>> split(const std::string& path
                    boost::to_lower_copy(path.substr(dot + 1), std::locale::classic()));
 }
 
+bool is_image(std::string_view ending) {
+  constexpr std::array kImages{"jpg",  "jpeg", "jpe", "jfif", "png", "webp", "gif",
+                               "avif", "ppm",  "pgm", "pbm",  "bmp", "tif",  "tiff"};
+  return std::ranges::find(kImages, ending) != kImages.end();
+}
+
 }  // namespace
 
 ShardReader::ShardReader(std::string location, const Setting& setting)
@@ -113,7 +119,8 @@ std::optional<RawSample> ShardReader::next() {
     const auto parts = member ? split(member->name) : std::nullopt;
     if (!member || !parts) continue;
     const auto& [key, ending] = *parts;
-    if (std::ranges::count(setting_.endings, ending) == 0) {
+    if (std::ranges::count(setting_.endings, ending) == 0 &&
+        !(setting_.has_only_images && is_image(ending))) {
       has_strays_ = true;
       continue;
     }

@@ -21,6 +21,8 @@ class ShardReader {
  public:
   struct Setting {
     std::vector<std::string> endings;  ///< Other members are passed over.
+    /// Except for other images, since nothing else would show that their samples are there.
+    bool has_only_images = false;
     std::size_t max_bytes = 0;
     std::shared_ptr<net::Downloads> downloads;
     std::function<void()> attend;  ///< Called while it waits.

@@ -50,14 +50,9 @@ struct Shards {
   [[nodiscard]] ShardReader::Setting setting(std::shared_ptr<net::Downloads> downloads,
                                              std::function<void()> attend) const {
     std::vector<std::string> endings = options.image;
-    if (options.target
-            .empty()) {  // Or a sample with another kind of image would look like a stray.
-      const std::vector<std::string> usual = ShardOptions().image;
-      endings.insert(endings.end(), usual.begin(), usual.end());
-    } else {
-      endings.push_back(options.target);
-    }
-    return {std::move(endings), images.storage.max_bytes, std::move(downloads), std::move(attend)};
+    if (!options.target.empty()) endings.push_back(options.target);
+    return {std::move(endings), options.target.empty(), images.storage.max_bytes,
+            std::move(downloads), std::move(attend)};
   }
 };
 

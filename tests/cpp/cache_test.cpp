@@ -5,6 +5,7 @@
 #include <cstring>
 #include <thread>
 
+#include "cache/image_cache.h"
 #include "cache/shared_map.h"
 #include "pipeline/read_ahead.h"
 
@@ -87,6 +88,19 @@ TEST(ReadAhead, ComesOnWhenReadsWaitAndGoesOffWhenTheyStop) {
   EXPECT_LE(ahead.files(), 2);
   for (int read = 0; read < 128; ++read) ahead.note_read(false, 100'000);
   EXPECT_FALSE(ahead.is_on());
+}
+
+TEST(ImageCache, OnlyQuickIndexesAreMadeWhileTheAllowanceIsSpent) {
+  const auto memory = std::make_shared<CacheMemory>(std::size_t{64} << 20);
+  memory->add_to_budget(64 << 20);
+  ImageCache cache(memory, {CacheMode::automatic, 1, memory->open_account()});
+  const auto wants_index = [&](std::size_t bytes, bool is_progressive) {
+    return cache.wants_index({{}, bytes, {Format::jpeg, {9, 9}, 3, is_progressive}, {}, {}});
+  };
+  EXPECT_TRUE(wants_index(1 << 20, false) && wants_index(1000, true));
+  cache.count_sample(false, {.actual = 1'000'000'000, .without_cache = 1});
+  EXPECT_FALSE(wants_index(1 << 20, false) || wants_index(1000, true));
+  EXPECT_TRUE(wants_index(1000, false));
 }
 
 }  // namespace

@@ -70,7 +70,9 @@ ringloader::Dataset dataset_named(const std::string& name, const t::Transform& c
                                   std::size_t count, std::size_t buffer) {
   if (name.find(".tar") != std::string::npos) {
     const std::vector<std::size_t> counts(count > 0 ? 1 : 0, count);
-    return ringloader::tar_shards({name}, chain, {.shuffle_buffer = buffer, .counts = counts});
+    const std::string target = name.ends_with("unlabelled.tar") ? "" : "cls";
+    return ringloader::tar_shards({name}, chain,
+                                  {.target = target, .shuffle_buffer = buffer, .counts = counts});
   }
   const at::Tensor numbers = at::arange(45);
   if (name == "table") {

@@ -82,6 +82,13 @@ def test_a_bad_sample_is_named_or_skipped(from_cpp, tmp_path, words):
     assert from_cpp(shard, "training", batch_size=2, epochs=1, skip=True)[0][1].tolist() == [0]
 
 
+def test_an_unlabelled_sample_with_another_kind_of_image_is_named(from_cpp, tmp_path):
+    members = [("0.bmp", encoded("BMP")), ("1.jpg", encoded("JPEG")), ("notes.txt", b"")]
+    (shard := tmp_path / "unlabelled.tar").write_bytes(archive(members))
+    error, _ = from_cpp(shard, "training", batch_size=1, epochs=1)
+    assert "(0): it has no jpg" in error
+
+
 BROKEN = {
     "truncated": archive(GOOD)[:1000],
     "gzip stream cannot be read": gzip.compress(archive(GOOD))[:-4],

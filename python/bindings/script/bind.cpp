@@ -77,6 +77,8 @@ Step step_of(nb::handle given) {
 /// Of real samples. `new_tensor` gets a shape and a dtype's number, and may return None.
 nb::object collate_samples(nb::handle samples, nb::handle new_tensor, nb::handle by_library) {
   const auto allocate = [&](Strided& form) {
+    static bool has_warned = false;  // As torch does at the first array that is not writable.
+    if (!form.is_writable && !std::exchange(has_warned, true)) return nb::object();
     nb::list shape;
     for (int axis = 0; axis < form.rank; ++axis) shape.append(form.shape[axis]);
     nb::object tensor = new_tensor(shape, static_cast<int>(form.dtype));

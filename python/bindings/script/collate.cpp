@@ -7,6 +7,17 @@ namespace {
 
 constexpr int kDeepest = 8;
 
+/// torch takes NumPy's numbers by way of a double, which changes the bits of these.
+bool is_unusual_nan(const Strided& number) {
+  if (number.dtype == Dtype::f16) {
+    const auto bits = *reinterpret_cast<const std::uint16_t*>(number.data);
+    return (bits & 0x7FFF) > 0x7C00 && bits != 0x7E00;
+  }
+  if (number.dtype != Dtype::f32) return false;
+  const auto size = *reinterpret_cast<const std::uint32_t*>(number.data) & 0x7FFFFFFF;
+  return size > 0x7F800000 && size < 0x7FC00000;
+}
+
 nb::object stacked(PyObject* samples, Strided first, const Collator& collator) {
   // Of more axes, torch may make a channels-last batch.
   if (first.rank > 3 || first.count() == 0) return {};
@@ -27,8 +38,10 @@ nb::object stacked(PyObject* samples, Strided first, const Collator& collator) {
     if (array.kind != first.kind || array.dtype != first.dtype || !array.has_shape_of(first))
       return {};
     for (int axis = 0; axis < array.rank; ++axis) {
-      if (array.strides[axis] < 0) return {};  // torch refuses it.
+      const std::int64_t stride = array.strides[axis];
+      if (stride < 0 || stride % size_of(array.dtype) != 0) return {};  // torch refuses it.
     }
+    if (array.kind == Kind::scalar && is_unusual_nan(array)) return {};
     if (array.is_contiguous()) {
       std::memcpy(row.data, array.data, batch.strides[0]);
     } else {

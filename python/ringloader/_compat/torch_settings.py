@@ -13,6 +13,7 @@ from .features import Feature, expect, expect_use, private
 count_modes = private("torch._C:_len_torch_function_stack")
 count_dispatch_modes = private("torch._C:_len_torch_dispatch_stack")
 _without_last_mode = private("torch.overrides:_pop_mode_temporarily")
+_default_device = private("torch._C:_get_default_device")
 _CONVOLUTION = getattr(torch.backends.mkldnn, "conv", None)
 
 # Attributes of a torch.nn.Module, and variables of its file.
@@ -22,6 +23,11 @@ HOOKS = {
     "_forward_pre_hooks": "_global_forward_pre_hooks",
 }
 ConvolutionSettings = tuple[bool, str | None, bool]
+
+
+def redirects_calls() -> bool:
+    """Whether a mode is in force on this thread, or `set_default_tensor_type` has named a GPU."""
+    return bool(count_modes() or count_dispatch_modes()) or _default_device() != "cpu"
 
 
 def convolution_settings() -> ConvolutionSettings:
@@ -93,6 +99,7 @@ def torch_modes_and_modules() -> None:
         with_mode = count_modes()
         with _without_last_mode():
             expect(count_modes() == with_mode - 1 and count_dispatch_modes() >= 0, "count of modes")
+    expect(type(_default_device()) is str, "default device")
     module = torch.nn.Sequential(child := torch.nn.Identity())
     expect([*getattr(module, CHILDREN).values()] == [child], "children")
     expect_use(getattr(torch.nn.Module, CALL), " ".join([*HOOKS, *HOOKS.values()]))

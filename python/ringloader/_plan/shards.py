@@ -7,7 +7,7 @@ from torch.utils.data import Dataset
 from torchvision.datasets import folder
 
 from ringloader._compat.fallbacks import NotNative
-from ringloader._storage import members
+from ringloader._storage import endings
 from ringloader._storage.shards import TarShards
 from .guards import MISSING, Guards, name_of
 from .planner import Plan, make_plan
@@ -27,7 +27,7 @@ def image_field_of(fields: tuple[str, ...] | None) -> int:
     """Raises NotNative unless each sample has just one image, at this place."""
     if fields is None:
         raise NotNative("TarShards has no fields, so a sample may hold any number of images")
-    kinds = [{*map(members.is_image, choices.lower().split(";"))} for choices in fields]
+    kinds = [{*map(endings.is_image, choices.lower().split(";"))} for choices in fields]
     if [kind for kind in kinds if True in kind] != [{True}]:
         raise NotNative("just one of the fields of TarShards has to be an image")
     return kinds.index({True})

@@ -1,6 +1,7 @@
 """The python and hybrid paths without workers."""
 
 import functools
+import os
 from collections import deque
 
 import torch
@@ -27,7 +28,9 @@ _SMALLEST_IN_RING = 32 << 20
 _BATCHES_THAT_TRY_HOOKS = 4
 
 
-def _storage_in(ring: _core.Ring, size: int) -> torch.UntypedStorage:
+def _storage_in(ring: _core.Ring, owner: int, size: int) -> torch.UntypedStorage:
+    if os.getpid() != owner:
+        return torch.UntypedStorage(size)
     slot = _core.Slot(ring, size)
     slot.take_over(size)
     return storage_over(lend(slot.address, size, slot))
@@ -58,7 +61,8 @@ class CallerBackend:
         collate_fn: CollateFn = loader.collate_fn
         if collate_fn is default_collate and get_worker_info() is None:
             smallest = _core.SMALLEST_IN_RING if self._pins else _SMALLEST_IN_RING
-            collate_fn = Collation(functools.partial(_storage_in, resources.ring), smallest)
+            allocate = functools.partial(_storage_in, resources.ring, os.getpid())
+            collate_fn = Collation(allocate, smallest)
         replaced = with_skipping(loader, collate_fn, resources.skip)
         self._skips, self._indices = "dataset" in replaced, start.indices()
         create = functools.partial(start.fetcher, loader, **replaced)

@@ -9,13 +9,13 @@ import torch
 from torch.utils.data import default_collate
 
 from ringloader import _core
+from ringloader._compat import torch_settings
 from ringloader._compat.arrays import TORCH_DTYPES, NumPy_and_torch_arrays
 from ringloader._compat.fallbacks import never_fails
 from ringloader._compat.loader import Batch, collate
 from ringloader._compat.tensors import has_plain_storage
 from ringloader._plan.guards import Guards
 from ringloader._plan.patch_detection import require_default_collate
-from ringloader._plan.planner import require_plain_torch
 from ringloader._plan.proofs import Proof
 
 _LARGEST_SMALL_SAMPLE = 32 << 10  # Bytes. torch is as quick with larger ones, and has threads.
@@ -25,7 +25,7 @@ Allocate = Callable[[int], torch.UntypedStorage]
 
 @never_fails
 def _require_torchs(_: object, collate_fn: object, guards: Guards) -> bool:
-    require_plain_torch(guards)
+    torch_settings.torch_modes_and_modules.require()
     require_default_collate(guards, collate_fn)
     NumPy_and_torch_arrays.require()
     return True
@@ -36,18 +36,17 @@ _proof = Proof(_require_torchs)
 
 def is_unchanged() -> bool:
     """Whether `default_collate` does what torch's own does, with torch's own settings."""
-    return bool(_proof.of(None, default_collate))
+    return bool(_proof.of(None, default_collate)) and not torch_settings.redirects_calls()
 
 
 def _are_alike(batch: Sequence[Any]) -> bool:
     """Whether stock's result is a contiguous tensor in memory, of the first sample's kind."""
     first = batch[0]
-    if type(first) is not torch.Tensor or first.is_nested or first.is_quantized or first.ndim > 3:
+    if any(type(t) is not torch.Tensor or t.is_nested for t in batch) or first.ndim > 3:
         return False
     kind = (first.dtype, first.shape, torch.strided, True, False)
-    return all(
-        type(t) is torch.Tensor and (t.dtype, t.shape, t.layout, t.is_cpu, t.requires_grad) == kind
-        for t in batch
+    return not (first.is_quantized or first.is_complex()) and all(
+        (t.dtype, t.shape, t.layout, t.is_cpu, t.requires_grad) == kind for t in batch
     )
 
 
@@ -84,10 +83,13 @@ class Collation:
         """
         self._allocate, self._smallest, self._own_stack = allocate, smallest, stack
 
-    def __call__(self, samples: object) -> Batch:
-        if not _proof.of(None, default_collate):
-            return default_collate(samples)  # type: ignore[arg-type]
-        return _core.collate(samples, self._for_small_samples, self._by_torch)
+    def __call__(self, samples: Any) -> Batch:
+        if is_unchanged():
+            return _core.collate(samples, self._for_small_samples, self._for_other_samples)
+        has_usual_rule = (
+            collate.default_collate_fn_map.get(torch.Tensor) is collate.collate_tensor_fn
+        )
+        return self._by_torch(samples) if has_usual_rule else default_collate(samples)
 
     def _for_small_samples(self, shape: list[int], number: int) -> torch.Tensor | None:
         dtype = TORCH_DTYPES[number]
@@ -99,6 +101,14 @@ class Collation:
             return torch.empty(shape, dtype=dtype, device="cpu")
         return tensor_on(self._allocate(size), shape, dtype)
 
+    def _for_other_samples(self, samples: Any) -> Batch:
+        """The class of a container might change the stacked tensor, so it gets one of its own."""
+        is_field = type(samples) in (list, tuple) and {*map(type, samples)} == {torch.Tensor}
+        if self._own_stack and is_field and _are_alike(samples):
+            stacked = self._own_stack(samples)
+            return self._by_torch(samples) if stacked is None else stacked
+        return self._by_torch(samples)
+
     def _by_torch(self, samples: object) -> Batch:
         functions = {**collate.default_collate_fn_map, torch.Tensor: self._stack}
         return collate.collate(samples, collate_fn_map=functions)
@@ -109,8 +119,6 @@ class Collation:
         size = first.numel() * first.element_size() * len(batch)
         if not ((is_interleaved or size >= self._smallest) and _are_alike(plain)):
             return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
-        if self._own_stack and (stacked := self._own_stack(plain)) is not None:
-            return stacked
         out = self._new_field([len(batch), *first.shape], first.dtype)
         if not (is_interleaved and all(map(_is_interleaved, plain))):
             return torch.stack(plain, out=out)

@@ -10,6 +10,7 @@ from ringloader import _core
 from ringloader._runtime.errors import describe_location
 from .compression import compression_of, decompressed
 from .connection import is_url
+from .endings import signs_of_a_sample
 from .storage import Storage
 
 RawSample = dict[str, Any]  # Members by their endings, and `__key__` and `__url__`.
@@ -133,13 +134,14 @@ class Shard:
         """Each with its offset, once it is known to be whole. Other `endings` are passed over."""
         sample: RawSample = {}
         offset, strays = None, dict[str, None]()
+        taken = None if endings is None else signs_of_a_sample(endings)
         for member in self._members():
             folder, slash, file = member.path.rpartition("/")
             stem, dot, ending = file.partition(".")
             top, ending = member.path.partition("/")[0], ending.lower()
             if not stem or not dot or (top.startswith("__") and top.endswith("__")):
                 continue
-            if endings is not None and ending not in endings:
+            if taken is not None and ending not in taken:
                 strays.update({ending: None} if len(strays) < 8 else {})
                 continue
             if (key := folder + slash + stem) != sample.get("__key__"):

@@ -10,9 +10,7 @@ import numpy as np
 from ringloader._runtime.errors import add_note, with_source
 from . import opener
 from .archives import RawSample
-
-_IMAGES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "avif"}
-_IMAGES |= {"ppm", "pgm", "pbm", "bmp", "tif", "tiff"}
+from .endings import is_image
 
 
 def _text(contents: bytes) -> str:
@@ -25,18 +23,6 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
     "json": json.loads,
     "npy": lambda contents: np.load(io.BytesIO(contents), allow_pickle=False),
 }
-
-
-def is_image(ending: str) -> bool:
-    return ending.rpartition(".")[2] in _IMAGES
-
-
-def endings_of(fields: Sequence[str] | None) -> list[str] | None:
-    """Those that make a sample. Without a label, one whose image is of another kind is no stray."""
-    if fields is None:
-        return None
-    endings = ";".join(fields).lower().split(";")
-    return endings + sorted(_IMAGES - {*endings}) if _IMAGES.issuperset(endings) else endings
 
 
 def source_of(sample: RawSample, ending: str) -> str:

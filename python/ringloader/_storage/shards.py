@@ -16,7 +16,8 @@ from ringloader._compat.fallbacks import logger
 from ringloader._runtime.options import whole_number
 from ringloader._runtime.ranks import rank_and_world_size
 from .archives import RawSample, Shard
-from .members import decode_sample, endings_of
+from .endings import endings_of
+from .members import decode_sample
 from .passes import Progress, ShardPass, ShardSet
 from .progress import progress_bar
 from .shares import Part, per_rank

@@ -12,8 +12,9 @@ from torch.utils import data
 from torchvision import tv_tensors
 
 from parity import assert_same, compare
+from ringloader import DataLoader
 from ringloader._compat.loader import collate
-from ringloader._python import collation
+from ringloader._python import caller, collation
 from ringloader._python.collation import Collation
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -54,6 +55,9 @@ LEAVES = [
     lambda i: torch.nn.Parameter(torch.ones(2), False),
     lambda i: torch.full((9000,), i / 2),
     lambda i: [0] * i,
+    lambda i: np.zeros(1, "u1,f4")["f1"],
+    lambda i: np.uint16(0x7D01 + i).view(np.float16),
+    lambda i: np.uint32(0x7F800001 + i).view(np.float32),
     interleaved,
     lambda i: interleaved(i).contiguous() if i == 1 else interleaved(i),
     lambda i: tv_tensors.Image(interleaved(i)),
@@ -131,6 +135,19 @@ def test_small_samples_do_not_reach_torch_and_the_batch_can_grow(monkeypatch, wo
     monkeypatch.setattr(Collation, "_by_torch", lambda *_: "by torch")
     _, batches = compare(Rows(), path="python", batch_size=3, num_workers=workers)
     assert workers or batches[0][0]["x"].untyped_storage().resizable()
+
+
+def test_an_iterator_that_a_worker_inherits_makes_large_batches(monkeypatch):
+    class Outer(data.IterableDataset):
+        def __init__(self):
+            self.inner = iter(DataLoader(Rows(), 3))
+
+        def __iter__(self):
+            return (batch["x"] for batch in self.inner)
+
+    monkeypatch.setattr(caller, "_SMALLEST_IN_RING", 1)
+    batches = [*data.DataLoader(Outer(), None, num_workers=1)]
+    assert torch.cat(batches)[:, 0].tolist() == [*range(7)]
 
 
 @pytest.mark.parametrize("rule", [(float, collate.collate_int_fn), (tuple, collate.collate_str_fn)])

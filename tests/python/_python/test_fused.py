@@ -14,7 +14,8 @@ from torchvision.datasets import ImageFolder, folder
 from torchvision.transforms import v2
 
 from parity import compare, drain, picture
-from ringloader._python.deferred import fused
+from ringloader import DataLoader, _core
+from ringloader._python.deferred import fused, images, tensors
 
 
 class Views(data.Dataset):
@@ -93,11 +94,15 @@ def composes(draw):
     return api.Compose([*draw(others), *([api.Compose(inner)] if draw(st.booleans()) else inner)])
 
 
-@given(composes(), st.sampled_from(list(LOADS)))
-@settings(max_examples=100)
-def test_pixels_metadata_and_identity_are_pillows(files, compose, load):
-    dataset = Views(files, LOADS[load], compose)
-    compare(dataset, drain, path="not native", collate_fn=list, explains_late=True)
+def test_pixels_metadata_and_identity_are_pillows(files, results):
+    @given(composes(), st.sampled_from(list(LOADS)))
+    @settings(max_examples=100)
+    def check(compose, load):
+        dataset = Views(files, LOADS[load], compose)
+        compare(dataset, drain, path="not native", collate_fn=list, explains_late=True)
+
+    check()
+    assert 100 < sum(result is not None for result in results) < len(results)
 
 
 @pytest.mark.parametrize("api", [v1, v2])
@@ -107,6 +112,17 @@ def test_each_stretch_of_known_transforms_is_one_call(files, results, api, load)
     steps = [api.RandomResizedCrop(40), colours, own, api.GaussianBlur(3), own, v1.ToTensor()]
     compare(Views(files[:4], LOADS[load], api.Compose(steps)), drain, path="hybrid", batch_size=2)
     assert [type(result) for result in results] == [Image.Image] * 8
+
+
+def test_small_results_do_not_keep_many_large_sources_alive(results):
+    def count_deferred(samples):
+        return sum(images.deferred_core_of(view) is not None for view, *_ in samples)
+
+    large = picture(1000, 1000)
+    dataset = Views([None] * 40, lambda _: own(large), v1.Compose([v1.RandomResizedCrop(9)]))
+    (count,) = DataLoader(dataset, 40, collate_fn=count_deferred)
+    assert len(results) == 40
+    assert 0 < count <= 17
 
 
 def test_a_cut_file_raises_between_the_same_draws(files, results):
@@ -123,11 +139,15 @@ def test_a_cut_file_raises_between_the_same_draws(files, results):
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.float64])
 @pytest.mark.parametrize("collate_fn", [list, None])
-def test_images_of_v2_keep_their_layout_and_stack_as_under_stock(photos, dtype, collate_fn):
+def test_images_of_v2_keep_their_layout_and_stack_as_under_stock(
+    photos, monkeypatch, dtype, collate_fn
+):
+    stacked, write = [], _core.write_planar
+    monkeypatch.setattr(_core, "write_planar", lambda *given: stacked.append(write(*given)))
     steps = [own, v2.RandomResizedCrop((99, 113)), v2.ToImage(), v2.ToDtype(dtype, scale=True)]
     dataset = data.Subset(ImageFolder(photos, v2.Compose(steps)), range(6))
-    options = {"batch_size": 3, "num_workers": 1, "collate_fn": collate_fn}
-    compare(dataset, drain, path="hybrid", **options)
+    loader, _ = compare(dataset, drain, path="hybrid", batch_size=3, collate_fn=collate_fn)
+    assert (loader.stats().hybrid_images, len(stacked)) == (6, 0 if collate_fn else 6)
 
 
 @pytest.mark.parametrize("api", [v1, v2])
@@ -138,3 +158,12 @@ def test_a_blur_that_is_called_by_itself_forces_no_pixels(files, api):
     dataset = Views(files[:4], LOADS["converted"], blur)
     loader, _ = compare(dataset, drain, path="hybrid", collate_fn=list, explains_late=True)
     assert loader.stats().hybrid_images == 4
+
+
+def test_a_blur_that_differs_from_torchvisions_is_not_used(files, monkeypatch):
+    monkeypatch.setattr(tensors, "_blurred", lambda core, *_: Image.new(core.mode, core.size))
+    monkeypatch.setattr(tensors, "_blurs_as", tensors._blurs_as.__wrapped__)
+    dataset = Views(
+        files[:2], LOADS["converted"], lambda i: v1.functional.gaussian_blur(own(i), [3, 3], [0.7])
+    )
+    compare(dataset, drain, path="hybrid", collate_fn=list, explains_late=True)

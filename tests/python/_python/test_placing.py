@@ -1,5 +1,6 @@
 """Workers write a sample's tensor where it will be sent from, and give memory back when idle."""
 
+import collections
 import multiprocessing
 import time
 
@@ -163,11 +164,26 @@ def test_a_collate_function_that_changes_its_batch_leaves_the_samples_alone(phot
     compare(dataset, epochs(1), path="hybrid", batch_size=4, num_workers=1, collate_fn=collate)
 
 
+class Doubled(collections.namedtuple("Doubled", "image")):
+    def __new__(cls, image):
+        return super().__new__(cls, image.mul_(2) if image.ndim == 4 else image)
+
+    def __reduce__(self):
+        return tuple, ((*self,),)
+
+
+def test_a_container_that_changes_its_batch_leaves_the_samples_alone(photos):
+    dataset = Photos(photos, lambda _, image, index: (Doubled(tensor := CHAIN(image)), tensor))
+    compare(dataset, epochs(1), path="hybrid", batch_size=4, num_workers=1)
+
+
 def test_an_idle_worker_gives_its_buffers_back_and_goes_on(photos, monkeypatch):
     freed = counting(monkeypatch, _core, "free_render_memory", lambda _: True)
 
     def await_the_worker(loader, number):
-        while type(loader) is DataLoader and number == 2 and not freed.value:
+        for _ in range(3000 * (type(loader) is DataLoader and number == 2)):
+            if freed.value:
+                break
             time.sleep(0.01)
 
     program = epochs(1, between=await_the_worker)

@@ -84,13 +84,15 @@ def test_a_missing_member_and_a_transforms_error_name_the_sample(tmp_path):
         list(TarShards(tmp_path / "a.tar", len))
 
 
-def test_a_sample_that_has_only_another_kind_of_image_is_not_lost_in_silence(tmp_path):
-    both = [("a.jpg", encoded("JPEG")), ("a.png", encoded("PNG")), ("notes.txt", b"")]
+@pytest.mark.parametrize("view", ["", "left."])
+def test_a_sample_that_has_only_another_kind_of_image_is_not_lost_in_silence(tmp_path, view):
+    jpg, png = f"{view}jpg", f"{view}png"
+    both = [(f"a.{jpg}", encoded("JPEG")), (f"a.{png}", encoded("PNG")), ("notes.txt", b"")]
     (tmp_path / "a.tar").write_bytes(archive(both))
-    assert len(list(TarShards(tmp_path / "a.tar", fields=["jpg"]))) == 1
-    (tmp_path / "a.tar").write_bytes(archive([*both, ("b.png", encoded("PNG"))]))
-    with pytest.raises(ValueError, match=r"a.tar \(b\): it has no jpg, only png"):
-        list(TarShards(tmp_path / "a.tar", fields=["jpg"]))
+    assert len(list(TarShards(tmp_path / "a.tar", fields=[jpg]))) == 1
+    (tmp_path / "a.tar").write_bytes(archive([*both, (f"b.{png}", encoded("PNG"))]))
+    with pytest.raises(ValueError, match=rf"a.tar \(b\): it has no {jpg}, only {png}"):
+        list(TarShards(tmp_path / "a.tar", fields=[jpg]))
 
 
 @pytest.mark.parametrize("zipped", [None, *COMPRESSORS])

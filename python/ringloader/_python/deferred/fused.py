@@ -79,7 +79,8 @@ class _ToTensor(Fused):
     """What the conversions make of an image of the probe's size."""
 
     def apply(self, image: Any, workspace: Workspace) -> object:
-        if not workspace.has_room() or (drawn := self._draw(image, True)) is None:
+        may_raise_first = self.first == "RandomCrop"
+        if not workspace.has_room() or (drawn := self._draw(image, not may_raise_first)) is None:
             return None
         count_image()
         ((channels, dtype),), (width, height) = self.chain.kinds, drawn.image.size

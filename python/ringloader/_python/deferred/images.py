@@ -98,6 +98,8 @@ def pixels_of(image: Any, mode: str, most_copied: int) -> DeferredImage | None:
         return None
     if max(real.size) > _LONGEST_SIDE:
         return None
+    if here.workspace is not None:
+        here.workspace.hold(4 * len(real))
     return DeferredImage.from_pixels(real.size, mode == "L", pillow.copier_of(real))
 
 

@@ -20,7 +20,7 @@ from ringloader._python.collation import tensor_on
 Memory = NDArray[np.uint8]
 Kind = tuple[str, int]  # A kernel's name, and the bytes of its result.
 _ALIGNMENT = 64  # As torch's own. What a matrix library computes may depend on it.
-_COST_OF_A_MISS, _MOST_CREDIT = 4, 8  # In batches that were placed well.
+_COST_OF_A_MISS, _MOST_CREDIT = 16, 32  # In batches. Without credit, nothing is placed.
 
 
 class _Field(NamedTuple):
@@ -44,7 +44,8 @@ class Placer:
 
     def __init__(self, allocate: Callable[[int], Memory | None]) -> None:
         """`allocate` gives memory in the current task's slot, if there is room."""
-        self._allocate, self._credit, self._samples = allocate, _MOST_CREDIT, 0
+        self._allocate, self._samples = allocate, 0
+        self._credit: float = _MOST_CREDIT
         # The forecast:
         self._per_sample: dict[Kind, int] = {}
         self._fields: set[_Field] = set()
@@ -71,13 +72,12 @@ class Placer:
 
     def end(self) -> None:
         """Lets go of the slot."""
-        if self._credit > 0:
-            change = -_COST_OF_A_MISS if self._blocks else 1
-            self._credit, self._blocks = min(self._credit + change, _MOST_CREDIT), {}
+        change = -_COST_OF_A_MISS if self._blocks else 1
+        self._credit, self._blocks = min(self._credit + change, _MOST_CREDIT), {}
 
     def stop(self) -> None:
         """For good, since the user's code keeps what lies in a slot."""
-        self._credit = 0
+        self._credit = -math.inf
 
     def new_tensor(
         self, name: str, shape: Sequence[int], dtype: torch.dtype, elsewhere: Callable[..., Any]
