@@ -23,7 +23,7 @@ own_room = itertools.count(4 << 30, 4096).__next__
 
 
 class FirstEpochs:
-    """Every epoch starts with an empty cache, and has the same plan and ring."""
+    """Every epoch starts with an empty cache, and a ring that has no memory yet."""
 
     def __init__(self, dataset: Any, **options: Any) -> None:
         self._loader = ours(dataset, **options)
@@ -90,11 +90,14 @@ def default_epochs(name: str, dataset: Any, runs: int = 5) -> Iterator[Row]:
     for each in (without, loader):
         epoch_seconds(each, 0)
     pairs: list[list[tuple[float, float]]] = [[] for _ in range(FILLING_EPOCHS)]
+    first = FirstEpochs(dataset)  # It too has to fill the new pages of its ring.
     for _ in range(runs):
         loader.cache_bytes = own_room()
         loader.explain()  # It frees the last cache.
+        before, mine, after = (epoch_seconds(each, 0) for each in (first, loader, first))
+        pairs[0].append(((before + after) / 2, mine))
         after = epoch_seconds(without, 0)
-        for epoch in pairs:
+        for epoch in pairs[1:]:
             before, mine, after = after, epoch_seconds(loader, 0), epoch_seconds(without, 0)
             epoch.append(((before + after) / 2, mine))
     require_path(loader)

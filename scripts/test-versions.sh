@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 client=$(command -v micromamba || command -v mamba || command -v conda)
-helpers=(pytest pytest-timeout pytest-xdist hypothesis psutil boto3 trustme lightning pandas
+helpers=(pytest pytest-timeout pytest-xdist hypothesis psutil boto3 trustme lightning pandas scipy
   pyarrow pycocotools requests opencv-python-headless)
 parity_and_workers=(tests/python/{_plan,_native,_python})
 

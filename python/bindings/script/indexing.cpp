@@ -88,6 +88,8 @@ nb::object take(const Call& call, const Strided& array, PyObject* key) {
   } else {
     Strided given;
     if (!describe(key, given) || given.rank != 1 || given.kind != array.kind) return {};
+    constexpr std::int64_t kMostPicked = 512;  // The library takes less for each row.
+    if (given.shape[0] > kMostPicked) return {};
     rows.clear();
     if (given.dtype < Dtype::i32 || given.dtype > Dtype::i64 || !rows.append(given)) return {};
   }

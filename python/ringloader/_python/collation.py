@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import default_collate
 
@@ -19,6 +20,7 @@ from ringloader._plan.patch_detection import require_default_collate
 from ringloader._plan.proofs import Proof
 
 _LARGEST_SMALL_SAMPLE = 32 << 10  # Bytes. torch is as quick with larger ones, and has threads.
+_FIELDS = torch.Tensor, np.ndarray, int, float
 Stack = Callable[[Sequence[torch.Tensor]], torch.Tensor | None]
 Allocate = Callable[[int], torch.UntypedStorage]
 
@@ -104,10 +106,14 @@ class Collation:
     def _for_other_samples(self, samples: Any) -> Batch:
         """The class of a container might change the stacked tensor, so it gets one of its own."""
         is_field = type(samples) in (list, tuple) and {*map(type, samples)} == {torch.Tensor}
-        if self._own_stack and is_field and _are_alike(samples):
-            stacked = self._own_stack(samples)
-            return self._by_torch(samples) if stacked is None else stacked
-        return self._by_torch(samples)
+        if not is_field:
+            functions = {**collate.default_collate_fn_map, **dict.fromkeys(_FIELDS, self._field)}
+            return collate.collate(samples, collate_fn_map=functions)
+        stacked = self._own_stack(samples) if self._own_stack and _are_alike(samples) else None
+        return self._by_torch(samples) if stacked is None else stacked
+
+    def _field(self, samples: object, *, collate_fn_map: object = None) -> Batch:
+        return _core.collate(samples, self._for_small_samples, self._by_torch)
 
     def _by_torch(self, samples: object) -> Batch:
         functions = {**collate.default_collate_fn_map, torch.Tensor: self._stack}
