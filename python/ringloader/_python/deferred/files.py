@@ -33,7 +33,7 @@ _PLUGINS: dict[int, Callable[[io.BytesIO], Image.Image]] = {  # By a file's firs
     ord("R"): WebPImagePlugin.WebPImageFile,
 }
 _CHANNELS = {"L": 1, "RGB": 3}
-_OPENED = "_ringloader_pixels"  # Under which `load_if_sound` hands them to `_load`.
+_OPENED = "opened pixels"  # Under which `load_if_sound` hands them to `_load`.
 _PLACEHOLDER = pillow.C_LIBRARY.new("L", (1, 1))  # So that Pillow allocates nothing.
 
 
