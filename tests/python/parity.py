@@ -156,6 +156,10 @@ def compare_whole(dataset, program=None, **arguments):
     return loader, result
 
 
+def has_workers(loader):
+    return "no worker processes" not in repr(loader.explain())
+
+
 def _has_a_batch(events):
     if isinstance(events, list | tuple):
         return any(map(_has_a_batch, events))

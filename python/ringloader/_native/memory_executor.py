@@ -38,8 +38,6 @@ class MemoryExecutor(BatchExecutor):
         self._closed = False
         cost = plan.collation.cost if data.is_snapshot and data.stays_in_place else 0
         self._fewest_ahead = _core.WORTH_A_THREAD / cost if cost else math.inf  # Samples.
-        is_fixed = plan.collation.is_direct and data.is_snapshot and data.stays_in_place
-        self._fixed_arrays = data.direct_arrays if is_fixed else None
         if data.frozen:  # Another process gathers, so there is always a wait to hide.
             self._fewest_ahead = 1
 
@@ -70,7 +68,7 @@ class MemoryExecutor(BatchExecutor):
         collation = self.plan.collation
         if collation.is_direct and type(request) is memoryview:
             try:
-                arrays = self._fixed_arrays or collation.direct_arrays(self.data)
+                arrays = collation.direct_arrays(self.data)
                 fields = self._gatherer.take_each(arrays, request, from_capsule)
             except FAILURES as error:
                 note_fallback(error)
