@@ -115,11 +115,13 @@ bool shares_pages_with(pid_t child, const Ranges& ranges, Pool& pool) {
   const KernelFile& own = files.pages;
   // Some sandboxes have the file, but show no writes in it. This page has just been written.
   if (std::ranges::none_of(own.read(page_of(&is_shared), 1), may_be_own)) return false;
+  // A part is what one page table maps, so that no two threads need the same table's lock.
   constexpr std::size_t kAtOnce = std::size_t{2} << 20;
   Ranges parts;
-  for (const std::span<const std::byte> range : ranges) {
-    for (std::size_t at = 0; at < range.size(); at += kAtOnce) {
-      parts.push_back(range.subspan(at, std::min(kAtOnce, range.size() - at)));
+  for (std::span<const std::byte> rest : ranges) {
+    for (; !rest.empty(); rest = rest.subspan(parts.back().size())) {
+      const std::size_t room = kAtOnce - reinterpret_cast<std::uintptr_t>(rest.data()) % kAtOnce;
+      parts.push_back(rest.first(std::min(room, rest.size())));
     }
   }
   const auto look = [&](std::size_t begin, std::size_t end, Scratch&) {
