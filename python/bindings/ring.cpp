@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "bindings.h"
+#include "io/heap.h"
 #include "ring/producer.h"
 
 namespace ringloader::python {
@@ -56,6 +57,8 @@ void bind_workers(nb::module_& module) {
       .def("prepare", &ProducerView::prepare)
       .def("detach", &ProducerView::detach);
   module.def("exit_with", exit_with);
+  module.def("keep_freed_memory", keep_freed_memory);
+  module.def("give_back_freed_memory", give_back_freed_memory);
 }
 
 }  // namespace

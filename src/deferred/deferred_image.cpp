@@ -1,9 +1,9 @@
 #include "deferred/deferred_image.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <stdexcept>
+
+#include "io/heap.h"
 
 namespace ringloader {
 namespace {
@@ -14,7 +14,8 @@ bool is_far_too_large(const Buffer& buffer, std::size_t bytes) {
 
 std::size_t bytes_for(Size size) { return whole_vectors(size.width) * size.height * sizeof(Pixel); }
 
-/// malloc would give these back to the system, and to fill new pages costs more than a kernel.
+/// For where malloc would give these back to the system: to fill new pages costs more than a
+/// kernel.
 class SpareBuffers {
  public:
   static SpareBuffers& of_this_thread() {
@@ -49,7 +50,7 @@ class SpareBuffers {
   };
 
   void add(Buffer buffer) noexcept {
-    if (buffer.capacity() == 0) return;
+    if (buffer.capacity() == 0 || keeps_freed_memory) return;
     buffers_.push_back(std::move(buffer));
     std::size_t bytes = 0;
     for (const Buffer& each : buffers_) bytes += each.capacity();
@@ -102,7 +103,6 @@ void Renderer::free_memory() {
   std::destroy_at(&workspace);
   std::construct_at(&workspace);
   SpareBuffers::of_this_thread().clear();
-  malloc_trim(0);
 }
 
 DeferredImage::DeferredImage(Size size, int depth, Compute compute, Lineage lineage)

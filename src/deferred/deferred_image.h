@@ -37,7 +37,7 @@ struct Renderer {
   /// Of a view in the workspace, or else in the memory of `input`.
   Rendered keep(View view, Rect rect, const Rendered& input = {});
 
-  /// Gives back to the system what this thread keeps for later images.
+  /// Frees what this thread keeps for later images.
   void free_memory();
 };
 

@@ -31,7 +31,7 @@ struct SkimMemory {
   std::array<Leap, kTables << Leap::kBits> leaps;
   std::array<Leap, 1 << Leap::kBits> shorter_leaps;
   std::array<QuickCode, 2> dc;
-  Buffer lanes;
+  Buffer lanes{Buffer::Sparse{}};
   std::vector<std::uint32_t> block_starts;
 };
 

@@ -145,11 +145,11 @@ class Collation:
         return plain and node.row is position and field.stacks_densely
 
     def direct_arrays(self, data: SourceData) -> tuple[_core.Array | None, ...]:
-        if data.direct_arrays is None or not data.stays_in_place:
+        if (arrays := data.direct_arrays.get(self)) is None or not data.stays_in_place:
             nodes = (field.node for field in self._fields)
-            arrays = (n.array(data) if isinstance(n, ArrayRow) else None for n in nodes)
-            data.direct_arrays = tuple(arrays)
-        return data.direct_arrays
+            arrays = tuple(n.array(data) if isinstance(n, ArrayRow) else None for n in nodes)
+            data.direct_arrays[self] = arrays
+        return arrays
 
     def begin(self, request: Any, data: SourceData, gatherer: _core.Gatherer) -> BatchValues:
         kind, position = type(request), self._program.position

@@ -7,7 +7,7 @@ frozen: a forked process holds them, which takes longer to start but no memory.
 
 import bisect
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
@@ -50,7 +50,7 @@ class SourceData:
     snapshot_gatherer: _core.Gatherer | None = None  # Of the process that holds those.
     to_share: list[torch.Tensor] = field(default_factory=list)
     """Tensors that pickling would part from the NumPy arrays whose memory they have."""
-    direct_arrays: tuple[Any, ...] | None = None  # A cache of the collation's.
+    direct_arrays: dict[object, tuple[Any, ...]] = field(default_factory=dict)  # By collation.
     detacher: Any = None  # A cache of a script's.
     packed: dict[object, _core.Array | int | None] = field(default_factory=dict)
     """By field. Until it is packed, how many samples have been made. None if it cannot be."""
@@ -144,7 +144,7 @@ class Sources:
         with refusing("no process can hold the dataset: {error}"):
             snapshot_gatherer = gatherer.with_snapshot(earlier, extents, timeout)
         self._process = {gatherer: _core.KeptSnapshot(snapshot_gatherer)}
-        return replace(data, snapshot_gatherer=snapshot_gatherer)
+        return SourceData(**vars(data) | {"snapshot_gatherer": snapshot_gatherer})
 
 
 class SharedMemory:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import sys
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterator
 from multiprocessing.reduction import DupFd
@@ -22,7 +21,6 @@ from .workspace import MOST_TENSORS, Workspace, here
 _TRANSFORMS = {"ToTensor", "PILToTensor", "ToImage"}
 _DATASETS = {"DatasetFolder", "CocoDetection", "TarShards"}
 _MOST_IDLE_BATCHES = 4  # Then no files are expected, which saves time on other data.
-_TIMES_A_FREEING = 20  # So much longer than it took, which depends on the heap, the next waits.
 _READERS = {"PIL.Image": {"open"}, "cv2": {"imread", "imdecode"}}
 
 
@@ -32,7 +30,6 @@ class DeferredHooks:
         self.is_expected = False  # Whether the dataset looks as if it loaded images.
         self.file_count = 0  # As far as its lists of files are known.
         self._pid = 0
-        self._next_freeing = 0.0
         self._idle_batches = 0  # Since the last that had an image.
         self._composes: list[object] | None = []  # Those found, until they have been planned.
         self._plans: Any = None
@@ -145,12 +142,10 @@ class DeferredHooks:
 
     def free_memory(self) -> None:
         """What this thread keeps so that its next batch meets no new pages."""
-        has_worked = self._pid == os.getpid() and not self._idle_batches
-        if has_worked and self._ring and (start := time.perf_counter()) >= self._next_freeing:
+        if self._pid == os.getpid() and self._ring:
             for _ in range(2):  # The first call spares the slots of the last batch.
                 self._ring.cool_idle()
             _core.free_render_memory()
-            self._next_freeing = start + _TIMES_A_FREEING * (time.perf_counter() - start)
 
 
 def _fresh(cache: Any = None, terms: Any = None) -> DeferredHooks:

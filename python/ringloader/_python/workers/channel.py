@@ -25,7 +25,7 @@ from ringloader._runtime.resources import Resources
 from . import wire
 from .wire import Reply, Span, Task
 
-_KEPT_APART_BELOW = 1 / 16
+_KEPT_APART_BELOW = 1 / 32  # Of a slot. The small views of a multi-crop batch lie above it.
 
 
 _channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()

@@ -35,6 +35,7 @@ from ringloader._runtime.hooks import NO_IMAGE_WORK, Hooks
 from ringloader._runtime.meter import Meter, WorkTimer
 from ringloader._runtime.skipping import Skipping
 from . import wire
+from .heap import Heap
 from .placing import Placer
 from .wire import Reply, Span, Task
 
@@ -95,7 +96,7 @@ class WorkerEnd(QueueLike):
         self._socket = setup.socket
         self._ring = _core.SharedFile(os.dup(setup.ring))
         self._spill, self._spilt = os.dup(setup.spill), 0
-        self._hooks = setup.hooks
+        self._hooks, self._heap = setup.hooks, Heap(setup.hooks)
         self._worker_id = worker_id
         self._hangup = select.poll()
         self._hangup.register(self._socket, select.POLLRDHUP)
@@ -136,8 +137,8 @@ class WorkerEnd(QueueLike):
     def get(self, timeout: float | None = None) -> Any:
         with contextlib.suppress(ConnectionError):
             self._send_reply()
-        if self._hooks and not (self._received or self._arrival.poll(_IDLE_MILLISECONDS)):
-            self._hooks.free_memory()
+        if self._number and not (self._received or self._arrival.poll(_IDLE_MILLISECONDS)):
+            self._heap.give_back()
         received = self._received.popleft() if self._received else self._receive(0)
         self._number, self._slot, task = received
         self._index = task[1] if type(task) is tuple else None
@@ -268,8 +269,8 @@ class WorkerEnd(QueueLike):
 
 def run(setup: WorkerSetup, arguments: worker_loop.LoopArguments) -> None:
     setup.socket.setblocking(True)
-    _core.exit_with(setup.trainer, setup.socket.fileno())
     end = WorkerEnd(setup, arguments.worker_id)
+    _core.exit_with(setup.trainer, setup.socket.fileno())
     worker_loop.replace_shared_storage(end.new_storage)
     collation = Collation(end.new_storage, wire.SMALLEST_OUT_OF_BAND, end.placer.stack)
     threaded: list[ThreadedFetcher] = []
