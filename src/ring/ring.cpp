@@ -230,7 +230,7 @@ void Lease::shrink(std::size_t used) {
   const std::size_t paged = round_up_to_pages(std::max<std::size_t>(tenancy_->bytes, 1));
   slot.resident = std::max(tenancy_->resident_before, paged);
   // Where sizes vary, each slot would else come to hold the memory of the largest batch.
-  if (used > 0 && slot.resident > paged + paged / 8 && slot.pinned == 0) {
+  if (used > 0 && slot.resident > paged + paged / 2 && slot.pinned == 0) {
     slot.file->discard(slot.offset + paged, slot.resident - paged);
     slot.resident = paged;
   }

@@ -28,6 +28,7 @@ def offline():
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_TMPDIR": home,
+            "RAY_worker_niceness": "0",  # Or other tests would leave its actors no CPU time.
         }
         with mock.patch.dict(os.environ, settings):
             yield

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import itertools
 import logging
@@ -44,6 +45,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+
+def pytest_collection_finish():
+    """Or each full collection would go through all that the libraries have made at import."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_heap():
+    """A fork takes time for each page of this process."""
+    gc.collect()
+    _core.give_back_freed_memory()
 
 
 @pytest.fixture(scope="session", autouse=True)

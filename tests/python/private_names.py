@@ -1,6 +1,7 @@
 """Finds other libraries' private names in the package's source."""
 
 import ast
+import functools
 import inspect
 import re
 from pathlib import Path
@@ -46,6 +47,7 @@ def _mentioned(tree):
             yield from _PRIVATE.findall(text)
 
 
+@functools.cache
 def _trees(in_compat):
     files = (file for file in PACKAGE.rglob("*.py") if (file.parent.name == "_compat") == in_compat)
     return [ast.parse(file.read_text()) for file in files]

@@ -1,7 +1,7 @@
 """Tensors and their storages. The core's memory becomes one without the core linking libtorch."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -51,6 +51,17 @@ def lend(address: int, size: int, owner: object) -> NDArray[np.uint8]:
 
 def storage_over(buffer: object) -> torch.UntypedStorage:
     return torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+
+
+def tensor_on(
+    storage: torch.UntypedStorage, shape: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, ())
+
+
+def interleaved_strides(width: int) -> tuple[int, int, int]:
+    """Of an image by channel, row and column, whose three channels lie side by side."""
+    return 1, 3 * width, 3
 
 
 def storage_key(storage: torch.UntypedStorage) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from .features import Feature, expect, expect_use, private
 
@@ -23,6 +24,11 @@ HOOKS = {
     "_forward_pre_hooks": "_global_forward_pre_hooks",
 }
 ConvolutionSettings = tuple[bool, str | None, bool]
+
+
+def may_have_tangents() -> bool:
+    """Inside a level of forward-mode differentiation, a tensor's memory is not all of its value."""
+    return getattr(forward_ad, "_current_level", -1) >= 0
 
 
 def redirects_calls() -> bool:

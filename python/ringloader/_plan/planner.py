@@ -49,6 +49,8 @@ def require_plain_torch(guards: Guards) -> None:
     counts = torch_settings.count_modes, torch_settings.count_dispatch_modes
     if any(map(guards.result, counts)):
         raise NotNative("a torch mode, such as a default device, is in force")
+    if guards.result(torch_settings.may_have_tangents):
+        raise NotNative("forward-mode differentiation is under way")
     if torch_settings.redirects_calls():
         raise NotNative("the default tensor type is that of a GPU")
 

@@ -14,7 +14,7 @@ from ringloader._compat import torch_settings
 from ringloader._compat.arrays import TORCH_DTYPES, NumPy_and_torch_arrays
 from ringloader._compat.fallbacks import never_fails
 from ringloader._compat.loader import Batch, collate
-from ringloader._compat.tensors import has_plain_storage
+from ringloader._compat.tensors import has_plain_storage, interleaved_strides, tensor_on
 from ringloader._plan.guards import Guards
 from ringloader._plan.patch_detection import require_default_collate
 from ringloader._plan.proofs import Proof
@@ -66,13 +66,9 @@ def _is_interleaved(tensor: torch.Tensor) -> bool:
     if not (is_image and has_plain_storage(tensor)) or tensor.is_nested or tensor.is_neg():
         return False
     channels, height, width = tensor.shape
-    return channels == 3 and min(height, width) > 1 and tensor.stride() == (1, 3 * width, 3)
-
-
-def tensor_on(
-    storage: torch.UntypedStorage, shape: Sequence[int], dtype: torch.dtype
-) -> torch.Tensor:
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, ())
+    return (
+        channels == 3 and min(height, width) > 1 and tensor.stride() == interleaved_strides(width)
+    )
 
 
 class Collation:
@@ -86,6 +82,8 @@ class Collation:
         self._allocate, self._smallest, self._own_stack = allocate, smallest, stack
 
     def __call__(self, samples: Any) -> Batch:
+        if torch_settings.may_have_tangents():
+            return default_collate(samples)
         if is_unchanged():
             return _core.collate(samples, self._for_small_samples, self._for_other_samples)
         has_usual_rule = (

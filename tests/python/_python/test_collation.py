@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 from torch.utils import data
 from torchvision import tv_tensors
 
@@ -156,3 +157,18 @@ def test_a_rule_of_torchs_for_another_type_is_followed(monkeypatch, dataset, rul
     compare(dataset, path="python" if type(dataset) is Rows else "native", batch_size=3)
     monkeypatch.setitem(collate.default_collate_fn_map, *rule)
     compare(dataset, path="python", batch_size=3)
+
+
+@pytest.mark.parametrize("make", [data.TensorDataset, list])
+def test_a_batch_keeps_its_tangent(make):
+    plain = DataLoader(make(torch.rand(6, 3)), 2)
+    with forward_ad.dual_level():
+        dataset = make(forward_ad.make_dual(torch.rand(6, 3), torch.rand(6, 3)))
+        ours, theirs = (
+            [[*forward_ad.unpack_dual(batch if make is list else batch[0])] for batch in loader]
+            for loader in (DataLoader(dataset, 2), data.DataLoader(dataset, 2))
+        )
+        assert "forward-mode" in str(plain.explain())
+    assert theirs[0][1] is not None
+    assert_same(ours, theirs)
+    assert plain.explain().path == "native"

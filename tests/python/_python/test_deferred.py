@@ -272,7 +272,7 @@ def arrays_of(decode, count=300):
             yield str(error)
 
 
-@pytest.mark.parametrize("flags", [-1, 0, 1, 129])
+@pytest.mark.parametrize("flags", [-1, 0, 1, 2, 128, 129])
 @pytest.mark.parametrize("from_a_file", [False, True])
 def test_opencv_gives_its_own_arrays(hooks, tmp_path, flags, from_a_file):
     cv2 = pytest.importorskip("cv2")
@@ -289,7 +289,7 @@ def test_opencv_gives_its_own_arrays(hooks, tmp_path, flags, from_a_file):
     hooks.prepare()
     with hooks.in_use():
         assert_same([*arrays_of(decode)], expected)
-    assert (hooks.collect()[1].get(DECODED, 0) > 60) == (flags > 0)
+    assert (hooks.collect()[1].get(DECODED, 0) > (60 if flags & 1 else 10)) == (flags != 2)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

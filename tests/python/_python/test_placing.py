@@ -2,6 +2,7 @@
 
 import collections
 import multiprocessing
+import os
 import time
 
 import pytest
@@ -177,8 +178,10 @@ def test_a_container_that_changes_its_batch_leaves_the_samples_alone(photos):
     compare(dataset, epochs(1), path="hybrid", batch_size=4, num_workers=1)
 
 
-def test_an_idle_worker_gives_its_buffers_back_and_goes_on(photos, monkeypatch):
-    freed = counting(monkeypatch, _core, "free_render_memory", lambda _: True)
+@pytest.mark.parametrize("path", ["hybrid", "python"])
+def test_an_idle_worker_gives_its_memory_back_and_goes_on(photos, monkeypatch, path):
+    name = "free_render_memory" if path == "hybrid" else "give_back_freed_memory"
+    freed = counting(monkeypatch, _core, name, lambda _: True)
 
     def await_the_worker(loader, number):
         for _ in range(3000 * (type(loader) is DataLoader and number == 2)):
@@ -186,6 +189,15 @@ def test_an_idle_worker_gives_its_buffers_back_and_goes_on(photos, monkeypatch):
                 break
             time.sleep(0.01)
 
+    dataset = Photos(photos, step_by_step) if path == "hybrid" else [*range(8)]
     program = epochs(1, between=await_the_worker)
-    compare(Photos(photos, step_by_step), program, path="hybrid", batch_size=4, num_workers=1)
+    compare(dataset, program, path=path, batch_size=4 if path == "hybrid" else None, num_workers=1)
     assert freed.value > 0
+
+
+@pytest.mark.parametrize("setting", [None, "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"])
+def test_workers_tune_malloc_unless_the_user_has(monkeypatch, setting):
+    monkeypatch.setattr(os, "environ", {setting: "1"} if setting else {})
+    tuned = counting(monkeypatch, _core, "keep_freed_memory", lambda _: True)
+    compare([*range(8)], epochs(1), path="python", batch_size=None, num_workers=2)
+    assert tuned.value == (0 if setting else 2)

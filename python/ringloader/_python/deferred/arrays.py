@@ -21,7 +21,7 @@ from .files import LONGEST_FILE, contents_at
 from .patches import Patch, standing_in
 from .workspace import here
 
-_BGR, _IGNORE_ORIENTATION, _RGB = 1, 128, 256  # OpenCV's flags.
+_UNCHANGED, _GREY, _BGR, _IGNORE_ORIENTATION, _RGB = -1, 0, 1, 128, 256  # OpenCV's flags.
 _UNCHANGED_MODE, _RGB_MODE = 0, 3  # torchvision's.
 
 
@@ -33,9 +33,12 @@ def _give_up(contents: bytes) -> Any:
     raise _Damaged
 
 
-def _limits_for(decode: Callable[[bytes], bytes]) -> _core.DecoderLimits:
-    formats = [f for f in library_probes.formats_decoded_as(decode) if f is not _core.Format.webp]
-    return _core.DecoderLimits(1 << 28, formats, [1, 3])
+def _formats_of(decode: Callable[[bytes], bytes]) -> list[_core.Format]:
+    return [f for f in library_probes.formats_decoded_as(decode) if f is not _core.Format.webp]
+
+
+def _limits(formats: list[_core.Format], *channels: int) -> _core.DecoderLimits:
+    return _core.DecoderLimits(1 << 28, formats, channels)
 
 
 def _decode(contents: Any, limits: _core.DecoderLimits, write: Callable[..., Any]) -> Any:
@@ -60,34 +63,32 @@ def _contents_of_array(array: Any) -> object:
     return array.data if is_bytes and array.flags.c_contiguous else None
 
 
-def _write_array(is_bgr: bool, image: _core.DeferredImage, channels: int) -> NDArray[np.uint8]:
-    pixels = np.empty((*image.size[::-1], 3), np.uint8)
-    image.write_to(pixels.ctypes.data, 3, is_bgr)
+def _write_array(flags: int, image: _core.DeferredImage, channels: int) -> NDArray[np.uint8]:
+    depth = channels if flags in (_UNCHANGED, _GREY) else 3
+    pixels = np.empty(image.size[::-1] if depth == 1 else (*image.size[::-1], 3), np.uint8)
+    image.write_to(pixels.ctypes.data, depth, flags != _RGB)
     return pixels
 
 
 @functools.cache
-def _limits_of_opencv(imdecode: Callable[..., Any]) -> _core.DecoderLimits:
-    def decode(file: bytes) -> bytes:
+def _stand_ins_of_opencv(imdecode: Any) -> dict[str, Any]:
+    def as_rgb(file: bytes) -> bytes:
         pixels = imdecode(np.frombuffer(file, np.uint8), _BGR)
         return b"" if pixels is None else bytes(pixels[..., ::-1].tobytes())
 
-    return _limits_for(decode)
-
-
-@functools.cache
-def _stand_ins_of_opencv(imdecode: Any) -> dict[str, Any]:
-    limits = _limits_of_opencv(imdecode)
-    orders = (_BGR, _RGB) if hasattr(sys.modules["cv2"], "IMREAD_COLOR_RGB") else (_BGR,)
+    usual = _limits(formats := _formats_of(as_rgb), 1, 3)
+    limits = {_UNCHANGED: usual, _BGR: usual, _GREY: _limits(formats, 1)}
+    if hasattr(sys.modules["cv2"], "IMREAD_COLOR_RGB"):
+        limits[_RGB] = usual
 
     def decode(contents_of: Callable[[Any], Any], source: object, flags: object) -> object:
-        if type(flags) is not int or flags & ~_IGNORE_ORIENTATION not in orders:
-            return _decode(None, limits, _write_array)
-        contents = contents_of(source)
+        if type(flags) is not int:
+            return _decode(None, usual, _write_array)
+        kind = flags if flags < 0 else flags & ~_IGNORE_ORIENTATION  # -1 has that bit too.
+        contents = kind in limits and contents_of(source)
         is_known = contents and (flags & _IGNORE_ORIENTATION or _core.is_upright(contents))
-        return _decode(
-            is_known and contents, limits, functools.partial(_write_array, bool(flags & _BGR))
-        )
+        write = functools.partial(_write_array, kind)
+        return _decode(is_known and contents, limits.get(kind, usual), write)
 
     def patch(contents_of: Callable[[Any], Any], *default: int) -> Any:
         def call(original: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -121,7 +122,7 @@ def _limits_of_torchvision(operation: Any) -> _core.DecoderLimits:
         is_interleaved = pixels.permute(1, 2, 0).is_contiguous()
         return bytes(pixels.permute(1, 2, 0).numpy().tobytes()) if is_interleaved else b""
 
-    return _limits_for(decode)
+    return _limits(_formats_of(decode), 1, 3)
 
 
 def _orientation_of(contents: bytes) -> int | None:

@@ -17,7 +17,7 @@ from torchvision.transforms.v2 import functional as v2
 from ringloader import _core
 from ringloader._compat import library_probes
 from ringloader._compat.fallbacks import LIBRARY_ERRORS, tolerating
-from ringloader._compat.tensors import has_plain_storage
+from ringloader._compat.tensors import has_plain_storage, interleaved_strides
 from ringloader._compat.torch_settings import kernels_of
 from ringloader._core import DeferredImage, Library, Tone
 from ringloader._plan.guards import Guards
@@ -63,7 +63,7 @@ def _layout_of(image: Any) -> Layout | None:
 def _empty(size: tuple[int, ...], layout: Layout) -> torch.Tensor:
     (height, width), (is_interleaved, row_gap, plane_gap) = size, layout
     row = width + row_gap
-    strides = (1, 3 * row, 3) if is_interleaved else (row * (height + plane_gap), row, 1)
+    strides = interleaved_strides(row) if is_interleaved else (row * (height + plane_gap), row, 1)
     return torch.empty_strided((3, height, width), strides, dtype=torch.uint8, device="cpu")
 
 

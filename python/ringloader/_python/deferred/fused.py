@@ -16,6 +16,7 @@ from torchvision import tv_tensors
 from ringloader import _core
 from ringloader._compat import pillow
 from ringloader._compat.fallbacks import NotNative, never_fails, tolerating
+from ringloader._compat.tensors import interleaved_strides
 from ringloader._compat.torch_math import ask_torch
 from ringloader._plan.guards import Guards
 from ringloader._plan.planner import require_plain_torch
@@ -88,7 +89,7 @@ class _ToTensor(Fused):
         scaled = {columns: width, columns * channels: width * channels}
         scaled[rows * columns] = height * width
         strides = tuple(scaled.get(stride, stride) for stride in self.example.stride())
-        is_interleaved = channels == 3 and strides == (1, 3 * width, 3)
+        is_interleaved = channels == 3 and strides == interleaved_strides(width)
         shape = (height, width, 3) if is_interleaved else (channels, height, width)
         result = workspace.new_tensor("fused", shape, dtype)
         drawn.write(self.chain.native, result.data_ptr(), result.nbytes, is_interleaved)

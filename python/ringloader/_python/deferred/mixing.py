@@ -12,6 +12,8 @@ from torch.utils.data import get_worker_info
 from torchvision.transforms import v2
 
 from ringloader._compat.fallbacks import LIBRARY_ERRORS, NotNative, tolerating
+from ringloader._compat.tensors import tensor_on
+from ringloader._compat.torch_settings import may_have_tangents
 from ringloader._compat.worker_loop import new_shared_storage
 from ringloader._plan.guards import Guards
 from ringloader._plan.patch_detection import require_attributes
@@ -26,8 +28,7 @@ def _new_batch(like: torch.Tensor) -> torch.Tensor:
     """In a worker it lies in the slot, as what `default_collate` makes does."""
     if get_worker_info() is None:
         return torch.empty_like(like)
-    storage = new_shared_storage(like.nbytes)
-    return like.new_empty(0).set_(storage).view(like.shape)
+    return tensor_on(new_shared_storage(like.nbytes), like.shape, like.dtype)
 
 
 def _mixed(cls: type, batch: torch.Tensor, params: dict[str, Any]) -> torch.Tensor:
@@ -62,7 +63,7 @@ def _agrees(cls: type, original: Callable[..., Any]) -> bool:
 def _mix(original: Callable[..., Any], transform: Any, inpt: Any, params: Any) -> object:
     """Stands for the `transform` method, which gets the draws as `params`."""
     cls: Any = type(transform)
-    is_ours = here.workspace is not None and cls in _MIXERS
+    is_ours = here.workspace is not None and cls in _MIXERS and not may_have_tangents()
     is_batch = type(inpt) is torch.Tensor and inpt.ndim == 4 and inpt.nbytes >= _CHUNK_BYTES
     is_plain = is_batch and inpt.is_cpu and inpt.is_floating_point() and not inpt.requires_grad
     fits = is_ours and is_plain and inpt.is_contiguous()

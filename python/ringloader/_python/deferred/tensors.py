@@ -14,9 +14,14 @@ from torchvision.transforms.v2 import functional as v2
 from ringloader import _core
 from ringloader._compat import library_probes, pillow
 from ringloader._compat.fallbacks import tolerating
-from ringloader._compat.tensors import has_plain_storage
+from ringloader._compat.tensors import has_plain_storage, interleaved_strides
 from ringloader._compat.torch_math import ask_torch
-from ringloader._compat.torch_settings import count_dispatch_modes, count_modes, kernels_of
+from ringloader._compat.torch_settings import (
+    count_dispatch_modes,
+    count_modes,
+    kernels_of,
+    may_have_tangents,
+)
 from ringloader._plan.guards import Guards
 from ringloader._plan.patch_detection import require_attributes
 from .core import FEWEST_PIXELS, Core
@@ -29,7 +34,8 @@ _MOST_COPIED = 1 << 22  # Pixels.
 
 def is_plain_torch() -> bool:
     is_float32 = torch.get_default_dtype() is torch.float32
-    return is_float32 and not (count_modes() or count_dispatch_modes() or torch.jit.is_tracing())
+    is_watched = count_modes() or count_dispatch_modes() or torch.jit.is_tracing()
+    return is_float32 and not (is_watched or may_have_tangents())
 
 
 def _ready_pixels(pic: Any) -> _core.DeferredImage | None:
@@ -82,7 +88,7 @@ def _normalized(tensor: Any, mean: object, std: object) -> torch.Tensor | None:
     if not (is_floats and tensor.ndim == 3 and is_plain_torch() and has_plain_storage(tensor)):
         return None
     (channels, height, width), strides = tensor.shape, tensor.stride()
-    is_interleaved = channels == 3 and strides == (1, 3 * width, 3)
+    is_interleaved = channels == 3 and strides == interleaved_strides(width)
     is_dense = is_interleaved or (channels in (1, 3) and strides == (height * width, width, 1))
     means, deviations = _numbers(mean, channels), _numbers(std, channels)
     if means is None or deviations is None or not is_dense or min(height, width) < 2:

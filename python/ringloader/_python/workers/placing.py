@@ -14,8 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ringloader._compat.tensors import storage_over
-from ringloader._python.collation import tensor_on
+from ringloader._compat.tensors import storage_over, tensor_on
 
 Memory = NDArray[np.uint8]
 Kind = tuple[str, int]  # A kernel's name, and the bytes of its result.
