@@ -29,7 +29,7 @@ os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", LIGHTLY_DID_VERSION_CHECK="True"
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
 
 FILES, BATCH_SIZE = 768, 32
-BUDGET = 500_000_000
+BUDGET = 50_000_000  # Each pipeline's pixels fill it.
 FINISH = TRAINING.transforms[2:]
 
 
@@ -228,7 +228,7 @@ def memory(source: Path, scratch: Path) -> Iterator[Row]:
     root = copied(source, scratch / "libraries" / "images", FILES)
     for name in ("hand-written Image.open", "ten crops, as in DINO", "an image and boxes, v2"):
         theirs = max(peaks_of(partial(PIPELINES[name], root), None, 3, pause=1))
-        for cache, room in {None: 0.0, "auto": BUDGET / 1e6}.items():
+        for cache, room in {None: 0.0, "pixels": BUDGET / 1e6}.items():
             mine = max(peaks_of(partial(_ours, name, root, cache), "hybrid", 3, pause=1))
             peer = f"{CORES} workers" + ", and the cache's budget" * bool(cache)
             yield Row(name, "MB", theirs + room, mine, (theirs + room) / mine, peer, str(cache))

@@ -14,8 +14,8 @@ bool is_far_too_large(const Buffer& buffer, std::size_t bytes) {
 
 std::size_t bytes_for(Size size) { return whole_vectors(size.width) * size.height * sizeof(Pixel); }
 
-/// For where malloc would give these back to the system: to fill new pages costs more than a
-/// kernel.
+/// Buffers for later images, since to fill new pages costs more than a kernel. A worker's `malloc`
+/// keeps freed memory itself, so there this stays empty.
 class SpareBuffers {
  public:
   static SpareBuffers& of_this_thread() {

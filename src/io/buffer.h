@@ -52,6 +52,7 @@ class Buffer {
     }
     size_ = bytes;
 #ifdef ASAN_POISON_MEMORY_REGION  // These do nothing unless AddressSanitizer is on.
+    ASAN_POISON_MEMORY_REGION(memory_.get(), data_ - memory_.get());
     ASAN_UNPOISON_MEMORY_REGION(data_, bytes + kSlack);
     ASAN_POISON_MEMORY_REGION(data_ + bytes + kSlack,
                               memory_.get() + capacity_ + kAlignment - data_ - bytes);

@@ -5,11 +5,11 @@
 
 namespace ringloader {
 
-/// Whether the next function has been called.
+/// Set by `keep_freed_memory`.
 inline bool keeps_freed_memory = false;
 
-/// By default it gives a sample's large arrays back to the system, and to fill new pages for the
-/// next sample can cost more than all the arithmetic. No other thread may be running.
+/// By default `malloc` gives a sample's large arrays back to the system, and to fill new pages for
+/// the next sample can cost more than all the arithmetic. No other thread may be running.
 inline void keep_freed_memory() {
   keeps_freed_memory = true;
   mallopt(M_MMAP_THRESHOLD, 32 << 20);   // NOLINT(concurrency-mt-unsafe)

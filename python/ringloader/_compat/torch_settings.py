@@ -106,6 +106,7 @@ def torch_modes_and_modules() -> None:
         with _without_last_mode():
             expect(count_modes() == with_mode - 1 and count_dispatch_modes() >= 0, "count of modes")
     expect(type(_default_device()) is str, "default device")
+    expect_use(forward_ad.enter_dual_level, "_current_level")
     module = torch.nn.Sequential(child := torch.nn.Identity())
     expect([*getattr(module, CHILDREN).values()] == [child], "children")
     expect_use(getattr(torch.nn.Module, CALL), " ".join([*HOOKS, *HOOKS.values()]))

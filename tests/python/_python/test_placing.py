@@ -1,10 +1,12 @@
 """Workers write a sample's tensor where it will be sent from, and give memory back when idle."""
 
 import collections
+import ctypes
 import multiprocessing
 import os
 import time
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -195,9 +197,31 @@ def test_an_idle_worker_gives_its_memory_back_and_goes_on(photos, monkeypatch, p
     assert freed.value > 0
 
 
-@pytest.mark.parametrize("setting", [None, "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"])
-def test_workers_tune_malloc_unless_the_user_has(monkeypatch, setting):
+class Reuses(data.Dataset):
+    """Says whether the heap still holds what a sample has freed."""
+
+    class Counts(ctypes.Structure):
+        _fields_ = (("values", ctypes.c_int * 10),)
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        (mallinfo := ctypes.CDLL(None).mallinfo).restype = self.Counts
+        arrays = [np.empty(24 << 20, np.uint8) for _ in range(4)]
+        size = mallinfo().values[0]
+        del arrays
+        return mallinfo().values[0] >= size >= 96 << 20
+
+
+def test_a_worker_keeps_what_its_samples_free():
+    assert [*DataLoader(Reuses(), None, num_workers=1)] == [True, True]
+
+
+@pytest.mark.parametrize("setting", [None, "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES", "threads"])
+def test_malloc_is_left_alone_where_the_user_has_tuned_it_or_has_threads(monkeypatch, setting):
     monkeypatch.setattr(os, "environ", {setting: "1"} if setting else {})
     tuned = counting(monkeypatch, _core, "keep_freed_memory", lambda _: True)
-    compare([*range(8)], epochs(1), path="python", batch_size=None, num_workers=2)
+    threads = 2 if setting == "threads" else 1
+    assert [*DataLoader([0, 1], None, num_workers=2, fetch_threads=threads)] == [0, 1]
     assert tuned.value == (0 if setting else 2)

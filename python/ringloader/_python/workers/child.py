@@ -40,7 +40,6 @@ from .placing import Placer
 from .wire import Reply, Span, Task
 
 _MOST_VIEWS = 128
-_IDLE_MILLISECONDS = 20  # A worker that has waited so long has time to fill new pages.
 _MOST_SPANS = 1000  # So that a reply fits in a message. Further buffers stay in the pickle.
 
 
@@ -96,7 +95,7 @@ class WorkerEnd(QueueLike):
         self._socket = setup.socket
         self._ring = _core.SharedFile(os.dup(setup.ring))
         self._spill, self._spilt = os.dup(setup.spill), 0
-        self._hooks, self._heap = setup.hooks, Heap(setup.hooks)
+        self._hooks, self._heap = setup.hooks, Heap(setup.hooks, setup.fetch_threads > 1)
         self._worker_id = worker_id
         self._hangup = select.poll()
         self._hangup.register(self._socket, select.POLLRDHUP)
@@ -137,7 +136,7 @@ class WorkerEnd(QueueLike):
     def get(self, timeout: float | None = None) -> Any:
         with contextlib.suppress(ConnectionError):
             self._send_reply()
-        if self._number and not (self._received or self._arrival.poll(_IDLE_MILLISECONDS)):
+        if self._number and not (self._received or self._arrival.poll(1e3 * self._heap.patience())):
             self._heap.give_back()
         received = self._received.popleft() if self._received else self._receive(0)
         self._number, self._slot, task = received
