@@ -144,7 +144,8 @@ class Sources:
         with refusing("no process can hold the dataset: {error}"):
             snapshot_gatherer = gatherer.with_snapshot(earlier, extents, timeout)
         self._process = {gatherer: _core.KeptSnapshot(snapshot_gatherer)}
-        return SourceData(**vars(data) | {"snapshot_gatherer": snapshot_gatherer})
+        (own := SourceData(**vars(data))).snapshot_gatherer = snapshot_gatherer
+        return own
 
 
 class SharedMemory:
