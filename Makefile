@@ -16,7 +16,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(CPP_FILES) \
 	$(shell find python tests bench -name CMakeLists.txt) $(shell find python -name '*.py')
 
 .PHONY: setup demo demo-cpp wheel sdist gpu-kit bench bench-peers docs lint format sanitize fuzz clean
-.PHONY: test test-gpu test-install test-versions test-bare-root test-arm
+.PHONY: test test-exhaustive test-gpu test-install test-versions test-bare-root test-arm
 
 setup: $(VENV)/.installed
 
@@ -33,7 +33,11 @@ $(VENV)/.installed: $(VENV)/.environment $(BUILD_INPUTS)
 
 test: setup
 	ctest --test-dir build/dev --output-on-failure --no-tests=error
-	$(PYTHON) -m pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4 --dist worksteal
+	$(PYTHON) -m pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4 --dist worksteal \
+		-m "not exhaustive"
+
+test-exhaustive: setup
+	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 -m exhaustive
 
 test-gpu: setup
 	$(PYTHON) -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch in .venv/ finds no GPU. CONTRIBUTING.md says how to set one up.")'

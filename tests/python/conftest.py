@@ -45,6 +45,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+# LLVM's OpenMP leaves a file for each worker's process id, and may abort a later one with that id.
+os.environ["KMP_DUPLICATE_LIB_OK"] = "TRUE"
 
 
 def pytest_collection_finish():

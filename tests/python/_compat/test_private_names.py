@@ -30,7 +30,9 @@ def test_one_would_be_found(source):
     assert len(foreign_names(source)) == 1
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize(
+    "shard", [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(1, SHARDS))]
+)
 def test_batches_are_stocks_whichever_is_renamed_or_changed(photos, shard):
     command = [sys.executable, TESTS / "other_releases.py", photos, str(shard), str(SHARDS)]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
